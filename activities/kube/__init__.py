@@ -1,0 +1,1 @@
+"""Management and workload clusters: clients, watches and the JSON-to-model edge."""

@@ -1,0 +1,58 @@
+"""What a provider is given, and the small protocol that it implements.
+
+Every expected failure is a `Trouble` whose text is ours: an SDK's message may quote user data.
+"""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any, Protocol
+
+from tokenkeeper import owners, settings
+
+
+class Reader(Protocol):
+    """Live reads from the pool's management cluster. None means that there is no such object."""
+
+    async def read(
+        self, reference: owners.Reference, namespace: str | None
+    ) -> dict[str, Any] | None: ...
+
+    async def secret(self, namespace: str, name: str) -> Mapping[str, bytes] | None: ...
+
+
+@dataclasses.dataclass(frozen=True)
+class Pool:
+    namespace: str
+    name: str
+    cluster: str
+    infrastructure: owners.Reference | None
+    cluster_infrastructure: owners.Reference | None
+    data_secret: str | None
+    data_format: str
+    home: Reader
+    settings: settings.Settings
+
+
+@dataclasses.dataclass(frozen=True)
+class Holding:
+    """What a machine that is launched now would get."""
+
+    data: bytes | None = dataclasses.field(default=None, repr=False)
+    """The bytes, where the cloud gives them back. Empty if it holds nothing."""
+    receipt: str | None = None
+    """Otherwise their `userdata.digest`, if the cloud keeps one."""
+
+
+class Target(Protocol):
+    """A place from which new machines get their token: a template, a scale set or a store."""
+
+    async def read(self) -> Holding:
+        """Refuses a resource that is not tagged as the cluster's."""
+
+    async def write(self, data: bytes) -> None:
+        """Returns once the cloud confirms these bytes. Writing what it holds changes nothing."""
+
+
+class Store(Target, Protocol):
+    async def erase(self) -> None:
+        """Deletes what we stored for this pool, if anything."""

@@ -1,0 +1,36 @@
+"""Durations as Kubernetes users write them: Go's `90s` and `1h30m`."""
+
+import datetime as dt
+import re
+from typing import Annotated
+
+import durationpy
+import pydantic
+
+_GO_DURATION = re.compile(r"(\d{1,9}(\.\d{1,9})?(ms|s|m|h)){1,4}")
+_LONGEST = dt.timedelta(days=3650)
+
+
+def parse(value: object) -> dt.timedelta:
+    if isinstance(value, dt.timedelta):
+        return value
+    if not isinstance(value, str) or not _GO_DURATION.fullmatch(value.strip()):
+        raise ValueError(f"{value!r} is not a duration; write it like 90s, 15m or 1h30m")
+    duration: dt.timedelta = durationpy.from_str(value.strip())
+    if duration > _LONGEST:
+        raise ValueError(f"{value!r} is longer than ten years")
+    return duration
+
+
+def show(duration: dt.timedelta) -> str:
+    """The duration to the nearest second."""
+    seconds = round(duration.total_seconds())
+    return str(durationpy.to_str(dt.timedelta(seconds=seconds))) if seconds else "0s"
+
+
+def moment(time: dt.datetime) -> str:
+    """RFC 3339 in UTC, the form of a token's `expiration`."""
+    return time.astimezone(dt.UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+Duration = Annotated[dt.timedelta, pydantic.BeforeValidator(parse)]

@@ -1,0 +1,127 @@
+"""The one vocabulary of logs, Events, metrics, the command line and the Temporal UI."""
+
+import datetime as dt
+import enum
+
+from tokenkeeper import records
+
+
+class State(enum.StrEnum):
+    WAITING = "Waiting"
+    READY = "Ready"
+    PAUSED = "Paused"
+    MOVING = "Moving"
+    JOINED = "Joined"
+    BLOCKED = "Blocked"
+    UNKNOWN = "Unknown"
+
+
+class Reason(enum.StrEnum):
+    """Why an owner is in its state. docs/runbook.md has an entry for each."""
+
+    # All is well.
+    AWAITING_BOOTSTRAP = "AwaitingBootstrap"
+    AWAITING_INFRASTRUCTURE = "AwaitingInfrastructure"
+    AWAITING_NODE = "AwaitingNode"
+    AWAITING_NODE_REF = "AwaitingNodeRef"
+    AWAITING_SIGNATURE = "AwaitingSignature"
+    AWAITING_PUBLISH = "AwaitingPublish"
+    TOKEN_VALID = "TokenValid"
+    NODE_JOINED = "NodeJoined"
+    HELD_FOR_PAUSE = "HeldForPause"
+    HELD_FOR_MOVE = "HeldForMove"
+    KEPT_ELSEWHERE = "KeptElsewhere"
+    OWNER_DELETED = "OwnerDeleted"
+    NOT_MANAGED = "NotManaged"
+    PUBLISH_DELEGATED = "PublishDelegated"
+
+    # We cannot see.
+    HOME_UNREACHABLE = "HomeUnreachable"
+    WORKLOAD_UNREACHABLE = "WorkloadUnreachable"
+    INTERNAL_ERROR = "InternalError"
+
+    # The management cluster.
+    PERMISSION_DENIED = "PermissionDenied"
+    CRD_MISSING = "CRDMissing"
+    KUBECONFIG_MISSING = "KubeconfigMissing"
+    KUBECONFIG_INVALID = "KubeconfigInvalid"
+    KUBECONFIG_UNSAFE = "KubeconfigUnsafe"
+    CONFIG_MISSING = "ConfigMissing"
+    DATA_SECRET_MISSING = "DataSecretMissing"
+    DATA_TOO_LARGE = "DataTooLarge"
+    TOKEN_NOT_IN_DATA = "TokenNotInData"
+    MODE_INVALID = "ModeInvalid"
+    TWO_ACTIVE_HOMES = "TwoActiveHomes"
+    MOVE_DEADLINE_PASSED = "MoveDeadlinePassed"
+
+    # The token.
+    TOKEN_MALFORMED = "TokenMalformed"
+    EXPIRY_MALFORMED = "ExpiryMalformed"
+    TOKEN_MISMATCH = "TokenMismatch"
+    TOKEN_DEAD = "TokenDead"
+    TOKEN_REVOKED = "TokenRevoked"
+    TOKEN_TOO_OLD = "TokenTooOld"
+    USER_TOKEN_DEAD = "UserTokenDead"
+    SIGNATURE_MISSING = "SignatureMissing"
+    CLOCK_SKEW = "ClockSkew"
+
+    # No nodeRef.
+    JOIN_DEADLINE_PASSED = "JoinDeadlinePassed"
+    NODE_LACKS_PROVIDER_ID = "NodeLacksProviderID"
+    NODE_UNINITIALIZED = "NodeUninitialized"
+    PROVIDER_ID_MISMATCH = "ProviderIDMismatch"
+    PROVIDER_ID_DUPLICATED = "ProviderIDDuplicated"
+    NODE_REF_OVERDUE = "NodeRefOverdue"
+    NODE_NOT_LISTED = "NodeNotListed"
+
+    # Clouds and stores.
+    PUBLISHED_TOKEN_DEAD = "PublishedTokenDead"
+    PUBLISH_DISABLED = "PublishDisabled"
+    PROVIDER_UNSUPPORTED = "ProviderUnsupported"
+    CLOUD_CREDENTIALS_MISSING = "CloudCredentialsMissing"
+    CLOUD_DENIED = "CloudDenied"
+    CLOUD_THROTTLED = "CloudThrottled"
+    CLOUD_UNAVAILABLE = "CloudUnavailable"
+    CLOUD_BUSY = "CloudBusy"
+    CLOUD_REJECTED = "CloudRejected"
+    CLOUD_RESOURCE_MISSING = "CloudResourceMissing"
+    CLOUD_RESOURCE_NOT_OWNED = "CloudResourceNotOwned"
+    IDENTITY_NOT_ALLOWED = "IdentityNotAllowed"
+    IDENTITY_INVALID = "IdentityInvalid"
+    USER_DATA_TOO_LARGE = "UserDataTooLarge"
+    ROLLOUT_PENDING = "RolloutPending"
+    UPGRADE_MODE_UNSAFE = "UpgradeModeUnsafe"
+    MODEL_LIMIT_NEAR = "ModelLimitNear"
+    STORE_INVALID = "StoreInvalid"
+    STORE_NEEDS_FILE_DISCOVERY = "StoreNeedsFileDiscovery"
+
+
+class Finding(records.Record):
+    """What is so, with which object, and what to do about it. It never holds a secret."""
+
+    reason: str
+    message: str
+    remedy: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.message} {self.remedy}".strip()
+
+
+class Trouble(Exception):
+    """An expected failure. Unlike other exceptions, its text is safe to show and to store."""
+
+    def __init__(
+        self,
+        reason: Reason,
+        message: str,
+        remedy: str = "",
+        *,
+        retry_after: dt.timedelta | None = None,
+    ) -> None:
+        self.finding = Finding(reason=reason, message=message, remedy=remedy)
+        self.retry_after = retry_after
+        super().__init__(str(self.finding))
+
+
+class UsageError(Exception):
+    """A mistake of the caller's, shown without a traceback."""

@@ -1,0 +1,110 @@
+"""Every setting, its default, and the intervals that are derived from them."""
+
+import datetime as dt
+import enum
+import pathlib
+from typing import Annotated, Literal, Self
+
+import pydantic
+from pydantic import Field
+
+from tokenkeeper.durations import Duration
+
+_SECOND = dt.timedelta(seconds=1)
+_MINUTE = dt.timedelta(minutes=1)
+_HOUR = dt.timedelta(hours=1)
+
+Positive = Annotated[Duration, Field(gt=dt.timedelta(0))]
+DnsLabel = Annotated[str, Field(pattern=r"^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$")]
+HttpsUrl = Annotated[str, Field(pattern=r"^https://[^\s/]+(/\S*)?$")]
+
+
+class Mode(enum.StrEnum):
+    OFF = "off"
+    OBSERVE = "observe"
+    KEEP = "keep"
+    FULL = "full"
+
+
+class Settings(pydantic.BaseModel):
+    model_config = pydantic.ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True)
+
+    mode: Mode = Mode.FULL
+    """What may be written: off, observe (nothing), keep (token Secrets only) or full."""
+    ttl: Positive = 15 * _MINUTE
+    """The same as the kubeadm bootstrap controller's --bootstrap-token-ttl."""
+    hold: Positive = _HOUR
+    """How far ahead a token is extended while nobody else renews it."""
+    join_grace: Positive = 10 * _MINUTE
+    """How long a pool's superseded token stays valid."""
+    join_deadline: Positive = 2 * _HOUR
+    """How long a provisioned machine may take to join."""
+    revoke_delay: Duration = 30 * _SECOND
+    """How long a Machine's token outlives its join."""
+    rotate_after: Positive = _HOUR
+    """The age at which a pool's token is rotated, if upstream has not done so."""
+    max_token_age: Positive | None = None
+    """The age at which a token is ended, needed or not."""
+    restore_unseen: bool = True
+    """Restore a needed token that was already gone when we first looked."""
+    provider_resync: Positive = 10 * _MINUTE
+    """The infrastructure provider's sync period, and how often a cloud is inspected."""
+    azure_republish_after: Positive = 24 * _HOUR
+    """How long a scale set keeps its token when only the token has changed."""
+    move_deadline: Positive = 24 * _HOUR
+    """How long a move may take."""
+    cloud_identity: Literal["cluster", "own"] = "cluster"
+    """Use the cluster's identityRef where possible, or always the worker's own credentials."""
+    fleet: DnsLabel | None = None
+    """A prefix that keeps unrelated management clusters apart in one Temporal namespace."""
+    listen: Annotated[str, Field(pattern=r"^\S*:\d{1,5}$")] = "127.0.0.1:9440"
+    """The address of /healthz, /readyz and /metrics."""
+    allow_kubeconfig_proxy: bool = False
+    """Accept a proxy-url in a workload cluster's kubeconfig Secret."""
+    aws_identity_namespace: DnsLabel = "capa-system"
+    """The namespace of the Secrets that AWSClusterStaticIdentities name."""
+    azure_endpoint: HttpsUrl | None = None
+    """The Resource Manager URL, in place of the cluster's cloud's."""
+    azure_authority: HttpsUrl | None = None
+    """The sign-in URL, in place of the cluster's cloud's. Turns instance discovery off."""
+    azure_vault_endpoint: HttpsUrl | None = None
+    """A Key Vault URL that is trusted although it is outside the cloud's vault domain."""
+    azure_ca_file: pathlib.Path | None = None
+    """The CA bundle for the Azure URLs."""
+    log_level: Literal["debug", "info", "warning", "error"] = "info"
+    """The least severe level that is logged. Audit lines are logged at every level."""
+    log_format: Literal["auto", "json", "text"] = "auto"
+    """The log format; auto is text on a terminal and JSON elsewhere."""
+
+    @pydantic.field_validator("mode", mode="before")
+    @classmethod
+    def _unquoted_off(cls, value: object) -> object:
+        return Mode.OFF if value is False else value  # YAML reads a bare `off` as false
+
+    @pydantic.model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.ttl < 6 * _SECOND:
+            raise ValueError("ttl must be at least 6s, because expiries are whole seconds")
+        if self.hold < self.ttl:
+            raise ValueError("hold must be at least as long as ttl; raise hold")
+        if self.max_token_age is not None and self.max_token_age < self.ttl:
+            raise ValueError("max_token_age must be at least as long as ttl")
+        return self
+
+    @property
+    def retry_delay(self) -> dt.timedelta:
+        """How soon something that failed is tried again."""
+        return min(self.ttl / 12, 30 * _SECOND)
+
+    @property
+    def request_timeout(self) -> dt.timedelta:
+        return min(max(self.ttl / 4, 3 * _SECOND), 10 * _SECOND)
+
+    @property
+    def job_timeout(self) -> dt.timedelta:
+        """How long a job waits for a cloud or for a signature."""
+        return min(max(self.ttl, 10 * _SECOND), 10 * _MINUTE)
+
+    def before_max_age(self, interval: dt.timedelta) -> dt.timedelta:
+        """Shorten an interval, so that a token is replaced well before `max_token_age` ends it."""
+        return min(interval, self.max_token_age / 2) if self.max_token_age else interval

@@ -1,0 +1,48 @@
+"""A bootstrap token's value, in a type that does not print its secret."""
+
+import dataclasses
+import re
+import secrets
+import string
+from typing import Self
+
+ALPHABET = string.ascii_lowercase + string.digits
+ID_LENGTH = 6
+
+_ID = re.compile(r"[a-z0-9]{6}")
+_VALUE = re.compile(r"([a-z0-9]{6})\.([a-z0-9]{16})")
+
+
+def is_id(text: str) -> bool:
+    return _ID.fullmatch(text) is not None
+
+
+def new_id() -> str:
+    return _random(ID_LENGTH)
+
+
+def redact(text: str) -> str:
+    """A last line of defence for text that came from somewhere else."""
+    return _VALUE.sub(r"\1.[redacted]", text)
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Token:
+    id: str
+    secret: str = dataclasses.field(repr=False)
+
+    @classmethod
+    def parse(cls, text: str) -> Self | None:
+        match = _VALUE.fullmatch(text)
+        return cls(match[1], match[2]) if match else None
+
+    @classmethod
+    def mint(cls, token_id: str) -> Self:
+        return cls(token_id, _random(16))
+
+    def reveal(self) -> str:
+        return f"{self.id}.{self.secret}"
+
+
+def _random(length: int) -> str:
+    return "".join(secrets.choice(ALPHABET) for _ in range(length))

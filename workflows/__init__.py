@@ -1,0 +1,1 @@
+"""The workflow, and the client that starts, signals and lists it."""
