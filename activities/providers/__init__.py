@@ -1,0 +1,82 @@
+"""The registry of providers. A cloud's SDK is imported only when a pool needs it."""
+
+import asyncio
+import dataclasses
+import importlib
+from typing import Protocol, cast
+
+from activities.providers import base, objects
+from tokenkeeper import owners, stores
+from tokenkeeper.reasons import Reason, Trouble
+
+
+class Module(Protocol):
+    """What a provider's module defines."""
+
+    async def template(self, pool: base.Pool) -> base.Target: ...
+
+    async def store(self, pool: base.Pool, address: stores.Address) -> base.Store: ...
+
+    async def check_credentials(self, pool: base.Pool) -> str: ...
+
+
+@dataclasses.dataclass(frozen=True)
+class _Provider:
+    module: str
+    cluster_kind: str
+    pool_kind: str
+    store_kind: stores.Kind | None = None
+
+    async def load(self) -> Module:
+        """In a thread, because importing an SDK can take seconds."""
+        name = f"{__name__}.{self.module}"
+        return cast(Module, await asyncio.to_thread(importlib.import_module, name))
+
+
+_PROVIDERS = (
+    _Provider("aws", "AWSCluster", "AWSMachinePool", stores.Kind.AWS_SSM),
+    _Provider("azure", "AzureCluster", "AzureMachinePool", stores.Kind.AZURE_KEY_VAULT),
+)
+
+
+async def template(pool: base.Pool) -> base.Target:
+    """The launch template or scale set from which the pool's machines get their user data."""
+    provider = _provider_of(pool)
+    if provider is None or not _is(pool.infrastructure, provider.pool_kind):
+        raise Trouble(
+            Reason.PROVIDER_UNSUPPORTED,
+            f"tokenkeeper cannot publish to {_title(pool.infrastructure)} "
+            f"under {_title(pool.cluster_infrastructure)}.",
+        )
+    return await (await provider.load()).template(pool)
+
+
+async def store(pool: base.Pool, address: stores.Address) -> base.Store:
+    """It needs only the cluster's infrastructure, because it outlives the pool."""
+    provider = _provider_of(pool)
+    if provider is None or provider.store_kind is not address.kind:
+        raise Trouble(
+            Reason.STORE_INVALID,
+            f"A store of kind {address.kind} is not in the cloud of "
+            f"{_title(pool.cluster_infrastructure)}.",
+            f"Name a store in the cluster's own cloud in the {stores.ANNOTATION} annotation.",
+        )
+    return await (await provider.load()).store(pool, address)
+
+
+async def check_credentials(pool: base.Pool) -> str | None:
+    """Who we would act as in the pool's cloud, or None if we know no such cloud."""
+    provider = _provider_of(pool)
+    return await (await provider.load()).check_credentials(pool) if provider else None
+
+
+def _provider_of(pool: base.Pool) -> _Provider | None:
+    return next((p for p in _PROVIDERS if _is(pool.cluster_infrastructure, p.cluster_kind)), None)
+
+
+def _is(reference: owners.Reference | None, kind: str) -> bool:
+    return reference is not None and (reference.group, reference.kind) == (objects.GROUP, kind)
+
+
+def _title(reference: owners.Reference | None) -> str:
+    return f"{reference.kind} {reference.name}" if reference else "no infrastructure"

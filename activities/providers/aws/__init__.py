@@ -1,0 +1,34 @@
+"""AWS: the launch templates of AWSMachinePools, and SSM Parameter Store."""
+
+from activities.providers import base, objects
+from activities.providers.aws import identities, launch_template, parameter, sdk
+from tokenkeeper import stores
+from tokenkeeper.reasons import Reason, Trouble
+
+
+async def template(pool: base.Pool) -> base.Target:
+    machine_pool = await objects.infrastructure(pool, pool.infrastructure)
+    name = machine_pool["metadata"]["name"]
+    if _keeps_data_in_s3(pool, machine_pool):
+        raise Trouble(
+            Reason.PROVIDER_UNSUPPORTED,
+            f"AWSMachinePool {pool.namespace}/{name} keeps its Ignition data in S3, "
+            "which only its own controller writes.",
+        )
+    return launch_template.LaunchTemplate(pool, name, await sdk.ec2(await identities.access(pool)))
+
+
+async def store(pool: base.Pool, address: stores.Address) -> base.Store:
+    return parameter.Parameter(pool, address.name, await sdk.ssm(await identities.access(pool)))
+
+
+async def check_credentials(pool: base.Pool) -> str:
+    sts = await sdk.sts(await identities.access(pool))
+    return (await sdk.call("identify the caller", sts.get_caller_identity))["Arn"]
+
+
+def _keeps_data_in_s3(pool: base.Pool, machine_pool: objects.Json) -> bool:
+    ignition = machine_pool.get("spec", {}).get("ignition")
+    if pool.data_format != "ignition" or ignition is None:
+        return False
+    return ignition.get("storageType") in (None, "ClusterObjectStore")

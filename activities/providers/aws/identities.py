@@ -1,0 +1,109 @@
+"""Turn an AWSCluster's region and identityRef into credentials, as CAPA would."""
+
+import dataclasses
+import re
+from typing import Any
+
+from activities.providers import base, leases, objects
+from activities.providers.aws import sdk
+from tokenkeeper import owners
+
+_CONTROLLER = "AWSClusterControllerIdentity"
+_STATIC = "AWSClusterStaticIdentity"
+_ROLE = "AWSClusterRoleIdentity"
+_DEFAULT = "default"
+
+_MAX_LINKS = 10
+_MAX_SESSION_SECONDS = 3600  # the most that STS grants to a chained role
+_REGION = re.compile(r"[a-z]{2,4}(-[a-z]+){1,2}-[0-9]{1,2}")  # it becomes part of a host name
+_ROLE_ARN = re.compile(r"arn:aws[-a-z]*:iam::[0-9]{12}:role/[-A-Za-z0-9_+=,.@/]{1,576}")
+_KEY = re.compile(rb"[!-~]*")  # it becomes part of a header
+
+assumed: leases.Leases[sdk.Keys] = leases.Leases()
+
+
+@dataclasses.dataclass(frozen=True)
+class _Link:
+    kind: str
+    name: str
+    spec: objects.Json
+
+
+async def access(pool: base.Pool) -> sdk.Access:
+    cluster = await objects.infrastructure(pool, pool.cluster_infrastructure)
+    spec = cluster.get("spec", {})
+    if not _REGION.fullmatch(spec.get("region", "")):
+        raise objects.invalid_identity(
+            f"AWSCluster {pool.namespace}/{cluster['metadata']['name']} has no valid spec.region."
+        )
+    result = sdk.Access(spec["region"], pool.settings.request_timeout)
+    chain = await _chain(pool, spec.get("identityRef") or await _default_reference(pool))
+    if pool.settings.cloud_identity == "own":
+        return result
+    for link in reversed(chain):
+        if link.kind == _STATIC:
+            result = dataclasses.replace(result, keys=await _static_keys(pool, link))
+        elif link.kind == _ROLE:
+            result = dataclasses.replace(result, keys=await _assume(result, link))
+    return result
+
+
+async def _default_reference(pool: base.Pool) -> objects.Json | None:
+    found = await pool.home.read(owners.Reference(objects.GROUP, _CONTROLLER, _DEFAULT), None)
+    return {"kind": _CONTROLLER, "name": _DEFAULT} if found else None
+
+
+async def _chain(pool: base.Pool, reference: objects.Json | None) -> list[_Link]:
+    """The cluster's identity and then its sources, all checked before any is used."""
+    chain: list[_Link] = []
+    while reference:
+        kind, name = reference.get("kind", ""), reference.get("name", "")
+        if kind not in (_STATIC, _ROLE) and (kind, name) != (_CONTROLLER, _DEFAULT):
+            raise objects.invalid_identity(f"{kind} {name} is not an identity that CAPA accepts.")
+        if len(chain) == _MAX_LINKS or any((kind, name) == (c.kind, c.name) for c in chain):
+            raise objects.invalid_identity(
+                f"The chain of roles loops, or has more than {_MAX_LINKS} links, at {kind} {name}."
+            )
+        spec = await objects.identity(pool, kind, name, None)
+        chain.append(_Link(kind, name, spec))
+        reference = spec.get("sourceIdentityRef") if kind == _ROLE else None
+    return chain
+
+
+async def _static_keys(pool: base.Pool, link: _Link) -> sdk.Keys:
+    required = ("AccessKeyID", "SecretAccessKey")
+    data = await objects.identity_secret(
+        pool, pool.settings.aws_identity_namespace, link.spec.get("secretRef", ""), *required
+    )
+    values = [data.get(key, b"").strip() for key in (*required, "SessionToken")]
+    if not all(values[:2]) or not all(_KEY.fullmatch(value) for value in values):
+        raise objects.invalid_identity(f"The Secret of {_STATIC} {link.name} holds no valid keys.")
+    key_id, secret, session_token = (value.decode() for value in values)
+    return sdk.Keys(key_id, secret, session_token or None)
+
+
+async def _assume(source: sdk.Access, link: _Link) -> sdk.Keys:
+    request = _assume_role_request(link)
+    lease = (source, *request.items())
+    if keys := assumed.get(lease):
+        return keys
+    sts = await sdk.sts(source)
+    answer = await sdk.call(f"assume role {request['RoleArn']}", sts.assume_role, **request)
+    granted = answer["Credentials"]
+    keys = sdk.Keys(granted["AccessKeyId"], granted["SecretAccessKey"], granted["SessionToken"])
+    assumed.put(lease, keys, expires=granted["Expiration"].timestamp())
+    return keys
+
+
+def _assume_role_request(link: _Link) -> dict[str, Any]:
+    spec = link.spec
+    if not _ROLE_ARN.fullmatch(spec.get("roleARN", "")):
+        raise objects.invalid_identity(f"{_ROLE} {link.name} has no valid spec.roleARN.")
+    request = {
+        "RoleArn": spec["roleARN"],
+        "RoleSessionName": spec.get("sessionName") or "capi-tokenkeeper",
+        "DurationSeconds": min(spec.get("durationSeconds", 0), _MAX_SESSION_SECONDS),
+        "ExternalId": spec.get("externalID"),
+        "Policy": spec.get("inlinePolicy"),
+    }
+    return {key: value for key, value in request.items() if value}

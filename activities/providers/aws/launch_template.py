@@ -1,0 +1,172 @@
+"""Publish user data to a launch template in the one way that makes CAPA refresh no instance."""
+
+from __future__ import annotations
+
+import asyncio
+import base64
+import dataclasses
+import hashlib
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+import structlog
+
+from activities.providers import base, objects
+from activities.providers.aws import sdk
+from tokenkeeper.reasons import Reason, Trouble
+
+if TYPE_CHECKING:
+    from mypy_boto3_ec2 import EC2Client, type_defs
+
+MAX_BYTES = 16_384
+DESCRIPTION = "capi-tokenkeeper"
+"""It marks the versions that we may delete."""
+VERSIONS_KEPT = 2
+
+_TAG_PREFIX = "sigs.k8s.io/cluster-api-provider-aws/"
+_PAGE = 200
+_READ_BACK_DELAYS = (0.0, 0.2, 0.5, 1.0)  # reads are eventually consistent
+
+_log = structlog.get_logger()
+
+
+@dataclasses.dataclass(frozen=True)
+class _Version:
+    template_id: str
+    number: int
+    secret: str | None
+    """The data Secret that CAPA made it from, as namespace/name."""
+    data: bytes = dataclasses.field(repr=False)
+
+
+class LaunchTemplate:
+    def __init__(self, pool: base.Pool, name: str, ec2: EC2Client) -> None:
+        self._pool = pool
+        self._name = name
+        self._ec2 = ec2
+        self._title = f"launch template {name}"
+
+    async def read(self) -> base.Holding:
+        return base.Holding(data=(await self._latest(await self._owned_id())).data)
+
+    async def write(self, data: bytes) -> None:
+        objects.require_size(data, MAX_BYTES, self._title)
+        latest = await self._latest(await self._owned_id())
+        if latest.data == data:
+            return
+        self._require_no_rollout(latest)
+        number = await self._add_version(latest, data)
+        await self._confirm(latest.template_id, number, data)
+        try:
+            await self._prune(latest.template_id)
+        except Trouble as trouble:  # the data is published, and the next write prunes again
+            _log.warning(
+                "old versions were not pruned", reason=trouble.finding.reason, detail=str(trouble)
+            )
+
+    async def _owned_id(self) -> str:
+        answer = await sdk.call(
+            f"read {self._title}",
+            self._ec2.describe_launch_templates,
+            LaunchTemplateNames=[self._name],
+        )
+        if not answer["LaunchTemplates"]:
+            raise Trouble(Reason.CLOUD_RESOURCE_MISSING, f"The {self._title} does not exist.")
+        template = answer["LaunchTemplates"][0]
+        ownership = f"{_TAG_PREFIX}cluster/{self._pool.cluster}"
+        objects.require_tag(_tags(template.get("Tags", ())), ownership, self._title)
+        return template["LaunchTemplateId"]
+
+    async def _latest(self, template_id: str) -> _Version:
+        answer = await sdk.call(
+            f"read {self._title}",
+            self._ec2.describe_launch_template_versions,
+            LaunchTemplateId=template_id,
+            Versions=["$Latest"],
+        )
+        latest = _version(answer["LaunchTemplateVersions"][0])
+        # The ownership tag has no namespace in it, so it cannot tell two such clusters apart.
+        if latest.secret and not latest.secret.startswith(f"{self._pool.namespace}/"):
+            raise Trouble(
+                Reason.CLOUD_RESOURCE_NOT_OWNED,
+                f"The {self._title} was made from a Secret outside {self._pool.namespace}.",
+                "Give the pool a name that no other pool in this account and region has.",
+            )
+        return latest
+
+    def _require_no_rollout(self, latest: _Version) -> None:
+        if latest.secret not in (None, f"{self._pool.namespace}/{self._pool.data_secret}"):
+            raise Trouble(
+                Reason.ROLLOUT_PENDING,
+                f"The {self._title} was made from another Secret than {self._pool.data_secret}, "
+                "so CAPA has a rollout to start.",
+            )
+
+    async def _add_version(self, latest: _Version, data: bytes) -> int:
+        """AWS resolves `$Latest` itself, so a version that CAPA has just added is not undone."""
+        attempt = f"{latest.template_id}/{latest.number}/".encode() + data
+        answer = await sdk.call(
+            f"add a version to {self._title}",
+            self._ec2.create_launch_template_version,
+            LaunchTemplateId=latest.template_id,
+            SourceVersion="$Latest",
+            VersionDescription=DESCRIPTION,
+            ClientToken=hashlib.sha256(attempt).hexdigest(),
+            LaunchTemplateData={"UserData": base64.b64encode(data).decode()},
+        )
+        return answer["LaunchTemplateVersion"]["VersionNumber"]
+
+    async def _confirm(self, template_id: str, number: int, data: bytes) -> None:
+        for delay in _READ_BACK_DELAYS:
+            await asyncio.sleep(delay)
+            latest = await self._latest(template_id)
+            if latest.number >= number:
+                break
+        self._require_no_rollout(latest)
+        if latest.data != data:
+            raise Trouble(
+                Reason.CLOUD_BUSY,
+                f"We added version {number} to {self._title}, "
+                f"but its latest version, {latest.number}, holds other user data.",
+            )
+
+    async def _prune(self, template_id: str) -> None:
+        action = f"prune {self._title}"
+        ours = await sdk.call(action, self._our_versions, template_id)
+        old = sorted(ours)[:-VERSIONS_KEPT][:_PAGE]
+        if old:
+            await sdk.call(
+                action,
+                self._ec2.delete_launch_template_versions,
+                LaunchTemplateId=template_id,
+                Versions=[str(number) for number in old],
+            )
+
+    def _our_versions(self, template_id: str) -> list[int]:
+        pages = self._ec2.get_paginator("describe_launch_template_versions").paginate(
+            LaunchTemplateId=template_id, PaginationConfig={"PageSize": _PAGE}
+        )
+        return [
+            version["VersionNumber"]
+            for page in pages
+            for version in page["LaunchTemplateVersions"]
+            if version.get("VersionDescription") == DESCRIPTION and not version["DefaultVersion"]
+        ]
+
+
+def _version(described: type_defs.LaunchTemplateVersionTypeDef) -> _Version:
+    launch = described["LaunchTemplateData"]
+    instance_tags: dict[str, str] = {}
+    for specification in launch.get("TagSpecifications", ()):
+        if specification["ResourceType"] == "instance":
+            instance_tags |= _tags(specification.get("Tags", ()))
+    return _Version(
+        template_id=described["LaunchTemplateId"],
+        number=described["VersionNumber"],
+        secret=instance_tags.get(f"{_TAG_PREFIX}bootstrap-data-secret"),
+        data=base64.b64decode(launch.get("UserData", "")),
+    )
+
+
+def _tags(tags: Iterable[type_defs.TagTypeDef]) -> dict[str, str]:
+    return {tag["Key"]: tag.get("Value", "") for tag in tags}

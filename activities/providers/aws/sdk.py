@@ -1,0 +1,154 @@
+"""boto3 for an event loop: cached clients, threads of its own, and failures in our words."""
+
+from __future__ import annotations
+
+import asyncio
+import concurrent.futures
+import dataclasses
+import datetime as dt
+import functools
+import logging
+import threading
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Literal, ParamSpec, TypeVar, cast
+
+import boto3
+from botocore import config, exceptions
+
+from activities.providers import failures
+from tokenkeeper.reasons import Reason
+
+if TYPE_CHECKING:
+    from mypy_boto3_ec2 import EC2Client
+    from mypy_boto3_ssm import SSMClient
+    from mypy_boto3_sts import STSClient
+
+_Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result")
+
+_CODES = {
+    Reason.CLOUD_THROTTLED: ("RequestLimitExceeded", "Throttling", "TooManyUpdates"),
+    Reason.CLOUD_DENIED: (
+        "AccessDenied",
+        "AuthFailure",
+        "ExpiredToken",
+        "InvalidClientTokenId",
+        "InvalidSignature",
+        "UnauthorizedOperation",
+        "UnrecognizedClient",
+    ),
+    Reason.CLOUD_RESOURCE_MISSING: (
+        "InvalidLaunchTemplateId.NotFound",
+        "InvalidLaunchTemplateName.NotFound",
+        "InvalidResourceId",
+        "ParameterNotFound",
+    ),
+    Reason.CLOUD_BUSY: ("IdempotentParameterMismatch", "ParameterAlreadyExists"),
+}
+_NO_CREDENTIALS = (
+    exceptions.NoCredentialsError,
+    exceptions.PartialCredentialsError,
+    exceptions.CredentialRetrievalError,
+    exceptions.ProfileNotFound,
+    exceptions.SSOError,
+    exceptions.TokenRetrievalError,
+)
+
+# A hanging cloud fills these threads, and not the event loop's own.
+_threads = concurrent.futures.ThreadPoolExecutor(32, thread_name_prefix="aws")
+_session_lock = threading.Lock()  # clients are thread-safe; the session that makes them is not
+
+logging.getLogger("botocore").setLevel(logging.INFO)  # its debug lines quote user data
+
+
+@dataclasses.dataclass(frozen=True)
+class Keys:
+    id: str = dataclasses.field(repr=False)
+    secret: str = dataclasses.field(repr=False)
+    session_token: str | None = dataclasses.field(default=None, repr=False)
+
+
+@dataclasses.dataclass(frozen=True)
+class Access:
+    region: str
+    timeout: dt.timedelta
+    keys: Keys | None = None
+    """None stands for the worker's own credentials."""
+
+
+async def ec2(access: Access) -> EC2Client:
+    return cast("EC2Client", await call("reach EC2", _client, "ec2", access))
+
+
+async def ssm(access: Access) -> SSMClient:
+    return cast("SSMClient", await call("reach SSM", _client, "ssm", access))
+
+
+async def sts(access: Access) -> STSClient:
+    return cast("STSClient", await call("reach STS", _client, "sts", access))
+
+
+async def call(
+    action: str,
+    function: Callable[_Arguments, _Result],
+    /,
+    *args: _Arguments.args,
+    **kwargs: _Arguments.kwargs,
+) -> _Result:
+    """One request. A caller that is cancelled makes no further one."""
+    try:
+        return await asyncio.wrap_future(_threads.submit(function, *args, **kwargs))
+    except exceptions.ClientError as error:
+        code = error.response.get("Error", {}).get("Code", "")
+        status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
+        raise failures.trouble(_answered(code, status), action, code) from None
+    except exceptions.BotoCoreError as error:
+        raise failures.trouble(_unanswered(error), action, type(error).__name__) from None
+
+
+def forget() -> None:
+    """Drop the clients, and the configuration that they were made from."""
+    _client.cache_clear()
+    _session.cache_clear()
+
+
+def _answered(code: str, status: int) -> Reason:
+    for reason, prefixes in _CODES.items():
+        if code.startswith(prefixes):
+            return reason
+    return failures.by_status(status)
+
+
+def _unanswered(error: exceptions.BotoCoreError) -> Reason:
+    if isinstance(error, _NO_CREDENTIALS):
+        return Reason.CLOUD_CREDENTIALS_MISSING
+    if isinstance(error, exceptions.ParamValidationError):
+        return Reason.CLOUD_REJECTED
+    return Reason.CLOUD_UNAVAILABLE
+
+
+@functools.cache
+def _session() -> boto3.Session:
+    return boto3.Session()
+
+
+@functools.lru_cache(maxsize=64)
+def _client(service: Literal["ec2", "ssm", "sts"], access: Access) -> Any:
+    seconds = access.timeout.total_seconds()
+    once = config.Config(
+        connect_timeout=seconds,
+        read_timeout=seconds,
+        retries={"mode": "standard", "total_max_attempts": 1},
+    )
+    keys = access.keys
+    with _session_lock:
+        if keys is None and _session().get_credentials() is None:
+            raise exceptions.NoCredentialsError  # a client made now would never look again
+        return _session().client(
+            service,
+            region_name=access.region,
+            config=once,
+            aws_access_key_id=keys.id if keys else None,
+            aws_secret_access_key=keys.secret if keys else None,
+            aws_session_token=keys.session_token if keys else None,
+        )

@@ -1,0 +1,139 @@
+"""Publish custom data to a scale set's model, and touch none of its instances."""
+
+import base64
+import contextlib
+import re
+from collections.abc import AsyncIterator
+
+from azure import core
+from azure.mgmt.compute import aio
+from azure.mgmt.compute.aio import operations
+
+from activities.providers import base, objects
+from activities.providers.azure import identities, sdk
+from tokenkeeper import userdata
+from tokenkeeper.reasons import Reason, Trouble
+
+MAX_BYTES = 65_535
+HASH_TAG = "capz-custom-data-hash"
+
+_OWNER_TAG = "sigs.k8s.io_cluster-api-provider-azure_cluster_"
+_API_VERSION = "2024-07-01"  # it has etags, and sovereign clouds may lag the SDK's default
+_SETTLED = ("Succeeded", "Failed", "Canceled")  # a stale token can itself cause Failed
+_POLL_SECONDS = 1  # unless Azure sends Retry-After
+_PROVIDER_ID = re.compile(
+    r"azure:///subscriptions/([-0-9a-f]{36})/resourceGroups/([-\w.()]{0,89}[-\w()])"
+    r"/providers/Microsoft\.Compute/virtualMachineScaleSets/([a-z0-9][-\w.]{0,63})",
+    re.IGNORECASE,
+)
+
+_Operations = operations.VirtualMachineScaleSetsOperations
+
+
+class ScaleSet:
+    def __init__(
+        self, pool: base.Pool, machine_pool: objects.Json, access: identities.Access
+    ) -> None:
+        self._pool = pool
+        self._access = access
+        self._subscription, self._group, self._name = _locate(pool, machine_pool, access)
+        self._title = f"scale set {self._group}/{self._name}"
+
+    async def read(self) -> base.Holding:
+        async with self._scale_sets("read") as scale_sets:
+            return base.Holding(receipt=_receipt(await self._owned(scale_sets)))
+
+    async def write(self, data: bytes) -> None:
+        objects.require_size(data, MAX_BYTES, self._title)
+        digest = userdata.digest(data)
+        async with self._scale_sets("update") as scale_sets:
+            found = await self._owned(scale_sets)
+            if _receipt(found) == digest and _is_settled(found):
+                return
+            self._require_manual_upgrades(found)
+            await self._require_idle(found)
+            operation = await scale_sets.begin_update(
+                self._group,
+                self._name,
+                _patch(found, data),
+                etag=found.get("etag"),
+                match_condition=core.MatchConditions.IfNotModified,
+                params={"api-version": _API_VERSION},
+                polling_interval=_POLL_SECONDS,
+            )
+            updated = (await operation.result()).as_dict()
+        if _receipt(updated) not in (None, digest):
+            raise Trouble(Reason.CLOUD_BUSY, f"Another update of {self._title} followed ours.")
+
+    @contextlib.asynccontextmanager
+    async def _scale_sets(self, verb: str) -> AsyncIterator[_Operations]:
+        cloud = self._access.cloud
+        async with sdk.connect(self._access, f"{verb} {self._title}") as connection:
+            yield aio.ComputeManagementClient(
+                connection,
+                self._subscription,
+                base_url=cloud.management,
+                credential_scopes=[cloud.management_scope],
+                **connection.options,
+            ).virtual_machine_scale_sets
+
+    async def _owned(self, scale_sets: _Operations) -> objects.Json:
+        model = await scale_sets.get(self._group, self._name, params={"api-version": _API_VERSION})
+        found = model.as_dict()
+        objects.require_tag(found.get("tags") or {}, _OWNER_TAG + self._pool.cluster, self._title)
+        return found
+
+    def _require_manual_upgrades(self, found: objects.Json) -> None:
+        properties = found["properties"]
+        mode = (properties.get("upgradePolicy") or {}).get("mode")
+        if mode == "Manual" or (mode is None and properties.get("orchestrationMode") == "Flexible"):
+            return
+        raise Trouble(
+            Reason.UPGRADE_MODE_UNSAFE,
+            f"The upgrade mode of {self._title} is {mode or 'not set'}, "
+            "so new custom data could restart its instances.",
+            "Set the mode to Manual, or take the token out of the data with `tokenkeeper split`.",
+        )
+
+    async def _require_idle(self, found: objects.Json) -> None:
+        """Our update could preempt a scale-out."""
+        machine_pool = await objects.infrastructure(self._pool, self._pool.infrastructure)
+        if machine_pool.get("status", {}).get("longRunningOperationStates"):
+            raise Trouble(Reason.CLOUD_BUSY, f"CAPZ has an operation in flight on {self._title}.")
+        if not _is_settled(found):
+            raise Trouble(Reason.CLOUD_BUSY, f"An operation is in flight on {self._title}.")
+
+
+def _locate(
+    pool: base.Pool, machine_pool: objects.Json, access: identities.Access
+) -> tuple[str, str, str]:
+    """The subscription, the resource group and the name."""
+    title = f"AzureMachinePool {pool.namespace}/{machine_pool['metadata']['name']}"
+    provider_id = machine_pool.get("spec", {}).get("providerID")
+    if not provider_id:
+        raise Trouble(Reason.CLOUD_RESOURCE_MISSING, f"{title} has no scale set yet.")
+    match = _PROVIDER_ID.fullmatch(provider_id)
+    if match is None or (access.subscription or match[1]).lower() != match[1].lower():
+        raise Trouble(
+            Reason.CLOUD_RESOURCE_NOT_OWNED,
+            f"The providerID of {title} names no scale set in the cluster's subscription.",
+            "Remove spec.providerID, and let CAPZ set it.",
+        )
+    return match[1], match[2], match[3]
+
+
+def _receipt(found: objects.Json) -> str | None:
+    return (found.get("tags") or {}).get(HASH_TAG)
+
+
+def _is_settled(found: objects.Json) -> bool:
+    return found["properties"].get("provisioningState") in _SETTLED
+
+
+def _patch(found: objects.Json, data: bytes) -> objects.Json:
+    """A PATCH replaces all tags. We add none: older CAPZ takes a new tag for a new model."""
+    profile = {"osProfile": {"customData": base64.b64encode(data).decode()}}
+    patch: objects.Json = {"properties": {"virtualMachineProfile": profile}}
+    if _receipt(found) is not None:
+        patch["tags"] = found["tags"] | {HASH_TAG: userdata.digest(data)}
+    return patch

@@ -1,0 +1,158 @@
+"""The Azure SDK for one bounded attempt: a connection, cached sign-ins, failures in our words."""
+
+import asyncio
+import contextlib
+import datetime as dt
+import functools
+import pathlib
+import ssl
+from collections.abc import AsyncIterator
+from typing import Any, Self
+
+import aiohttp
+from azure.core import credentials, credentials_async, exceptions
+from azure.core.pipeline import transport
+from azure.identity import aio
+
+from activities.providers import failures, leases, objects
+from activities.providers.azure import identities
+from tokenkeeper.reasons import Reason, Trouble
+
+_INTERRUPTED = ("OperationPreempted", "OperationCanceled", "Canceled", "Conflict")
+_MAX_RETRY_AFTER = 3600
+
+signed_in: leases.Leases[credentials.AccessToken] = leases.Leases()
+
+
+class Connection(credentials_async.AsyncTokenCredential):
+    """The credential and the transport of an SDK client."""
+
+    def __init__(self, access: identities.Access, session: aiohttp.ClientSession) -> None:
+        self._access = access
+        self._session = session
+
+    @property
+    def options(self) -> dict[str, Any]:
+        seconds = self._access.settings.request_timeout.total_seconds()
+        return {
+            "retry_total": 0,
+            "permit_redirects": False,
+            "transport": transport.AioHttpTransport(
+                session=self._session,
+                session_owner=False,
+                connection_timeout=seconds,
+                read_timeout=seconds,
+            ),
+        }
+
+    async def get_token(self, *scopes: str, **_challenge: Any) -> credentials.AccessToken:
+        """Always in the identity's own tenant, whichever one a server's challenge names."""
+        lease = (self._access.identity, self._access.cloud.authority, scopes)
+        token = signed_in.get(lease)
+        if token is None:
+            token = await self._sign_in(scopes)
+            signed_in.put(lease, token, expires=token.expires_on)
+        return token
+
+    async def close(self) -> None:
+        """The session belongs to `connect`."""
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def _sign_in(self, scopes: tuple[str, ...]) -> credentials.AccessToken:
+        identity = self._access.identity
+        action = f"sign in as {identity}"
+        try:
+            async with await asyncio.to_thread(self._credential) as credential:
+                return await credential.get_token(*scopes)
+        except exceptions.ClientAuthenticationError as error:
+            if identity.method is identities.Method.AMBIENT:
+                raise failures.trouble(
+                    Reason.CLOUD_CREDENTIALS_MISSING, "reach Azure", ""
+                ) from None
+            if error.status_code == 400:  # how OAuth refuses a client
+                raise failures.trouble(Reason.CLOUD_DENIED, action, "HTTP 400") from None
+            raise _trouble(error, action) from None
+        except (ValueError, TypeError, OSError):
+            raise objects.invalid_identity(f"The credential of {identity} is unreadable.") from None
+
+    def _credential(self) -> credentials_async.AsyncTokenCredential:
+        """It blocks: it may read a file or parse a private key."""
+        who = self._access.identity
+        options = self.options | {"authority": self._access.cloud.authority}
+        if self._access.settings.azure_authority:
+            options["disable_instance_discovery"] = True
+        match who.method:
+            case identities.Method.SECRET:
+                secret = who.secret.decode().strip()
+                return aio.ClientSecretCredential(who.tenant, who.client, secret, **options)
+            case identities.Method.CERTIFICATE:
+                return aio.CertificateCredential(
+                    who.tenant, who.client, certificate_data=who.secret, **options
+                )
+            case identities.Method.FEDERATED:
+                return aio.WorkloadIdentityCredential(
+                    tenant_id=who.tenant, client_id=who.client, **options
+                )
+            case identities.Method.ENVIRONMENT:
+                return aio.EnvironmentCredential(**options)
+            case identities.Method.AMBIENT:
+                return aio.DefaultAzureCredential(**options)
+
+
+@contextlib.asynccontextmanager
+async def connect(access: identities.Access, action: str) -> AsyncIterator[Connection]:
+    """Whatever the block does ends within `job_timeout`, and fails only with a Trouble."""
+    trust = await asyncio.to_thread(_trust, access.settings.azure_ca_file)
+    try:
+        async with (
+            aiohttp.ClientSession(
+                connector=aiohttp.TCPConnector(ssl=trust),
+                cookie_jar=aiohttp.DummyCookieJar(),
+                auto_decompress=False,  # the SDK does it
+                trust_env=True,
+            ) as session,
+            asyncio.timeout(access.settings.job_timeout.total_seconds()),
+        ):
+            yield Connection(access, session)
+    except exceptions.HttpResponseError as error:
+        raise _trouble(error, action) from None
+    except (exceptions.AzureError, aiohttp.ClientError, TimeoutError) as error:
+        raise failures.trouble(Reason.CLOUD_UNAVAILABLE, action, type(error).__name__) from None
+
+
+@functools.lru_cache(maxsize=4)
+def _trust(ca_file: pathlib.Path | None) -> ssl.SSLContext:
+    try:
+        return ssl.create_default_context(cafile=ca_file)
+    except OSError:
+        raise Trouble(
+            Reason.CLOUD_REJECTED,
+            f"{ca_file} cannot be read as a CA bundle.",
+            "Correct the azure_ca_file setting.",
+        ) from None
+
+
+def _trouble(error: exceptions.HttpResponseError, action: str) -> Trouble:
+    """An operation that failed after it began has status 200, and only its code says why."""
+    code = (error.error.code if error.error else None) or f"HTTP {error.status_code}"
+    if error.status_code is None:
+        return failures.trouble(Reason.CLOUD_UNAVAILABLE, action, type(error).__name__)
+    if code in _INTERRUPTED:
+        reason = Reason.CLOUD_BUSY
+    elif code.startswith("Internal"):
+        reason = Reason.CLOUD_UNAVAILABLE
+    else:
+        reason = failures.by_status(error.status_code)
+    return failures.trouble(reason, action, code, retry_after=_retry_after(error))
+
+
+def _retry_after(error: exceptions.HttpResponseError) -> dt.timedelta | None:
+    seconds = getattr(error.response, "headers", {}).get("Retry-After", "")
+    if not seconds.isdecimal():
+        return None
+    return dt.timedelta(seconds=min(int(seconds), _MAX_RETRY_AFTER))

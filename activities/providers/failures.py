@@ -1,0 +1,52 @@
+"""The words for a cloud's failures. They take an SDK's error code, and never its message."""
+
+import datetime as dt
+import re
+
+from tokenkeeper.reasons import Reason, Trouble
+
+_CODE = re.compile(r"[A-Za-z0-9][A-Za-z0-9_. ]{0,79}")
+
+_WORDING = {
+    Reason.CLOUD_CREDENTIALS_MISSING: (
+        "The worker has no credentials to",
+        "Give the worker credentials of its own, or the cluster an identity with a Secret.",
+    ),
+    Reason.CLOUD_DENIED: (
+        "The cloud denied the request to",
+        "Check the identity's credentials, and grant it the permissions in docs/clouds.md.",
+    ),
+    Reason.CLOUD_THROTTLED: ("The cloud throttled the request to", ""),
+    Reason.CLOUD_UNAVAILABLE: ("The cloud did not answer the request to", ""),
+    Reason.CLOUD_BUSY: ("Another change is in the way of the request to", ""),
+    Reason.CLOUD_RESOURCE_MISSING: ("The cloud found nothing for the request to", ""),
+    Reason.CLOUD_REJECTED: (
+        "The cloud rejected the request to",
+        "The cloud's audit log has the details.",
+    ),
+}
+
+_BY_STATUS = {
+    401: Reason.CLOUD_DENIED,
+    403: Reason.CLOUD_DENIED,
+    404: Reason.CLOUD_RESOURCE_MISSING,
+    408: Reason.CLOUD_UNAVAILABLE,
+    409: Reason.CLOUD_BUSY,
+    412: Reason.CLOUD_BUSY,
+    429: Reason.CLOUD_THROTTLED,
+}
+
+
+def by_status(status: int) -> Reason:
+    if status >= 500:
+        return Reason.CLOUD_UNAVAILABLE
+    return _BY_STATUS.get(status, Reason.CLOUD_REJECTED)
+
+
+def trouble(
+    reason: Reason, action: str, code: str, *, retry_after: dt.timedelta | None = None
+) -> Trouble:
+    """`action` completes "the request to", as in "read launch template web"."""
+    lead, remedy = _WORDING[reason]
+    detail = f" ({code})" if _CODE.fullmatch(code) else ""
+    return Trouble(reason, f"{lead} {action}{detail}.", remedy, retry_after=retry_after)
