@@ -1,0 +1,117 @@
+"""The judge of every token: the real `kubeadm join`, up to the point where it would touch the host.
+
+Its preflight phase discovers the cluster with the token, then authenticates with it.
+"""
+
+import dataclasses
+import tempfile
+from pathlib import Path
+
+import yaml
+
+from lab import process, tokens
+from lab.objects import Json
+from worker import binaries
+
+KUBERNETES_VERSION = "v1.34.3"
+
+_API_VERSION = "kubeadm.k8s.io/v1beta4"
+_RBAC = "rbac.authorization.k8s.io"
+_REFUSALS = ("JWS", "Unauthorized", "forbidden", "provide credentials", "invalid")
+# kubeadm retries a refusal until its timeout, so the first is short. The second is for a machine
+# so busy that kubeadm ran out of time before it had any answer.
+_TIMEOUTS = ("1s", "8s")
+
+
+@dataclasses.dataclass(frozen=True)
+class Join:
+    """kubeadm's verdict, with its own words if it failed."""
+
+    ok: bool
+    error: str = ""
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+
+def join(discovery: Json) -> Join:
+    for timeout in _TIMEOUTS:
+        verdict = _preflight(discovery, timeout)
+        if verdict.ok or any(refusal in verdict.error for refusal in _REFUSALS):
+            break
+    return verdict
+
+
+def cluster_objects(endpoint: str, cluster_entry: Json) -> list[Json]:
+    """Return what `kubeadm init` leaves in a cluster for joining nodes to read."""
+    info = {
+        "apiVersion": "v1",
+        "kind": "Config",
+        "clusters": [{"name": "", "cluster": cluster_entry}],
+    }
+    cluster = {
+        "apiVersion": _API_VERSION,
+        "kind": "ClusterConfiguration",
+        "kubernetesVersion": KUBERNETES_VERSION,
+        "controlPlaneEndpoint": endpoint,
+    }
+    kubelet = {"apiVersion": "kubelet.config.k8s.io/v1beta1", "kind": "KubeletConfiguration"}
+    return [
+        _config_map("kube-public", "cluster-info", "kubeconfig", info),
+        _config_map("kube-system", "kubeadm-config", "ClusterConfiguration", cluster),
+        _config_map("kube-system", "kubelet-config", "kubelet", kubelet),
+        *_readable("kube-public", ["cluster-info"], "system:unauthenticated", tokens.GROUP),
+        *_readable("kube-system", ["kubeadm-config", "kubelet-config", "kube-proxy"], tokens.GROUP),
+    ]
+
+
+def _preflight(discovery: Json, timeout: str) -> Join:
+    with tempfile.TemporaryDirectory(prefix="tokenkeeper-join-") as folder:
+        config = {
+            "apiVersion": _API_VERSION,
+            "kind": "JoinConfiguration",
+            "caCertPath": f"{folder}/ca.crt",
+            "discovery": discovery,
+            "timeouts": {"discovery": timeout, "kubernetesAPICall": timeout},
+            # The name and the socket keep kubeadm's checks off DNS and the host's runtime.
+            "nodeRegistration": {
+                "name": "localhost",
+                "criSocket": f"unix://{folder}/cri.sock",
+                "ignorePreflightErrors": ["all"],
+            },
+        }
+        path = Path(folder, "join.yaml")
+        path.write_text(yaml.safe_dump(config))
+        command = [str(binaries.find("kubeadm")), "join", "phase", "preflight", f"--config={path}"]
+        result = process.run(command, env={"PATH": folder, "HOME": folder}, cwd=Path(folder))
+    return Join(True) if result.returncode == 0 else Join(False, _error_line(result.stderr))
+
+
+def _error_line(stderr: str) -> str:
+    errors = [line for line in stderr.splitlines() if line.startswith("error")]
+    return errors[-1].removeprefix("error: ") if errors else stderr.strip()
+
+
+def _config_map(namespace: str, name: str, key: str, document: Json) -> Json:
+    return {
+        "apiVersion": "v1",
+        "kind": "ConfigMap",
+        "metadata": {"namespace": namespace, "name": name},
+        "data": {key: yaml.safe_dump(document)},
+    }
+
+
+def _readable(namespace: str, config_maps: list[str], *groups: str) -> list[Json]:
+    name = "lab:joining-nodes"
+    head = {"apiVersion": f"{_RBAC}/v1", "metadata": {"namespace": namespace, "name": name}}
+    rule = {
+        "apiGroups": [""],
+        "resources": ["configmaps"],
+        "resourceNames": config_maps,
+        "verbs": ["get"],
+    }
+    binding = {
+        "roleRef": {"apiGroup": _RBAC, "kind": "Role", "name": name},
+        "subjects": [{"apiGroup": _RBAC, "kind": "Group", "name": group} for group in groups],
+    }
+    return [{**head, "kind": "Role", "rules": [rule]}, {**head, "kind": "RoleBinding", **binding}]

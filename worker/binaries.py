@@ -1,0 +1,106 @@
+"""Finds the programs that the worker and the lab run, installing them if need be.
+
+A fresh machine has Python and nothing else, so a program that is not on PATH comes from a pinned
+conda-forge package, installed into the user's cache folder.
+"""
+
+import asyncio
+import concurrent.futures
+import dataclasses
+import fcntl
+import os
+import shutil
+import sys
+from pathlib import Path
+
+import platformdirs
+
+CHANNEL = "conda-forge"
+
+
+class MissingBinaryError(Exception):
+    """A program is neither on PATH nor installable."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Package:
+    name: str
+    version: str
+
+    def __str__(self) -> str:
+        return f"{self.name} {self.version}"
+
+
+PACKAGES = {
+    "aws": Package("awscli", "2.36.47"),
+    "docker-compose": Package("docker-compose", "5.5.1"),
+    "etcd": Package("etcd", "3.4.16"),
+    "helm": Package("kubernetes-helm", "4.2.0"),
+    "kube-apiserver": Package("kubernetes-server", "1.34.3"),
+    "kube-controller-manager": Package("kubernetes-server", "1.34.3"),
+    "kubeadm": Package("kubernetes-node", "1.34.3"),
+    "kubectl": Package("kubernetes-client", "1.34.3"),
+    "promtool": Package("prometheus", "2.34.0"),
+    "temporal": Package("temporalio-cli", "1.7.0"),
+}
+
+
+def find(name: str) -> Path:
+    """Return the path of a program. Blocks while it is installed; safe from any thread."""
+    if on_path := shutil.which(name):
+        return Path(on_path).absolute()
+    package = PACKAGES.get(name)
+    if package is None:
+        raise MissingBinaryError(f"{name} is not on PATH. Install it and try again.")
+    prefix = cache_directory() / "programs" / f"{package.name}-{package.version}"
+    program = prefix / "bin" / name
+    try:
+        _ensure_installed(package, prefix, program)
+    except Exception as error:  # Rattler's errors share no base class.
+        raise MissingBinaryError(
+            f"{name} is not on PATH, and installing {package} from {CHANNEL} into {prefix} "
+            f"failed: {error}. Check the network and the free disk space, or put {name} on PATH."
+        ) from error
+    return program
+
+
+def cache_directory() -> Path:
+    override = os.environ.get("TOKENKEEPER_CACHE_DIR")
+    return Path(override).absolute() if override else platformdirs.user_cache_path("tokenkeeper")
+
+
+def _ensure_installed(package: Package, prefix: Path, program: Path) -> None:
+    # The marker is written last, so whatever an interrupted install left is never trusted.
+    marker = prefix / ".complete"
+    if marker.exists() and program.exists():
+        return
+    prefix.parent.mkdir(parents=True, exist_ok=True)
+    with (prefix.parent / ".lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if marker.exists() and program.exists():
+            return
+        shutil.rmtree(prefix, ignore_errors=True)
+        print(f"Installing {package} from {CHANNEL} into {prefix}", file=sys.stderr, flush=True)
+        # A thread of its own, because the caller's may already be running an event loop.
+        with concurrent.futures.ThreadPoolExecutor(1) as pool:
+            pool.submit(asyncio.run, _install(package, prefix)).result()
+        if not program.exists():
+            raise FileNotFoundError(f"the package has no bin/{program.name}")
+        marker.touch()
+
+
+async def _install(package: Package, prefix: Path) -> None:
+    import rattler  # Slow to load, and rarely needed
+
+    records = await rattler.solve(
+        [CHANNEL],
+        [f"{package.name} =={package.version}"],
+        gateway=rattler.Gateway(cache_dir=cache_directory() / "repodata"),
+        virtual_packages=rattler.VirtualPackage.detect(),
+    )
+    await rattler.install(
+        records,
+        target_prefix=prefix,
+        cache_dir=cache_directory() / "packages",
+        show_progress=sys.stderr.isatty(),
+    )
