@@ -37,7 +37,7 @@ class Workload(server.ApiServer):
         self.kube.delete(tokens.path(token))
 
     def expire_token(self, token: str) -> None:
-        """Move a token's expiry to now, and wait for the cleaner to remove it."""
+        """Move a token's expiry to now, and wait until the cleaner or a renewal gets to it."""
         patch = {"stringData": {"expiration": tokens.expiration(0)}}
         expired = tokens.Token.from_secret(self.kube.patch(tokens.path(token), patch))
         wait.until(lambda: self.token(token) != expired, f"the cleaner to take {expired.id}")
