@@ -30,6 +30,8 @@ _DYNAMIC_CONFIG: dict[str, object] = {
     "matching.numTaskqueueReadPartitions": 1,
     "matching.numTaskqueueWritePartitions": 1,
     "worker.enableScheduler": False,
+    # The server would otherwise ask its makers for news of releases.
+    "frontend.enableServerVersionCheck": False,
 }
 
 
