@@ -1,0 +1,82 @@
+"""What differs between the stores: the fetch script's arguments, and who needs which access."""
+
+import dataclasses
+import json
+import re
+import shlex
+from typing import Any
+
+from tokenkeeper import reasons, stores
+
+Json = dict[str, Any]
+
+_REGION = re.compile(r"[-a-z0-9]+")
+_PARTITIONS = {"cn-": "aws-cn", "us-gov-": "aws-us-gov"}
+
+
+@dataclasses.dataclass(frozen=True)
+class Setup:
+    arguments: tuple[str, ...]
+    access: str
+    """The narrowest grants for the nodes and for the worker, as text."""
+
+
+def setup(store: stores.Address, infrastructure: Json) -> Setup:
+    spec = infrastructure.get("spec", {})
+    match store.kind, infrastructure.get("kind"):
+        case stores.Kind.AWS_SSM, "AWSCluster":
+            return _ssm(store, spec)
+        case stores.Kind.AZURE_KEY_VAULT, "AzureCluster":
+            return _key_vault(store, spec)
+    raise reasons.UsageError(
+        f"A store of kind {store.kind} is not in the cloud of this cluster's "
+        f"{infrastructure.get('kind')}. Use aws-ssm with an AWSCluster, "
+        "or azure-key-vault with an AzureCluster."
+    )
+
+
+def _ssm(store: stores.Address, spec: Json) -> Setup:
+    region = spec.get("region", "")
+    if not _REGION.fullmatch(region):
+        raise reasons.UsageError("The AWSCluster has no valid spec.region.")
+    partition = next((p for prefix, p in _PARTITIONS.items() if region.startswith(prefix)), "aws")
+    arn = f"arn:{partition}:ssm:{region}:*:parameter/{store.name.removeprefix('/')}"
+    nodes = _policy(arn, "GetParameter")
+    worker = _policy(
+        arn,
+        "AddTagsToResource",
+        "DeleteParameter",
+        "GetParameter",
+        "ListTagsForResource",
+        "PutParameter",
+    )
+    return Setup(
+        (store.name, region),
+        "The machine image needs the AWS CLI; image-builder's have it, but check Flatcar.\n"
+        f"The IAM policy for the nodes' instance profile:\n{nodes}\n"
+        f"The IAM policy for the identity that the worker uses for this cluster:\n{worker}",
+    )
+
+
+def _policy(arn: str, *actions: str) -> str:
+    statement = {"Effect": "Allow", "Action": [f"ssm:{a}" for a in actions], "Resource": arn}
+    return json.dumps({"Version": "2012-10-17", "Statement": [statement]}, indent=2)
+
+
+def _key_vault(store: stores.Address, spec: Json) -> Setup:
+    domain = stores.VAULT_DOMAINS.get(spec.get("azureEnvironment") or stores.DEFAULT_AZURE_CLOUD)
+    if domain is None:
+        raise reasons.UsageError("The AzureCluster has an unknown spec.azureEnvironment.")
+    vault = shlex.quote(store.vault.removeprefix("https://").partition(".")[0])
+    return Setup(
+        (store.vault, store.name, domain),
+        "The scale set needs a managed identity. If it has several, add the client ID of one\n"
+        "to the end of the pre-kubeadm command.\n"
+        f"  vault=$(az keyvault show --name {vault} --query id --output tsv)\n"
+        "The role for the identity that the worker uses for this cluster:\n"
+        "  az role assignment create --role 'Key Vault Secrets Officer' \\\n"
+        '    --assignee WORKER_ID --scope "$vault"\n'
+        "The role for the nodes' identity, once the worker has made the secret:\n"
+        "  az role assignment create --role 'Key Vault Secrets User' \\\n"
+        f'    --assignee NODE_ID --scope "$vault/secrets/{store.name}"',
+    )

@@ -1,0 +1,7 @@
+# Arguments: the parameter's name and its region. The AWS CLI signs in with the instance profile.
+# AWS_ENDPOINT_URL and AWS_EC2_METADATA_SERVICE_ENDPOINT override its endpoints.
+fetch() {
+  PATH=$PATH:/usr/local/bin:/snap/bin:/opt/bin AWS_MAX_ATTEMPTS=1 AWS_PAGER='' \
+    aws ssm get-parameter --name="$1" --region="$2" --with-decryption \
+    --query=Parameter.Value --output=text --cli-connect-timeout=10 --cli-read-timeout=20
+}

@@ -1,0 +1,57 @@
+"""What a person has to know and do to convert a pool, in the order that keeps it joinable."""
+
+import json
+import shlex
+from typing import Any
+
+Json = dict[str, Any]
+
+_NODES = """\
+No node is replaced if you convert in place, as below: only the user data changes.
+Giving the KubeadmConfig a new name instead REPLACES EVERY NODE of an AWS pool.
+Converting in place has not been tried with a real bootstrap controller; try it on a spare pool.
+"""
+_APPLY_CONFIG = """\
+`kubectl apply` this file (client-side, so that `bootstrapToken: null` removes the token),
+   and commit it."""
+_APPLY_TEMPLATE = """\
+Make the KubeadmConfigTemplate below the bootstrap template of a machine pool class that
+   only this pool uses. It is the pool's present config with the class's patches applied,
+   so drop any patch that appends to it. Apply and commit the class and this file.
+   A Cluster API that replaces a pool's config when its template changes REPLACES EVERY NODE
+   here; v1.7 to v1.14 edit it in place. Then remove the token, which the class does not own:
+     {remove_token}"""
+_STEPS = """\
+1. Grant the access that is listed below.
+2. {apply}
+3. Wait until the store holds the file:
+     {explain}
+4. Have the user data rendered again:
+     {render}
+The old token stays valid until the new user data is published.
+"""
+
+
+def describe(pool: Json, config: Json, *, from_class: bool) -> str:
+    name, namespace = pool["metadata"]["name"], pool["metadata"]["namespace"]
+    no_token = {"spec": {"joinConfiguration": {"discovery": {"bootstrapToken": None}}}}
+    from_template = _APPLY_TEMPLATE.format(remove_token=_patch(config, no_token))
+    steps = _STEPS.format(
+        apply=from_template if from_class else _APPLY_CONFIG,
+        explain=shlex.join(["tokenkeeper", "explain", f"machinepool/{name}", "-n", namespace]),
+        render=_patch(config, {"status": _not_ready(config)}, "--subresource=status"),
+    )
+    return f"{_NODES}\n{steps}"
+
+
+def _not_ready(config: Json) -> Json:
+    if config["apiVersion"].endswith("/v1beta1"):
+        return {"ready": False}
+    return {"initialization": {"dataSecretCreated": False}}
+
+
+def _patch(config: Json, body: Json, *flags: str) -> str:
+    version = config["apiVersion"].rpartition("/")[2]
+    target = f"kubeadmconfigs.{version}.bootstrap.cluster.x-k8s.io/{config['metadata']['name']}"
+    where = ["-n", config["metadata"]["namespace"], *flags]
+    return shlex.join(["kubectl", "patch", target, *where, "--type=merge", "-p", json.dumps(body)])
