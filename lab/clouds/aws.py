@@ -1,0 +1,196 @@
+"""AWS on loopback: moto behind a front that knows its callers and can fail.
+
+Each instance is an account of its own, so several can share a process.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import json
+import os
+import re
+import secrets
+import threading
+import urllib.parse
+from typing import TYPE_CHECKING, Any, Literal
+
+import boto3
+from botocore import config
+from moto.moto_server import werkzeug_app
+from werkzeug import test, wrappers
+
+from lab.clouds import corrections, server
+
+if TYPE_CHECKING:
+    from mypy_boto3_ec2 import EC2Client
+    from mypy_boto3_ssm import SSMClient
+
+REGION = "us-east-1"
+WORKER = "worker"
+"""The caller whose keys are in `env`."""
+
+_LAB = "lab"
+_SCOPE = re.compile(r"Credential=([^/]+)/\d+/([^/]+)/([^/]+)/")
+_CHANGES = ("Create", "Delete", "Modify", "Put", "Add", "Remove", "Start", "Set", "Update")
+_MAX_STANDARD_PARAMETER = 4096
+# The code and status for EC2, and for the other services.
+_FAULTS = {
+    server.Fault.HANG: (("Unavailable", 503), ("ServiceUnavailable", 503)),
+    server.Fault.THROTTLE: (("RequestLimitExceeded", 503), ("ThrottlingException", 400)),
+    server.Fault.DENY: (("UnauthorizedOperation", 403), ("AccessDeniedException", 400)),
+}
+
+_moto_lock = threading.RLock()
+
+
+@dataclasses.dataclass(frozen=True)
+class Keys:
+    id: str
+    secret: str
+
+
+@dataclasses.dataclass(frozen=True)
+class _Role:
+    trusts: str
+    external_id: str | None
+
+
+class AwsCloud(server.Cloud):
+    def __init__(self) -> None:
+        super().__init__()
+        os.environ.setdefault("MOTO_EC2_LOAD_DEFAULT_AMIS", "false")  # seconds for each account
+        self.account = f"{secrets.randbelow(10**12):012}"
+        self._callers: dict[str, str] = {}
+        self._roles: dict[str, _Role] = {}
+        self._corrections = corrections.Corrections(self.account)
+        self._lab, self._worker = self.add_user(_LAB), self.add_user(WORKER)
+        self.url = self._serve(self._handle)
+
+    @property
+    def env(self) -> dict[str, str]:
+        return {
+            "AWS_ENDPOINT_URL": self.url,
+            "AWS_ACCESS_KEY_ID": self._worker.id,
+            "AWS_SECRET_ACCESS_KEY": self._worker.secret,
+            "AWS_EC2_METADATA_DISABLED": "true",
+            "AWS_CONFIG_FILE": os.devnull,
+            "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+        }
+
+    @functools.cached_property
+    def ec2(self) -> EC2Client:
+        client: EC2Client = self.client("ec2")
+        return client
+
+    @functools.cached_property
+    def ssm(self) -> SSMClient:
+        client: SSMClient = self.client("ssm")
+        return client
+
+    def client(self, service: Literal["autoscaling", "ec2", "ssm"]) -> Any:
+        """One of the lab's own."""
+        with _moto_lock:
+            return _session().client(
+                service,
+                region_name=REGION,
+                endpoint_url=self.url,
+                aws_access_key_id=self._lab.id,
+                aws_secret_access_key=self._lab.secret,
+                config=config.Config(retries={"total_max_attempts": 1}, proxies={}),
+            )
+
+    def add_user(self, name: str) -> Keys:
+        keys = Keys(f"AKIA{secrets.token_hex(8).upper()}", secrets.token_hex(20))
+        self._callers[keys.id] = name
+        return keys
+
+    def add_role(self, name: str, *, trusts: str = WORKER, external_id: str | None = None) -> str:
+        """Returns its ARN, which is also the caller's name once the role is assumed."""
+        arn = f"arn:aws:iam::{self.account}:role/{name}"
+        self._roles[arn] = _Role(trusts, external_id)
+        return arn
+
+    def stored(self, name: str) -> bytes | None:
+        found = self.ssm.get_parameters(Names=[name], WithDecryption=True)["Parameters"]
+        return found[0]["Value"].encode() if found else None
+
+    def _handle(self, request: wrappers.Request) -> wrappers.Response:
+        scope = _SCOPE.search(request.headers.get("Authorization", ""))
+        key, region, service = scope.groups() if scope else ("", REGION, "ec2")
+        try:
+            if key not in self._callers:
+                raise corrections.AwsError("AuthFailure", 401)
+            return self._answer(request, self._callers[key], region, service)
+        except corrections.AwsError as error:
+            return _error(service, error)
+
+    def _answer(
+        self, request: wrappers.Request, caller: str, region: str, service: str
+    ) -> wrappers.Response:
+        body = request.get_data(as_text=True)
+        form = json.loads(body) if service == "ssm" else dict(urllib.parse.parse_qsl(body))
+        action = form.get("Action") or request.headers["X-Amz-Target"].partition(".")[2]
+        if caller != _LAB and (fault := self._admit(action)):
+            raise corrections.AwsError(*_FAULTS[fault][service != "ec2"])
+        forward = functools.partial(self._forward, request, service)
+        with _moto_lock:
+            if service == "ec2":
+                response = self._corrections.answer(region, form, forward)
+            elif action == "AssumeRole":
+                response = self._assume_role(caller, form, forward)
+            else:
+                _check_parameter_size(form)
+                response = forward(form)
+            if caller != _LAB and action.startswith(_CHANGES) and response.status_code == 200:
+                names = ("LaunchTemplateId", "LaunchTemplateName", "Name")
+                resource = next((form[name] for name in names if name in form), "")
+                self.writes.append(server.Write(action, resource, caller))
+        return response
+
+    def _assume_role(
+        self, caller: str, form: corrections.Form, forward: corrections.Forward
+    ) -> wrappers.Response:
+        """moto lets anyone assume any role."""
+        if self._roles.get(form["RoleArn"]) != _Role(caller, form.get("ExternalId")):
+            raise corrections.AwsError("AccessDenied", 403)
+        response = forward(form)
+        for key in re.findall(r"<AccessKeyId>(\w+)<", response.get_data(as_text=True)):
+            self._callers[key] = form["RoleArn"]
+        return response
+
+    def _forward(
+        self, request: wrappers.Request, service: str, form: corrections.Form
+    ) -> wrappers.Response:
+        headers = {k: v for k, v in request.headers if k != "Content-Length"}
+        answer = test.Client(_moto(service)).post(
+            "/",
+            data=json.dumps(form) if service == "ssm" else urllib.parse.urlencode(form),
+            headers=headers | {"x-moto-account-id": self.account},
+        )
+        return wrappers.Response(answer.data, answer.status, content_type=answer.content_type)
+
+
+@functools.cache
+def _session() -> boto3.Session:
+    return boto3.Session()
+
+
+@functools.cache
+def _moto(service: Any) -> Any:
+    return werkzeug_app.create_backend_app(service)
+
+
+def _check_parameter_size(form: corrections.Form) -> None:
+    standard = form.get("Tier", "Standard") == "Standard"
+    if len(form.get("Value", "")) > _MAX_STANDARD_PARAMETER * (1 if standard else 2):
+        raise corrections.AwsError("ValidationException")
+
+
+def _error(service: str, error: corrections.AwsError) -> wrappers.Response:
+    if service == "ssm":
+        return wrappers.Response(json.dumps({"__type": error.code}), error.status)
+    detail = f"<Error><Code>{error.code}</Code><Message>Refused by the lab.</Message></Error>"
+    if service == "ec2":
+        return wrappers.Response(f"<Response><Errors>{detail}</Errors></Response>", error.status)
+    return wrappers.Response(f"<ErrorResponse>{detail}</ErrorResponse>", error.status)

@@ -1,0 +1,162 @@
+"""Azure on loopback: sign-in, Resource Manager and a Key Vault over HTTPS, and a node's IMDS."""
+
+import base64
+import pathlib
+import ssl
+import tempfile
+import threading
+import uuid
+
+from werkzeug import wrappers
+
+from lab.clouds import certificates, compute, entra, rest, server, vault
+
+SUBSCRIPTION = "22222222-2222-4222-8222-222222222222"
+WORKER = "worker"
+"""The caller whose client secret is in `env`."""
+RETRY_AFTER_SECONDS = 2
+
+_VAULT_AUDIENCE = "https://vault.azure.net"
+_IDENTITY_PATH = "/metadata/identity/oauth2/token"
+_FAULTS = {
+    server.Fault.HANG: (503, "ServiceUnavailable", {}),
+    server.Fault.THROTTLE: (429, "OperationNotAllowed", {"Retry-After": str(RETRY_AFTER_SECONDS)}),
+    server.Fault.DENY: (403, "AuthorizationFailed", {}),
+}
+
+
+class AzureCloud(server.Cloud):
+    """Its actions, for `before` and in `writes`, are HTTP methods."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.lock = threading.RLock()
+        self.directory = entra.Directory()
+        self._worker = self.directory.register(WORKER)
+        self._scale_sets: dict[str, compute.ScaleSet] = {}
+        self._operations: dict[str, compute.Operation] = {}
+        folder = pathlib.Path(self._servers.enter_context(tempfile.TemporaryDirectory()))
+        self.ca_file = folder / "ca.pem"
+        self.url = self._serve(self._handle, _tls(self.ca_file, folder / "key.pem"))
+        self.identity_url = self._serve(self._managed_identity)
+        self.vault = vault.Vault(self.url)
+
+    @property
+    def settings(self) -> dict[str, str]:
+        urls = dict.fromkeys(
+            ("azure_endpoint", "azure_authority", "azure_vault_endpoint"), self.url
+        )
+        return urls | {"azure_ca_file": str(self.ca_file)}
+
+    @property
+    def env(self) -> dict[str, str]:
+        """For a worker. Without the secret it has no credentials, and asks no metadata service."""
+        return {f"TOKENKEEPER_{name.upper()}": value for name, value in self.settings.items()} | {
+            "AZURE_TENANT_ID": entra.TENANT,
+            "AZURE_CLIENT_ID": self._worker.client_id,
+            "AZURE_CLIENT_SECRET": self._worker.secret,
+            "AZURE_TOKEN_CREDENTIALS": "EnvironmentCredential",
+            "AZURE_POD_IDENTITY_AUTHORITY_HOST": self.identity_url,
+        }
+
+    @property
+    def node_env(self) -> dict[str, str]:
+        """For a split pool's fetch script."""
+        return {
+            "TOKENKEEPER_IDENTITY_ENDPOINT": self.identity_url + _IDENTITY_PATH,
+            "TOKENKEEPER_VAULT_ENDPOINT": self.url,
+            "CURL_CA_BUNDLE": str(self.ca_file),
+        }
+
+    def add_scale_set(
+        self, group: str, name: str, data: bytes, tags: dict[str, str]
+    ) -> compute.ScaleSet:
+        path = (
+            f"/subscriptions/{SUBSCRIPTION}/resourceGroups/{group}"
+            f"/providers/Microsoft.Compute/virtualMachineScaleSets/{name}"
+        )
+        self._scale_sets[path.lower()] = compute.ScaleSet(path, tags, [data])
+        return self._scale_sets[path.lower()]
+
+    def stored(self, name: str) -> bytes | None:
+        secret = self.vault.secrets.get(name)
+        return base64.urlsafe_b64decode(secret["value"]) if secret else None
+
+    def _managed_identity(self, request: wrappers.Request) -> wrappers.Response:
+        if request.path != _IDENTITY_PATH or request.headers.get("Metadata") != "true":
+            return rest.answer({"error": "invalid_request"}, 400)
+        return self.directory.issue(entra.NODE, request.args["resource"])
+
+    def _handle(self, request: wrappers.Request) -> wrappers.Response:
+        request.get_data()
+        path = request.path.strip("/").split("/")
+        if path[1:] == ["oauth2", "v2.0", "token"]:
+            return self.directory.sign_in(path[0], request.form)
+        try:
+            return self._serve_api(request, path)
+        except rest.AzureError as error:
+            return error.response()
+
+    def _serve_api(self, request: wrappers.Request, path: list[str]) -> wrappers.Response:
+        in_vault = path[0] in ("secrets", "deletedsecrets")
+        caller = self._authenticate(request, _VAULT_AUDIENCE if in_vault else self.url)
+        if fault := self._admit(request.method):
+            raise rest.AzureError(*_FAULTS[fault])
+        if "api-version" not in request.args:
+            raise rest.AzureError(400, "MissingApiVersionParameter")
+        with self.lock:
+            response = self._secrets(request, path) if in_vault else self._compute(request, path)
+            if request.method != "GET":
+                resource = path[1] if in_vault else request.path
+                self.writes.append(server.Write(request.method, resource, caller))
+        return response
+
+    def _authenticate(self, request: wrappers.Request, audience: str) -> str:
+        caller = self.directory.caller(request, audience)
+        if caller is None:
+            challenge = f'Bearer authorization="{self.url}/{entra.TENANT}", resource="{audience}"'
+            raise rest.AzureError(401, "Unauthorized", {"WWW-Authenticate": challenge})
+        return caller
+
+    def _compute(self, request: wrappers.Request, path: list[str]) -> wrappers.Response:
+        if operation := self._operations.get(path[-1]):
+            return rest.answer(operation.view())
+        scale_set = self._scale_sets.get(request.path.lower())
+        if scale_set is None:
+            raise rest.AzureError(404, "ResourceNotFound")
+        if request.method == "GET":
+            return rest.answer(scale_set.view())
+        if request.method != "PATCH":
+            raise rest.AzureError(405, "MethodNotAllowed")
+        name = str(uuid.uuid4())
+        self._operations[name] = scale_set.patch(
+            request.get_json(), request.headers.get("If-Match")
+        )
+        status_url = (
+            f"{self.url}/subscriptions/{SUBSCRIPTION}/providers/Microsoft.Compute/locations"
+            f"/westeurope/operations/{name}?api-version={request.args['api-version']}"
+        )
+        return rest.answer(scale_set.view(), headers={"Azure-AsyncOperation": status_url})
+
+    def _secrets(self, request: wrappers.Request, path: list[str]) -> wrappers.Response:
+        match request.method, path:
+            case "GET", ["secrets", name]:
+                return rest.answer(self.vault.get(name))
+            case "PUT", ["secrets", name]:
+                return rest.answer(self.vault.set(name, request.get_json()))
+            case "DELETE", ["secrets", name]:
+                return rest.answer(self.vault.delete(name))
+            case "GET", ["deletedsecrets", name]:
+                return rest.answer(self.vault.get_deleted(name))
+            case "POST", ["deletedsecrets", name, "recover"]:
+                return rest.answer(self.vault.recover(name))
+        raise rest.AzureError(405, "MethodNotAllowed")
+
+
+def _tls(certificate_file: pathlib.Path, key_file: pathlib.Path) -> ssl.SSLContext:
+    pair = certificates.self_signed()
+    certificate_file.write_bytes(pair.certificate)
+    key_file.write_bytes(pair.key)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(certificate_file, key_file)
+    return context

@@ -1,0 +1,104 @@
+"""A pool on AWS, kept by a stand-in for CAPA v2.11."""
+
+from typing import Any, Literal
+
+from lab import controlplane, kube, objects, scene
+from lab.clouds import autoscaling, aws, pool, server
+from lab.objects import Json
+
+IDENTITY_NAMESPACE = "capa-system"
+
+
+class AwsPool(pool.CloudPool):
+    """With the `controller` identity the worker uses its own keys; `role` starts from `static`."""
+
+    cluster_kind = "AWSCluster"
+    pool_kind = "AWSMachinePool"
+
+    def __init__(
+        self,
+        story: scene.Scene,
+        cloud: aws.AwsCloud,
+        name: str = "pool",
+        *,
+        identity: Literal["controller", "static", "role"] = "controller",
+        **options: Any,
+    ) -> None:
+        self.cloud, self._identity = cloud, identity
+        self._unscoped: list[tuple[str, str, Json]] = []
+        """The identity's objects, which are outside the namespace and so do not move."""
+        story.secrets[cloud.env["AWS_SECRET_ACCESS_KEY"]] = "the worker's AWS secret key"
+        super().__init__(story, name, **options)
+
+    @property
+    def writes(self) -> list[server.Write]:
+        return [w for w in self.cloud.writes if w.resource in (self.name, self.group.template_id)]
+
+    def launch(self) -> bytes:
+        return self.group.launch()
+
+    def versions(self) -> list[bytes]:
+        return [version.data for version in self.group.versions()]
+
+    def change_ami(self) -> str:
+        """Ask for a new image, which is a reason for exactly one rollout."""
+        home, path = self.cluster.home, self.pool.infrastructure_path
+        ami = f"ami-{int(_ami(home.kube.read(path)).removeprefix('ami-'), 16) + 1:08x}"
+        home.kube.patch(path, objects.nest("spec.awsLaunchTemplate.ami.id", ami))
+        return ami
+
+    def move_to(self, home: controlplane.Home) -> None:
+        home.ensure_namespace(IDENTITY_NAMESPACE)
+        for kind, name, body in self._unscoped:
+            with kube.ignoring(409):
+                home.create(kind, IDENTITY_NAMESPACE, name, body)
+        super().move_to(home)
+
+    def _cluster_spec(self) -> Json:
+        return {"region": aws.REGION, "identityRef": self._plan_identity()}
+
+    def _plan_identity(self) -> Json:
+        if self._identity == "controller":
+            return self._plan("AWSClusterControllerIdentity", "default", {"allowedNamespaces": {}})
+        name = f"{self.namespace}-{self.cluster.name}"
+        allowed = {"allowedNamespaces": {"list": [self.namespace]}}
+        keys = self.cloud.add_user(name)
+        self.scene.secrets[keys.secret] = "the cluster's AWS secret key"
+        data = {"AccessKeyID": keys.id, "SecretAccessKey": keys.secret}
+        self._unscoped.append(("Secret", name, {"stringData": data}))
+        static = self._plan("AWSClusterStaticIdentity", name, allowed | {"secretRef": name})
+        if self._identity == "static":
+            return static
+        role = {"roleARN": self.cloud.add_role(name, trusts=name), "sourceIdentityRef": static}
+        return self._plan("AWSClusterRoleIdentity", name, allowed | role)
+
+    def _plan(self, kind: str, name: str, spec: Json) -> Json:
+        self._unscoped.append((kind, name, {"spec": spec}))
+        return {"kind": kind, "name": name}
+
+    def _pool_spec(self) -> Json:
+        template = {"ami": {"id": autoscaling.FIRST_AMI}, "instanceType": "t3.large"}
+        return {"minSize": 0, "maxSize": 1000, "awsLaunchTemplate": template}
+
+    def _create_resource(self, data: bytes) -> None:
+        first = autoscaling.Launch(data, f"{self.namespace}/{self.name}")
+        self.group = autoscaling.Group(self.cloud, self.name, self.cluster.name, first)
+
+    def _converge(self, home: controlplane.Home, pool: Json, own: Json, secret: Json) -> None:
+        wanted = autoscaling.Launch(
+            objects.secret_data(secret)["value"],
+            f"{self.namespace}/{objects.name_of(secret)}",
+            _ami(own),
+        )
+        latest = self.group.versions()[-1]
+        if latest == wanted:
+            return
+        self.group.add_version(wanted, prune=True)
+        if latest.ami != wanted.ami:
+            self._rollouts.append(f"the AMI changed from {latest.ami} to {wanted.ami}")
+        elif latest.secret not in (None, wanted.secret):
+            self._rollouts.append(f"the Secret changed from {latest.secret} to {wanted.secret}")
+
+
+def _ami(machine_pool: Json) -> str:
+    return str(objects.dig(machine_pool, "spec.awsLaunchTemplate.ami.id"))

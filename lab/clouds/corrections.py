@@ -1,0 +1,102 @@
+"""Launch template calls as AWS answers them, where moto's answers differ."""
+
+import base64
+import binascii
+from collections.abc import Callable
+from typing import Any
+
+from moto.ec2 import models, utils
+from werkzeug import wrappers
+
+Form = dict[str, str]
+Forward = Callable[[Form], wrappers.Response]
+
+_MAX_USER_DATA = 16_384
+_MAX_CLIENT_TOKEN = 128
+_MAX_PAGE = 200
+
+
+class AwsError(Exception):
+    def __init__(self, code: str, status: int = 400) -> None:
+        super().__init__(code)
+        self.code, self.status = code, status
+
+
+class Corrections:
+    def __init__(self, account: str) -> None:
+        self._account = account
+        self._answered: dict[str, tuple[Form, bytes]] = {}
+
+    def answer(self, region: str, form: Form, forward: Forward) -> wrappers.Response:
+        _check_user_data(form.get("LaunchTemplateData.UserData", ""))
+        template = self._template(region, form)
+        if template and form["Action"] == "CreateLaunchTemplateVersion":
+            return self._once(form, lambda: _create_version(template, form, forward))
+        listing = form["Action"] == "DescribeLaunchTemplateVersions"
+        if template and listing and "LaunchTemplateVersion.1" not in form:
+            return _list_versions(template, form, forward)
+        return forward(form)
+
+    def _template(self, region: str, form: Form) -> Any:
+        backend = models.ec2_backends[self._account][region]
+        by_name = backend.launch_template_name_to_ids.get(form.get("LaunchTemplateName", ""), "")
+        return backend.launch_templates.get(form.get("LaunchTemplateId", by_name))
+
+    def _once(self, form: Form, create: Callable[[], wrappers.Response]) -> wrappers.Response:
+        token = form.get("ClientToken")
+        if token is None:
+            return create()
+        if len(token) > _MAX_CLIENT_TOKEN:
+            raise AwsError("InvalidParameterValue")
+        if token not in self._answered:
+            response = create()
+            if response.status_code != 200:
+                return response
+            self._answered[token] = (form, response.get_data())
+        first, body = self._answered[token]
+        if first != form:
+            raise AwsError("IdempotentParameterMismatch")
+        return wrappers.Response(body, content_type="text/xml")
+
+
+def _check_user_data(encoded: str) -> None:
+    try:
+        size = len(base64.b64decode(encoded, validate=True))
+    except binascii.Error:
+        raise AwsError("InvalidUserData.Malformed") from None
+    if size > _MAX_USER_DATA:
+        raise AwsError("InvalidUserData.Malformed")
+
+
+def _create_version(template: Any, form: Form, forward: Forward) -> wrappers.Response:
+    """moto ignores SourceVersion, and stores user data in a form that its ASGs cannot launch."""
+    source = form.get("SourceVersion")
+    if source not in (None, "$Latest", "$Default", *(str(v.number) for v in template.versions)):
+        raise AwsError("InvalidLaunchTemplateId.VersionNotFound")
+    inherited = template.get_version(source).data if source else {}
+    response = forward(form)
+    if response.status_code == 200:
+        version = template.latest_version()
+        version.data = {**inherited, **version.data}
+        if encoded := form.get("LaunchTemplateData.UserData"):
+            version.data["UserData"] = utils.parse_user_data(encoded)
+    return response
+
+
+def _list_versions(template: Any, form: Form, forward: Forward) -> wrappers.Response:
+    """Newest first and in pages, by asking moto for each page's versions by number."""
+    size = int(form.get("MaxResults", _MAX_PAGE))
+    if not 1 <= size <= _MAX_PAGE:
+        raise AwsError("InvalidParameterValue")
+    bound = form.get("NextToken") or form.get("MaxVersion", "$Latest")
+    newest = template.latest_version_number if bound == "$Latest" else int(bound)
+    oldest = int(form.get("MinVersion", 1))
+    numbers = [v.number for v in reversed(template.versions) if oldest <= v.number <= newest]
+    page = {f"LaunchTemplateVersion.{i}": str(n) for i, n in enumerate(numbers[:size], 1)}
+    rest = {key: value for key, value in form.items() if key not in ("MaxVersion", "NextToken")}
+    response = forward(rest | page | {"MaxResults": str(size)})
+    if len(numbers) > size:
+        end = "</DescribeLaunchTemplateVersionsResponse>"
+        token = f"<nextToken>{numbers[size]}</nextToken>"
+        response.set_data(response.get_data(as_text=True).replace(end, token + end))
+    return response

@@ -1,0 +1,59 @@
+"""Azure's sign-in: applications, their credentials and the bearer tokens that they are given."""
+
+import dataclasses
+import secrets
+import uuid
+from collections.abc import Mapping
+
+from werkzeug import wrappers
+
+from lab.clouds import rest
+
+TENANT = "11111111-1111-4111-8111-111111111111"
+NODE = "node"
+"""The caller that a managed identity's token stands for."""
+
+_LIFETIME = 3600
+
+
+@dataclasses.dataclass(frozen=True)
+class Application:
+    name: str
+    client_id: str
+    secret: str = dataclasses.field(repr=False)
+
+
+class Directory:
+    def __init__(self) -> None:
+        self.sign_ins: list[tuple[str, str]] = []
+        """Each application that signed in, and whether by secret or by assertion."""
+        self._applications: dict[str, Application] = {}
+        self._bearers: dict[str, tuple[str, str]] = {}
+
+    def register(self, name: str) -> Application:
+        application = Application(name, str(uuid.uuid4()), secrets.token_urlsafe())
+        self._applications[application.client_id] = application
+        return application
+
+    def sign_in(self, tenant: str, form: Mapping[str, str]) -> wrappers.Response:
+        """An assertion, from a certificate or a federated token, is accepted unverified."""
+        application = self._applications.get(form.get("client_id", ""))
+        asserted = bool(form.get("client_assertion"))
+        if application is None or tenant != TENANT:
+            return rest.answer({"error": "unauthorized_client"}, 400)
+        if not asserted and form.get("client_secret") != application.secret:
+            return rest.answer({"error": "invalid_client"}, 401)
+        self.sign_ins.append((application.name, "assertion" if asserted else "secret"))
+        return self.issue(application.name, form["scope"].removesuffix("/.default"))
+
+    def issue(self, caller: str, audience: str) -> wrappers.Response:
+        bearer = secrets.token_urlsafe()
+        self._bearers[bearer] = (caller, audience)
+        return rest.answer(
+            {"access_token": bearer, "token_type": "Bearer", "expires_in": _LIFETIME}
+        )
+
+    def caller(self, request: wrappers.Request, audience: str) -> str | None:
+        bearer = request.headers.get("Authorization", "").removeprefix("Bearer ")
+        caller, granted = self._bearers.get(bearer, (None, None))
+        return caller if granted == audience else None

@@ -1,0 +1,131 @@
+"""What a pool on AWS and one on Azure share: their objects, and their provider's control loop."""
+
+import abc
+import threading
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+from lab import cluster, controlplane, kinds, kube, objects, scene, upstream
+from lab.clouds import server
+from lab.objects import Json
+
+
+class CloudPool(abc.ABC):
+    """A MachinePool (`pool`) with its cloud resource, and a provider that runs with the scene.
+
+    `resync` is the provider's sync period in seconds: two thirds of the TTL, as by default
+    upstream. Other options are those of `Cluster.add_pool`. Stop `controller` to take the provider
+    down.
+    """
+
+    cluster_kind: ClassVar[str]
+    pool_kind: ClassVar[str]
+    also_watched: ClassVar[tuple[str, ...]] = ()
+    """What wakes the provider besides the two pool objects. Never Secrets."""
+
+    def __init__(
+        self,
+        story: scene.Scene,
+        name: str,
+        *,
+        cluster: cluster.Cluster | None = None,
+        resync: float | None = None,
+        **options: Any,
+    ) -> None:
+        self.scene, self.name, self.namespace = story, name, story.namespace
+        self.cluster = cluster or story.cluster
+        self.resync = resync or story.ttl * 2 / 3
+        self._rollouts: list[str] = []
+        self._reconciling = threading.Lock()
+        self._add_cluster_infrastructure()
+        spec = {"spec": self._pool_spec()}
+        infrastructure = self.cluster.home.create(self.pool_kind, self.namespace, name, spec)
+        self.pool = self.cluster.add_pool(name, infrastructure=infrastructure, **options)
+        self._create_resource(self.pool.user_data())
+        self.pool.provision()
+        self.move_to(self.cluster.home)
+
+    @property
+    def rollouts(self) -> list[str]:
+        """Why the provider or the cloud would have replaced nodes, once for each time."""
+        return self._rollouts
+
+    @property
+    @abc.abstractmethod
+    def writes(self) -> list[server.Write]:
+        """What clients, and not the provider, wrote to the cloud resource."""
+
+    @abc.abstractmethod
+    def launch(self) -> bytes:
+        """Scale up from outside, and return the user data that the new instance got."""
+
+    @abc.abstractmethod
+    def versions(self) -> list[bytes]:
+        """The user data of each version or model, oldest first."""
+
+    def move_to(self, home: controlplane.Home) -> None:
+        """Run the provider in this home too. Call it before the move, as a person installs it."""
+        self.controller = _Provider(self, home, self._visit).start()
+        self.scene.cleanup.callback(self.controller.stop)
+
+    def reconcile(self) -> None:
+        """Have the provider look now."""
+        self._visit(self.cluster.home)
+
+    @abc.abstractmethod
+    def _cluster_spec(self) -> Json:
+        """It creates the identity that it refers to."""
+
+    @abc.abstractmethod
+    def _pool_spec(self) -> Json: ...
+
+    @abc.abstractmethod
+    def _create_resource(self, data: bytes) -> None: ...
+
+    @abc.abstractmethod
+    def _converge(self, home: controlplane.Home, pool: Json, own: Json, secret: Json) -> None:
+        """One reconcile, given the MachinePool, the provider's own object and the data Secret."""
+
+    def _add_cluster_infrastructure(self) -> None:
+        """The first pool of a Cluster chooses its identity."""
+        home, name = self.cluster.home, self.cluster.name
+        if home.kube.get(home.path(self.cluster_kind, self.namespace, name)):
+            return
+        metadata = {"ownerReferences": [objects.owner_reference(self.cluster.read())]}
+        body = {"metadata": metadata, "spec": self._cluster_spec()}
+        home.create(self.cluster_kind, self.namespace, name, body)
+        reference = home.reference(self.cluster_kind, self.namespace, name)
+        self.cluster.patch({"spec": {"infrastructureRef": reference}})
+
+    def _visit(self, home: controlplane.Home) -> None:
+        def read(kind: str, name: str) -> Json:
+            return home.kube.read(home.path(kind, self.namespace, name))
+
+        with self._reconciling, kube.ignoring(404):
+            pool, own = read("MachinePool", self.name), read(self.pool_kind, self.name)
+            secret = objects.dig(
+                pool, kinds.machine_field("MachinePool", "bootstrap.dataSecretName")
+            )
+            if secret and not kinds.is_paused(read("Cluster", self.cluster.name), own):
+                self._converge(home, pool, own, read("Secret", secret))
+
+
+class _Provider(upstream.Controller):
+    def __init__(
+        self,
+        pool: CloudPool,
+        home: controlplane.Home,
+        visit: Callable[[controlplane.Home], None],
+    ) -> None:
+        super().__init__(home, pool.namespace)
+        self.kinds = ("MachinePool", pool.pool_kind, *pool.also_watched)
+        self._pool, self._visit = pool, visit
+
+    def changed(self, kind: str, obj: Json) -> None:
+        relevant = self._pool.cluster.name if kind == "Cluster" else self._pool.name
+        if objects.name_of(obj) == relevant:
+            self.enqueue(self._pool.pool_kind, self._pool.name)
+
+    def reconcile(self, kind: str, name: str) -> float:
+        self._visit(self.home)
+        return self._pool.resync
