@@ -19,12 +19,12 @@ Make the KubeadmConfigTemplate below the bootstrap template of a machine pool cl
    only this pool uses. It is the pool's present config with the class's patches applied,
    so drop any patch that appends to it. Apply and commit the class and this file.
    A Cluster API that replaces a pool's config when its template changes REPLACES EVERY NODE
-   here; v1.7 to v1.14 edit it in place. Then remove the token, which the class does not own:
+   here; v1.14 edits it in place. Then remove the token, which the class does not own:
      {remove_token}"""
 _STEPS = """\
 1. Grant the access that is listed below.
 2. {apply}
-3. Wait until the store holds the file:
+3. Wait until the store holds the file, and make sure that the nodes may read it:
      {explain}
 4. Have the user data rendered again:
      {render}
