@@ -24,20 +24,22 @@ async def infrastructure(pool: base.Pool, reference: owners.Reference | None) ->
 
 
 async def identity(pool: base.Pool, kind: str, name: str, namespace: str | None) -> Json:
-    """An identity's spec, provided that the pool's namespace may use it."""
+    """An identity's spec."""
     found = None
     if _are_names(name, namespace):
         found = await pool.home.read(owners.Reference(GROUP, kind, name), namespace)
     if found is None:
         raise invalid_identity(f"{kind} {name} does not exist.")
-    spec: Json = found.get("spec") or {}
-    if not await _allows(pool, spec.get("allowedNamespaces")):
+    return found.get("spec") or {}
+
+
+async def require_allowed(pool: base.Pool, allowed: Json | None, identity: str) -> None:
+    if not await _allows(pool, allowed):
         raise Trouble(
             Reason.IDENTITY_NOT_ALLOWED,
-            f"Namespace {pool.namespace} may not use {kind} {name}.",
+            f"Namespace {pool.namespace} may not use {identity}.",
             "Add the namespace to the identity's spec.allowedNamespaces, or use another identity.",
         )
-    return spec
 
 
 async def identity_secret(

@@ -65,9 +65,16 @@ async def _chain(pool: base.Pool, reference: objects.Json | None) -> list[_Link]
                 f"The chain of roles loops, or has more than {_MAX_LINKS} links, at {kind} {name}."
             )
         spec = await objects.identity(pool, kind, name, None)
+        await objects.require_allowed(pool, _allowed_namespaces(spec), f"{kind} {name}")
         chain.append(_Link(kind, name, spec))
         reference = spec.get("sourceIdentityRef") if kind == _ROLE else None
     return chain
+
+
+def _allowed_namespaces(spec: objects.Json) -> objects.Json | None:
+    """CAPA, unlike CAPZ, cannot tell an empty selector from none."""
+    allowed: objects.Json | None = spec.get("allowedNamespaces")
+    return allowed and allowed | {"selector": allowed.get("selector") or None}
 
 
 async def _static_keys(pool: base.Pool, link: _Link) -> sdk.Keys:

@@ -94,6 +94,7 @@ async def _cluster_identity(pool: base.Pool, reference: objects.Json) -> Identit
     """None if it is allowed but its material is in CAPZ's Pod, or we are told not to use it."""
     name, namespace = reference.get("name", ""), reference.get("namespace") or pool.namespace
     spec = await objects.identity(pool, _KIND, name, namespace)
+    await objects.require_allowed(pool, spec.get("allowedNamespaces"), f"{_KIND} {name}")
     method = _method(spec)
     if method is None or pool.settings.cloud_identity == "own":
         return None

@@ -6,7 +6,7 @@ import re
 from collections.abc import AsyncIterator
 
 from azure import core
-from azure.mgmt.compute import aio
+from azure.mgmt.compute import aio, models
 from azure.mgmt.compute.aio import operations
 
 from activities.providers import base, objects
@@ -55,7 +55,7 @@ class ScaleSet:
             operation = await scale_sets.begin_update(
                 self._group,
                 self._name,
-                _patch(found, data),
+                models.VirtualMachineScaleSetUpdate(_patch(found, data)),
                 etag=found.get("etag"),
                 match_condition=core.MatchConditions.IfNotModified,
                 params={"api-version": _API_VERSION},

@@ -45,11 +45,11 @@ class Secret:
             current = await self._current(client)
             if self._content(current) == data:
                 return
-            try:
+            with contextlib.suppress(exceptions.ResourceExistsError):
                 await self._set(client, data, current)
-            except exceptions.ResourceExistsError:
-                await self._recover(client)
-                await self._set(client, data, current)
+                return
+            await self._recover(client)
+            await self._set(client, data, current)
 
     async def erase(self) -> None:
         """The vault keeps a deleted secret for its retention period; we never purge."""

@@ -1,0 +1,161 @@
+"""The clouds, and a management cluster that is only a dictionary."""
+
+import os
+import secrets
+
+import pytest
+
+from activities.providers import base, objects
+from activities.providers.aws import sdk as aws_sdk
+from activities.providers.azure import sdk as azure_sdk
+from lab.clouds import autoscaling, aws, azure, capz, entra
+from tokenkeeper import owners, reasons, settings, userdata
+
+TOKEN_SECRET = "0123456789abcdef"
+
+
+class Home:
+    """Implements `base.Reader`, for one pool named `name` in the namespace `team`."""
+
+    def __init__(self):
+        self.name = f"web-{secrets.token_hex(3)}"
+        self.objects, self.secrets, self.settings = {}, {}, {"ttl": "12s"}
+        self.cloud_kind = "Lab"
+        self.first, self.second = self.data(1), self.data(2)
+
+    @staticmethod
+    def data(number):
+        return f"bootstrapToken:\n  token: t{number:05}.{TOKEN_SECRET}\n".encode()
+
+    def add(self, kind, name, spec, namespace="team", **metadata):
+        body = {"kind": kind, "metadata": {"name": name, **metadata}, "spec": spec}
+        self.objects[kind, namespace, name] = body
+        return {"kind": kind, "name": name}
+
+    @property
+    def cluster(self):
+        return self.objects[f"{self.cloud_kind}Cluster", "team", "prod"]
+
+    @property
+    def machine_pool(self):
+        return self.objects[f"{self.cloud_kind}MachinePool", "team", self.name]
+
+    def pool(self, **changes):
+        def reference(kind, name):
+            return owners.Reference(objects.GROUP, self.cloud_kind + kind, name)
+
+        fields = {
+            "namespace": "team",
+            "name": self.name,
+            "cluster": "prod",
+            "infrastructure": reference("MachinePool", self.name),
+            "cluster_infrastructure": reference("Cluster", "prod"),
+            "data_secret": self.name,
+            "data_format": "cloud-config",
+            "home": self,
+            "settings": settings.Settings(**self.settings),
+        }
+        return base.Pool(**fields | changes)
+
+    async def read(self, reference, namespace):
+        return self.objects.get((reference.kind, namespace, reference.name))
+
+    async def secret(self, namespace, name):
+        return self.secrets.get((namespace, name))
+
+
+@pytest.fixture(scope="session")
+def clouds():
+    with aws.AwsCloud() as aws_cloud, azure.AzureCloud() as azure_cloud:
+        aws_sdk.forget()
+        yield aws_cloud, azure_cloud
+
+
+@pytest.fixture(autouse=True)
+def environment(clouds, monkeypatch):
+    """No credential of whoever runs the tests is in reach, and neither is a metadata service."""
+    for name in list(os.environ):
+        if name.startswith(("AWS_", "AZURE_")):
+            monkeypatch.delenv(name)
+    for cloud in clouds:
+        cloud.writes.clear()
+        for name, value in cloud.env.items():
+            monkeypatch.setenv(name, value)
+
+
+@pytest.fixture
+def aws_cloud(clouds):
+    return clouds[0]
+
+
+@pytest.fixture
+def azure_cloud(clouds):
+    clouds[1].directory.sign_ins.clear()
+    azure_sdk.signed_in.clear()
+    return clouds[1]
+
+
+@pytest.fixture
+def home():
+    return Home()
+
+
+@pytest.fixture
+def on_aws(home, aws_cloud):
+    home.cloud_kind = "AWS"
+    home.add("AWSCluster", "prod", {"region": aws.REGION})
+    home.add("AWSMachinePool", home.name, {})
+    return aws_cloud
+
+
+@pytest.fixture
+def group(home, on_aws):
+    first = autoscaling.Launch(home.first, f"team/{home.name}")
+    return autoscaling.Group(on_aws, home.name, "prod", first)
+
+
+@pytest.fixture
+def on_azure(home, azure_cloud):
+    home.cloud_kind = "Azure"
+    home.settings |= azure_cloud.settings
+    application = azure_cloud.directory.register("cluster")
+    home.secrets["team", "sp"] = {"clientSecret": application.secret.encode()}
+    identity = {
+        "type": "ServicePrincipal",
+        "tenantID": entra.TENANT,
+        "clientID": application.client_id,
+        "clientSecret": {"name": "sp"},
+        "allowedNamespaces": {},
+    }
+    reference = home.add("AzureClusterIdentity", "sp", identity)
+    home.add(
+        "AzureCluster", "prod", {"subscriptionID": azure.SUBSCRIPTION, "identityRef": reference}
+    )
+    return azure_cloud
+
+
+@pytest.fixture
+def scale_set(home, on_azure):
+    tags = {f"{capz.OWNER_TAG}prod": "owned", capz.HASH_TAG: userdata.digest(home.first)}
+    created = on_azure.add_scale_set("group", home.name, home.first, tags)
+    home.add("AzureMachinePool", home.name, {"providerID": f"azure://{created.id}"})
+    return created
+
+
+@pytest.fixture
+def refused(home, aws_cloud):
+    """Awaits a call that must fail for a reason, and checks that the failure gives nothing away."""
+
+    async def check(call, reason):
+        with pytest.raises(reasons.Trouble) as caught:
+            await call
+        trouble = caught.value
+        assert trouble.finding.reason == reason, trouble
+        assert trouble.__cause__ is None
+        assert trouble.__context__ is None or trouble.__suppress_context__
+        hidden = [TOKEN_SECRET, "Refused by the lab", aws_cloud.env["AWS_SECRET_ACCESS_KEY"]]
+        hidden += [value.decode() for data in home.secrets.values() for value in data.values()]
+        assert not [text for text in hidden if text in str(trouble)]
+        return trouble
+
+    return check

@@ -1,0 +1,119 @@
+import pytest
+
+from activities import providers
+from activities.providers.aws import sdk
+from lab.clouds import aws
+from tokenkeeper.reasons import Reason
+
+STATIC, ROLE = "AWSClusterStaticIdentity", "AWSClusterRoleIdentity"
+
+
+def static(home, cloud, user="alice", allowed=None):
+    keys = cloud.add_user(user)
+    data = {"AccessKeyID": keys.id.encode(), "SecretAccessKey": keys.secret.encode()}
+    home.secrets["capa-system", "keys"] = data
+    spec = {"secretRef": "keys", "allowedNamespaces": allowed or {}}
+    return home.add(STATIC, "keys", spec, None)
+
+
+def role(home, name, arn, source, **more):
+    spec = {"roleARN": arn, "sourceIdentityRef": source, "allowedNamespaces": {}, **more}
+    return home.add(ROLE, name, spec, None)
+
+
+async def writer(home, cloud, reference, number=2):
+    home.cluster["spec"]["identityRef"] = reference
+    await (await providers.template(home.pool())).write(home.data(number))
+    return cloud.writes[-1].caller
+
+
+async def test_the_controller_identity_means_the_workers_own(home, group, on_aws):
+    reference = home.add("AWSClusterControllerIdentity", "default", {"allowedNamespaces": {}}, None)
+    assert await writer(home, on_aws, reference) == aws.WORKER
+    assert (await providers.check_credentials(home.pool())).startswith("arn:aws:")
+
+
+async def test_changed_static_keys_are_used_at_once(home, group, on_aws):
+    assert await writer(home, on_aws, static(home, on_aws, "alice"), 2) == "alice"
+    assert await writer(home, on_aws, static(home, on_aws, "bob"), 3) == "bob"
+
+
+async def test_a_chain_of_roles_is_assumed_once(home, group, on_aws):
+    first = on_aws.add_role("first", trusts="alice", external_id="shared")
+    second = on_aws.add_role("second", trusts=first)
+    source = role(home, "first", first, static(home, on_aws), externalID="shared")
+    reference = role(home, "second", second, source, durationSeconds=43200)
+    assert await writer(home, on_aws, reference, 2) == second
+    on_aws.add_role("second", trusts="nobody")
+    assert await writer(home, on_aws, reference, 3) == second
+
+
+async def test_a_role_that_does_not_trust_us_is_denied(home, group, on_aws, refused):
+    reference = role(home, "r", on_aws.add_role("closed", trusts="nobody"), None)
+    await refused(writer(home, on_aws, reference), Reason.CLOUD_DENIED)
+
+
+async def test_own_identity_reads_no_secret(home, group, on_aws):
+    reference = static(home, on_aws)
+    home.secrets.clear()
+    home.settings["cloud_identity"] = "own"
+    assert await writer(home, on_aws, reference) == aws.WORKER
+
+
+def expression(operator, *values):
+    return {
+        "selector": {"matchExpressions": [{"key": "tier", "operator": operator, "values": values}]}
+    }
+
+
+@pytest.mark.parametrize(
+    ("allowed", "usable"),
+    [
+        (None, False),
+        ({}, True),
+        ({"list": []}, False),
+        ({"list": ["team"]}, True),
+        ({"list": ["other"], "selector": {}}, False),
+        ({"selector": {}}, True),
+        ({"selector": {"matchLabels": {"tier": "gold"}}}, True),
+        ({"selector": {"matchLabels": {"tier": "gold", "zone": "a"}}}, False),
+        (expression("In", "gold"), True),
+        (expression("NotIn", "gold"), False),
+        (expression("Exists"), True),
+        (expression("DoesNotExist"), False),
+        (expression("Unheard"), False),
+    ],
+)
+async def test_allowed_namespaces_decide_at_every_link(home, on_aws, refused, allowed, usable):
+    home.add("Namespace", "team", {}, None, labels={"tier": "gold"})
+    source = home.add(
+        "AWSClusterControllerIdentity", "default", {"allowedNamespaces": allowed}, None
+    )
+    home.cluster["spec"]["identityRef"] = role(home, "r", on_aws.add_role("open"), source)
+    call = providers.template(home.pool())
+    await (call if usable else refused(call, Reason.IDENTITY_NOT_ALLOWED))
+
+
+ARN = "arn:aws:iam::123456789012:role/a"
+INVALID = {
+    "a loop": lambda h: role(h, "a", ARN, role(h, "b", ARN, {"kind": ROLE, "name": "a"})),
+    "a missing identity": lambda h: {"kind": ROLE, "name": "absent"},
+    "an unknown kind": lambda h: h.add("Secret", "a", {"allowedNamespaces": {}}, None),
+    "a malformed ARN": lambda h: role(h, "a", "https://127.0.0.1/", None),
+    "a missing Secret": lambda h: h.add(
+        STATIC, "a", {"secretRef": "x", "allowedNamespaces": {}}, None
+    ),
+    "a host as the region": lambda h: h.cluster["spec"].update(region="localhost:1/"),
+}
+
+
+@pytest.mark.parametrize("case", INVALID)
+async def test_an_invalid_identity_writes_nothing(home, group, on_aws, refused, case):
+    await refused(writer(home, on_aws, INVALID[case](home)), Reason.IDENTITY_INVALID)
+    assert on_aws.writes == []
+
+
+async def test_a_worker_without_credentials_says_so(home, on_aws, refused, monkeypatch):
+    monkeypatch.delenv("AWS_ACCESS_KEY_ID")
+    sdk.forget()
+    await refused(providers.template(home.pool()), Reason.CLOUD_CREDENTIALS_MISSING)

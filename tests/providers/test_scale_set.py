@@ -1,0 +1,221 @@
+import datetime as dt
+import math
+
+import pytest
+
+from activities import providers
+from activities.providers import base
+from activities.providers.azure import identities
+from lab.clouds import azure, capz, certificates, compute, rest
+from lab.clouds.server import Fault
+from tokenkeeper import userdata
+from tokenkeeper.reasons import Reason
+
+
+async def publish(home, data=None):
+    await (await providers.template(home.pool())).write(data or home.second)
+
+
+async def read(home):
+    return await (await providers.template(home.pool())).read()
+
+
+def identity(home):
+    return home.objects["AzureClusterIdentity", "team", "sp"]["spec"]
+
+
+async def test_a_publish_sets_the_data_and_its_receipt_and_keeps_other_tags(home, scale_set):
+    scale_set.tags["cost-centre"] = "7"
+    scale_set.launch()
+    await publish(home)
+    assert scale_set.launch() == home.second
+    assert await read(home) == base.Holding(receipt=userdata.digest(home.second))
+    assert (scale_set.tags["cost-centre"], scale_set.rollouts) == ("7", [])
+
+
+async def test_no_tag_is_added_where_capz_keeps_none(home, scale_set):
+    del scale_set.tags[capz.HASH_TAG]
+    await publish(home)
+    assert await read(home) == base.Holding()
+    assert (scale_set.launch(), len(scale_set.tags)) == (home.second, 1)
+
+
+async def test_a_matching_receipt_makes_no_update(home, scale_set, on_azure):
+    await publish(home, home.first)
+    assert on_azure.writes == []
+
+
+async def test_a_publish_returns_only_when_the_operation_has_ended(home, scale_set):
+    scale_set.operation_seconds = 0.5
+    await publish(home)
+    assert not scale_set.operation.running
+
+
+@pytest.mark.parametrize(
+    "state",
+    [
+        {"orchestration_mode": "Flexible", "upgrade_mode": None},
+        {"operation": compute.Operation(error="VMExtensionProvisioningError")},
+    ],
+    ids=["flexible", "failed"],
+)
+async def test_a_flexible_or_failed_set_is_published_to(home, scale_set, state):
+    vars(scale_set).update(state)
+    await publish(home)
+    assert scale_set.launch() == home.second
+
+
+@pytest.mark.parametrize(
+    ("state", "reason"),
+    [
+        ({"upgrade_mode": "Automatic"}, Reason.UPGRADE_MODE_UNSAFE),
+        ({"upgrade_mode": "Rolling"}, Reason.UPGRADE_MODE_UNSAFE),
+        ({"upgrade_mode": None}, Reason.UPGRADE_MODE_UNSAFE),
+        ({"operation": compute.Operation(ends=math.inf)}, Reason.CLOUD_BUSY),
+    ],
+)
+async def test_an_unsafe_set_is_read_but_not_written(
+    home, scale_set, on_azure, refused, state, reason
+):
+    vars(scale_set).update(state)
+    await read(home)
+    await refused(publish(home), reason)
+    assert on_azure.writes == []
+
+
+def provider_id(old, new):
+    def change(home, scale_set):
+        home.machine_pool["spec"]["providerID"] = f"azure://{scale_set.id}".replace(old, new)
+
+    return change
+
+
+REFUSALS = {
+    "no ownership tag": (lambda h, s: s.tags.clear(), Reason.CLOUD_RESOURCE_NOT_OWNED),
+    "another subscription": (provider_id("2222-", "3333-"), Reason.CLOUD_RESOURCE_NOT_OWNED),
+    "a path in the ID": (provider_id("/group/", "/../"), Reason.CLOUD_RESOURCE_NOT_OWNED),
+    "no such set": (provider_id("/group/", "/other/"), Reason.CLOUD_RESOURCE_MISSING),
+    "no ID yet": (lambda h, s: h.machine_pool["spec"].clear(), Reason.CLOUD_RESOURCE_MISSING),
+    "oversize data": (lambda h, s: setattr(h, "second", b"x" * 65_536), Reason.USER_DATA_TOO_LARGE),
+    "CAPZ at work": (
+        lambda h, s: h.machine_pool.update(status={"longRunningOperationStates": [{}]}),
+        Reason.CLOUD_BUSY,
+    ),
+    "no allowedNamespaces": (
+        lambda h, s: identity(h).pop("allowedNamespaces"),
+        Reason.IDENTITY_NOT_ALLOWED,
+    ),
+    "an empty selector": (
+        lambda h, s: identity(h).update(allowedNamespaces={"selector": {}}),
+        Reason.IDENTITY_NOT_ALLOWED,
+    ),
+    "a path as tenant": (lambda h, s: identity(h).update(tenantID="../x"), Reason.IDENTITY_INVALID),
+    "no Secret": (lambda h, s: h.secrets.clear(), Reason.IDENTITY_INVALID),
+    "no certificate": (
+        lambda h, s: identity(h).update(type="ServicePrincipalCertificate"),
+        Reason.IDENTITY_INVALID,
+    ),
+    "an unknown client": (lambda h, s: identity(h).update(clientID="x"), Reason.CLOUD_DENIED),
+    "a wrong secret": (
+        lambda h, s: h.secrets["team", "sp"].update(clientSecret=b"outdated"),
+        Reason.CLOUD_DENIED,
+    ),
+    "an untrusted server": (lambda h, s: h.settings.pop("azure_ca_file"), Reason.CLOUD_UNAVAILABLE),
+}
+
+
+@pytest.mark.parametrize("case", REFUSALS)
+async def test_a_refused_publish_writes_nothing(home, scale_set, on_azure, refused, case):
+    arrange, reason = REFUSALS[case]
+    arrange(home, scale_set)
+    await refused(publish(home), reason)
+    assert on_azure.writes == []
+
+
+@pytest.mark.parametrize(
+    "change",
+    [{"revision": 2}, {"operation": compute.Operation(ends=math.inf)}],
+    ids=["412", "409"],
+)
+async def test_a_change_between_our_read_and_our_update_wins(
+    home, scale_set, on_azure, refused, change
+):
+    on_azure.before("PATCH", lambda: vars(scale_set).update(change))
+    await refused(publish(home), Reason.CLOUD_BUSY)
+    assert scale_set.models == [home.first]
+
+
+@pytest.mark.parametrize(
+    ("code", "reason"),
+    [("OperationPreempted", Reason.CLOUD_BUSY), ("InvalidParameter", Reason.CLOUD_REJECTED)],
+)
+async def test_an_operation_that_fails_is_no_publish(home, scale_set, refused, code, reason):
+    scale_set.next_error = code
+    assert code in str(await refused(publish(home), reason))
+
+
+@pytest.mark.parametrize(
+    ("fault", "reason", "retry_after"),
+    [
+        (Fault.THROTTLE, Reason.CLOUD_THROTTLED, dt.timedelta(seconds=azure.RETRY_AFTER_SECONDS)),
+        (Fault.DENY, Reason.CLOUD_DENIED, None),
+        (Fault.HANG, Reason.CLOUD_UNAVAILABLE, None),
+    ],
+)
+async def test_a_failing_cloud_is_reported(
+    home, scale_set, on_azure, refused, fault, reason, retry_after
+):
+    with on_azure.failing(fault):
+        assert (await refused(publish(home), reason)).retry_after == retry_after
+
+
+async def test_an_eleventh_model_in_use_blocks_scaling(home, scale_set):
+    for number in range(2, 2 + compute.MAX_MODELS):
+        scale_set.launch()
+        await publish(home, home.data(number))
+    with pytest.raises(rest.AzureError):
+        scale_set.launch()
+
+
+@pytest.mark.parametrize(
+    ("spec", "settings", "sign_in"),
+    [
+        ({}, {}, ("cluster", "secret")),
+        ({}, {"cloud_identity": "own"}, (azure.WORKER, "secret")),
+        ({"type": "WorkloadIdentity"}, {}, ("cluster", "assertion")),
+        ({"type": "UserAssignedMSI"}, {}, (azure.WORKER, "secret")),
+        ({"type": "ServicePrincipalCertificate", "certPath": "/x"}, {}, (azure.WORKER, "secret")),
+    ],
+)
+async def test_each_identity_signs_in_once(
+    home, scale_set, on_azure, monkeypatch, tmp_path, spec, settings, sign_in
+):
+    (tmp_path / "token").write_text("a.service.account")
+    monkeypatch.setenv("AZURE_FEDERATED_TOKEN_FILE", str(tmp_path / "token"))
+    identity(home).update(spec)
+    home.settings |= settings
+    await providers.check_credentials(home.pool())
+    await publish(home)
+    assert on_azure.directory.sign_ins == [sign_in]
+
+
+async def test_a_certificate_signs_in(home, scale_set, on_azure):
+    pair = certificates.self_signed()
+    home.secrets["team", "sp"] = {"clientSecret": pair.key + pair.certificate}
+    identity(home).update(type="ServicePrincipalCertificate")
+    await publish(home)
+    assert on_azure.directory.sign_ins == [("cluster", "assertion")]
+
+
+async def test_a_worker_without_credentials_says_so(home, scale_set, refused, monkeypatch):
+    monkeypatch.delenv("AZURE_CLIENT_SECRET")
+    identity(home).update(type="WorkloadIdentity")
+    await refused(read(home), Reason.CLOUD_CREDENTIALS_MISSING)
+
+
+async def test_a_sovereign_cloud_has_its_own_endpoints(home, on_azure):
+    home.settings = {}
+    home.cluster["spec"]["azureEnvironment"] = "AzureChinaCloud"
+    assert (await identities.access(home.pool())).cloud == identities.Cloud(
+        "https://management.chinacloudapi.cn", "https://login.chinacloudapi.cn", "vault.azure.cn"
+    )

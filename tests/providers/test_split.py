@@ -1,0 +1,151 @@
+import asyncio
+import json
+import os
+import shlex
+import stat
+
+import pytest
+import yaml
+
+from activities import providers
+from lab.clouds.server import Fault
+from tokenkeeper import reasons, split, stores
+from tokenkeeper.split import fetch
+from worker import binaries
+
+TOKEN = "abcdef.0123456789abcdef"
+SSM = stores.parse("aws-ssm:/tokenkeeper/prod/web")
+AWS_CLUSTER = {"kind": "AWSCluster", "spec": {"region": "us-gov-west-1"}}
+TOPOLOGY_LABEL = {"topology.cluster.x-k8s.io/pool-name": "web"}
+TOPOLOGY = {"version": "v1.34.0", "workers": {"machinePools": [{"name": "web", "class": "web"}]}}
+
+
+def render(store=SSM, infrastructure=AWS_CLUSTER, labels=None, spec=None):
+    def live(kind, spec, **metadata):
+        metadata |= {"name": "web", "namespace": "team", "uid": "1"}
+        return {"apiVersion": "x/v1beta2", "kind": kind, "metadata": metadata, "spec": spec}
+
+    spec = spec or {
+        "joinConfiguration": {"discovery": {"bootstrapToken": {"token": TOKEN}}},
+        "preKubeadmCommands": [f"echo {TOKEN}"],
+    }
+    copy = {"cluster.x-k8s.io/conversion-data": json.dumps(spec)}
+    return split.render(
+        pool=live("MachinePool", {"template": {"spec": {"bootstrap": {}}}}, labels=labels),
+        config=live("KubeadmConfig", spec, annotations=copy),
+        cluster=live("Cluster", {"topology": TOPOLOGY}),
+        infrastructure=infrastructure,
+        store=store,
+    )
+
+
+def config_spec(text):
+    return next(yaml.safe_load_all(text))["spec"]
+
+
+@pytest.mark.parametrize("labels", [None, TOPOLOGY_LABEL], ids=["plain", "class"])
+def test_the_output_begins_with_what_happens_to_nodes_and_holds_no_token(labels):
+    text = render(labels=labels)
+    assert text.startswith("# No node is replaced")
+    assert TOKEN.partition(".")[2] not in text
+    assert "arn:aws-us-gov:ssm:us-gov-west-1:*:parameter/tokenkeeper/prod/web" in text
+    assert f"{stores.ANNOTATION}: {SSM}" in text
+
+
+def test_converting_again_changes_nothing():
+    once = config_spec(render())
+    assert config_spec(render(spec=once)) == once
+
+
+def test_a_store_in_another_cloud_is_a_usage_error():
+    with pytest.raises(reasons.UsageError):
+        render(infrastructure={"kind": "AzureCluster"})
+
+
+@pytest.mark.parametrize("kind", stores.Kind)
+def test_a_script_holds_no_template_syntax(kind):
+    assert not [mark for mark in ("{{", "{%", "{#") if mark in fetch.script(kind)]
+
+
+def test_the_api_server_accepts_the_manifests(any_scene):
+    kube, cluster = any_scene.home.kube, any_scene.cluster
+    for data_format in ("cloud-config", "ignition"):
+        pool = cluster.add_pool(data_format, format=data_format)
+        live = {"config": pool.config(), "infrastructure": AWS_CLUSTER, "store": SSM}
+        text = split.render(pool=pool.read(), cluster=cluster.read(), **live)
+        for manifest in yaml.safe_load_all(text):
+            kube.patch(kube.path_of(manifest), manifest)
+        discovery = pool.config()["spec"]["joinConfiguration"]["discovery"]
+        assert discovery == {"file": {"kubeConfigPath": fetch.DISCOVERY_PATH}}
+        (render_again,) = [line for line in text.splitlines() if "--subresource" in line]
+        pool.home.kube.patch(
+            f"{pool.config_path}/status", json.loads(shlex.split(render_again[1:])[-1])
+        )
+
+    legacy = any_scene.api_version == "v1beta1"
+    cluster_class = {"class": "c"} if legacy else {"classRef": {"name": "c"}}
+    cluster.patch({"spec": {"topology": TOPOLOGY | cluster_class}})
+    pool.patch({"metadata": {"labels": TOPOLOGY_LABEL}})
+    text = split.render(pool=pool.read(), cluster=cluster.read(), **live)
+    template, annotated = yaml.safe_load_all(text)
+    any_scene.home.create(template["kind"], pool.namespace, template["metadata"]["name"], template)
+    kube.patch(cluster.path, annotated)
+
+
+@pytest.fixture(params=["aws", "azure"])
+async def node(request, home, tmp_path):
+    """A machine that runs the printed command, with the printed script."""
+    cloud = request.getfixturevalue(f"on_{request.param}")
+    if request.param == "aws":
+        address = stores.parse(f"aws-ssm:/tokenkeeper/{home.name}")
+        env = cloud.env | {"PATH": f"{binaries.find('aws').parent}:{os.defpath}"}
+    else:
+        address = stores.parse(f"azure-key-vault:{cloud.url}/secrets/{home.name}")
+        env = cloud.node_env | {"PATH": os.defpath}
+    spec = config_spec(render(address, home.cluster))
+    (tmp_path / "fetch.sh").write_text(spec["files"][-1]["content"])
+    command = spec["preKubeadmCommands"][-1].replace(fetch.SCRIPT_PATH, str(tmp_path / "fetch.sh"))
+
+    class Node:
+        file = tmp_path / "run" / "discovery.yaml"
+        failing = cloud.failing
+
+        async def boot(self, seconds):
+            timing = {
+                "TOKENKEEPER_FETCH_SECONDS": str(seconds),
+                "TOKENKEEPER_FETCH_INTERVAL": "0.1",
+            }
+            return await asyncio.create_subprocess_shell(
+                command,
+                env=env | timing | {"TOKENKEEPER_DISCOVERY_FILE": str(self.file)},
+                stdout=asyncio.subprocess.PIPE,
+                stderr=asyncio.subprocess.STDOUT,
+            )
+
+    Node.store = await providers.store(home.pool(), address)
+    return Node()
+
+
+async def test_a_node_retries_until_it_has_a_file_that_kubeadm_joins_with(node, scene):
+    token = scene.cluster.add_pool("pool").token()
+    discovery = scene.workload.discovery_file(token).encode()
+    script = await node.boot(60)
+    output = b""
+    while not output.strip():
+        output += await script.stdout.readline()
+    await node.store.write(discovery)
+    output += (await script.communicate())[0]
+    assert script.returncode == 0, output
+    assert token.encode() not in output
+    assert node.file.read_bytes().rstrip() == discovery.rstrip()
+    assert stat.S_IMODE(node.file.stat().st_mode) == 0o600
+    assert scene.workload.join_with_file(node.file).ok
+
+
+async def test_a_node_gives_up_at_the_deadline_and_leaves_no_file(node, home):
+    await node.store.write(home.first)
+    with node.failing(Fault.DENY):
+        script = await node.boot(0)
+        output, _ = await script.communicate()
+    assert (script.returncode, list(node.file.parent.iterdir())) == (1, [])
+    assert b"gave up" in output
