@@ -55,6 +55,13 @@ class OwnerKey:
         return None
 
     @classmethod
+    def from_workflow(cls, text: str) -> Self:
+        key = cls.parse(text)
+        if key is None:
+            raise ValueError("the workflow was started for something that is not an owner")
+        return key
+
+    @classmethod
     def from_argument(cls, argument: str, namespace: str) -> Self:
         """Read KIND/NAME as kubectl does."""
         kind, _, name = argument.partition("/")

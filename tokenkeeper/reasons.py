@@ -2,6 +2,8 @@
 
 import datetime as dt
 import enum
+import pathlib
+import traceback
 
 from tokenkeeper import records
 
@@ -122,6 +124,23 @@ class Trouble(Exception):
         self.retry_after = retry_after
         super().__init__(str(self.finding))
 
+    @staticmethod
+    def of(finding: Finding) -> "Trouble":
+        return Trouble(Reason(finding.reason), finding.message, finding.remedy)
+
 
 class UsageError(Exception):
     """A mistake of the caller's, shown without a traceback."""
+
+
+def finding_of(error: BaseException, doing: str) -> Finding:
+    """What may be said of any exception. The text of an unexpected one may quote a secret."""
+    if isinstance(error, Trouble):
+        return error.finding
+    frames = traceback.extract_tb(error.__traceback__)[-3:]
+    where = " < ".join(f"{pathlib.PurePath(f.filename).name}:{f.lineno}" for f in reversed(frames))
+    return Finding(
+        reason=Reason.INTERNAL_ERROR,
+        message=f"{doing} failed with {type(error).__name__} at {where}.",
+        remedy="It is tried again. If it lasts, report it as a bug, with this message.",
+    )

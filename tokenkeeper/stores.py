@@ -7,9 +7,7 @@ import dataclasses
 import enum
 import re
 
-from tokenkeeper import reasons
-
-ANNOTATION = "capi-tokenkeeper/store"
+from tokenkeeper import annotations, reasons
 
 DEFAULT_AZURE_CLOUD = "AzurePublicCloud"
 VAULT_DOMAINS = {
@@ -93,5 +91,5 @@ def _secret(location: str) -> Address:
 
 def _invalid(problem: str, remedy: str) -> reasons.Trouble:
     return reasons.Trouble(
-        reasons.Reason.STORE_INVALID, f"The {ANNOTATION} annotation {problem}.", remedy
+        reasons.Reason.STORE_INVALID, f"The {annotations.STORE} annotation {problem}.", remedy
     )

@@ -6,7 +6,7 @@ import importlib
 from typing import Protocol, cast
 
 from activities.providers import base, objects
-from tokenkeeper import owners, stores
+from tokenkeeper import annotations, owners, stores
 from tokenkeeper.reasons import Reason, Trouble
 
 
@@ -59,7 +59,7 @@ async def store(pool: base.Pool, address: stores.Address) -> base.Store:
             Reason.STORE_INVALID,
             f"A store of kind {address.kind} is not in the cloud of "
             f"{_title(pool.cluster_infrastructure)}.",
-            f"Name a store in the cluster's own cloud in the {stores.ANNOTATION} annotation.",
+            f"Name a store in the cluster's own cloud in the {annotations.STORE} annotation.",
         )
     return await (await provider.load()).store(pool, address)
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from activities.providers import base
-from tokenkeeper import owners, stores
+from tokenkeeper import annotations, owners, stores
 from tokenkeeper.reasons import Reason, Trouble
 
 GROUP = "infrastructure.cluster.x-k8s.io"
@@ -81,7 +81,7 @@ def require_pools(pool: base.Pool, tags: Mapping[str, str] | None, what: str) ->
         raise Trouble(
             Reason.CLOUD_RESOURCE_NOT_OWNED,
             f"The {what} is not tagged as that of MachinePool {pool.namespace}/{pool.name}.",
-            f"Put a name that is not in use in the {stores.ANNOTATION} annotation.",
+            f"Put a name that is not in use in the {annotations.STORE} annotation.",
         )
 
 

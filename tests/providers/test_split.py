@@ -9,7 +9,7 @@ import yaml
 
 from activities import providers
 from lab.clouds.server import Fault
-from tokenkeeper import reasons, split, stores
+from tokenkeeper import annotations, reasons, split, stores
 from tokenkeeper.split import fetch
 from worker import binaries
 
@@ -49,7 +49,7 @@ def test_the_output_begins_with_what_happens_to_nodes_and_holds_no_token(labels)
     assert text.startswith("# No node is replaced")
     assert TOKEN.partition(".")[2] not in text
     assert "arn:aws-us-gov:ssm:us-gov-west-1:*:parameter/tokenkeeper/prod/web" in text
-    assert f"{stores.ANNOTATION}: {SSM}" in text
+    assert f"{annotations.STORE}: {SSM}" in text
 
 
 def test_converting_again_changes_nothing():

@@ -3,7 +3,7 @@
 import copy
 from typing import Any
 
-from tokenkeeper import reasons, stores
+from tokenkeeper import annotations, reasons, stores
 from tokenkeeper.split import fetch
 
 Json = dict[str, Any]
@@ -99,4 +99,4 @@ def _declared(live: Json) -> Json:
 
 
 def _annotate(holder: Json, store: stores.Address) -> None:
-    holder.setdefault("metadata", {}).setdefault("annotations", {})[stores.ANNOTATION] = str(store)
+    holder.setdefault("metadata", {}).setdefault("annotations", {})[annotations.STORE] = str(store)

@@ -1,0 +1,114 @@
+"""The `job` activity: slow work for one pool, beside its rounds. Trouble is a result."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator
+
+import structlog
+from temporalio import activity
+
+from activities import keeper, payloads, pools, providers, publishing, rotation, trail
+from activities.kube.home import Home
+from tokenkeeper import memory, owners, plans, reasons, stores, tokens
+from tokenkeeper.plans import Task
+
+log = structlog.get_logger()
+
+
+class Jobs:
+    def __init__(self, home: Home, rounds: keeper.Keeper) -> None:
+        self._home, self._keeper = home, rounds
+
+    @activity.defn(name=payloads.JOB)
+    async def job(self, request: payloads.JobRequest) -> payloads.Opaque:
+        key = owners.OwnerKey.from_workflow(request.owner)
+        async with _heartbeats():
+            outcome, found = await self.run(key, plans.Job.model_validate(request.job))
+            if found:
+                remembered = memory.Memory.model_validate(request.memory)
+                await self._keeper.restore_found(key, remembered, outcome, found)
+        return outcome.to_json()
+
+    async def run(
+        self, key: owners.OwnerKey, job: plans.Job
+    ) -> tuple[plans.Outcome, tokens.Token | None]:
+        """The outcome, and the value of a token that an inspection came upon."""
+        settings = self._home.settings
+        limit = 4 * settings.request_timeout if job.task == Task.INSPECT else settings.job_timeout
+        try:
+            async with asyncio.timeout(limit.total_seconds() * 1.25):
+                return await self._perform(key, job)
+        except pools.Overtaken as overtaken:
+            log.info(f"{job.task} is called off: {overtaken}.", owner=str(key))
+            return plans.Outcome(job=job), None
+        except TimeoutError:
+            return plans.Outcome(job=job, trouble=_timed_out(key, job)), None
+        except Exception as error:
+            finding = reasons.finding_of(error, f"{job.task} for {key.title}")
+            retry_after = error.retry_after if isinstance(error, reasons.Trouble) else None
+            return plans.Outcome(job=job, trouble=finding, retry_after=retry_after), None
+
+    async def _perform(
+        self, key: owners.OwnerKey, job: plans.Job
+    ) -> tuple[plans.Outcome, tokens.Token | None]:
+        if job.task == Task.ERASE:
+            await self._erase(key, job)
+            return plans.Outcome(job=job, wrote=True), None
+        pool = await pools.Pool.load(self._home, key)
+        if job.task == Task.INSPECT:
+            sighting, found = await publishing.inspect(pool, job.store)
+            return plans.Outcome(job=job, sighting=sighting), found
+        return plans.Outcome(job=job, sighting=await self._write(pool, job), wrote=True), None
+
+    async def _write(self, pool: pools.Pool, job: plans.Job) -> plans.Sighting | None:
+        match job.task:
+            case Task.PUBLISH:
+                return await publishing.publish(pool, job)
+            case Task.ROTATE if job.store:
+                return await rotation.rotate_stored(pool, job)
+            case Task.ROTATE:
+                await rotation.rotate_inline(pool, job)
+            case Task.NUDGE:
+                return await publishing.nudge(pool, job)
+            case Task.FINGERPRINT:
+                await publishing.fingerprint(pool, job)
+            case _:
+                raise pools.Overtaken("this release does not know that job")
+        return None
+
+    async def _erase(self, key: owners.OwnerKey, job: plans.Job) -> None:
+        cluster = await self._home.clusters.fetch((key.namespace, job.cluster))
+        if cluster is None:
+            message = (
+                "The Cluster went with its cloud identity, so delete the stored file yourself."
+            )
+            log.warning(message, owner=str(key), store=job.store)
+            return
+        described = pools.describe(self._home, key, job.cluster, cluster)
+        await (await providers.store(described, stores.parse(job.store or ""))).erase()
+        trail.record("Erase", owner=key, target=job.store or "", why=job.why)
+
+
+def _timed_out(key: owners.OwnerKey, job: plans.Job) -> reasons.Finding:
+    return reasons.Finding(
+        reason=reasons.Reason.CLOUD_UNAVAILABLE,
+        message=f"{job.task} for {key.title} got no answer in time.",
+        remedy="It is tried again. Check the worker's route to the cloud's API.",
+    )
+
+
+@contextlib.asynccontextmanager
+async def _heartbeats() -> AsyncIterator[None]:
+    """The first comes late, so that a quick job costs none."""
+
+    async def beat(seconds: float) -> None:
+        while True:
+            await asyncio.sleep(seconds)
+            activity.heartbeat()
+
+    timeout = activity.info().heartbeat_timeout
+    task = asyncio.create_task(beat(timeout.total_seconds() / 3 if timeout else 10))
+    try:
+        yield
+    finally:
+        task.cancel()

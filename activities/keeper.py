@@ -1,0 +1,180 @@
+"""The `keep` activity: observe, decide, write token Secrets. It never calls a cloud."""
+
+import asyncio
+import dataclasses
+import datetime as dt
+from collections.abc import Callable
+
+import structlog
+from temporalio import activity
+
+from activities import events, gather, payloads, writes
+from activities.kube.home import Home
+from activities.kube.workload import Workload
+from tokenkeeper import memory, owners, plans, reasons, rules, status, tokens
+from tokenkeeper.observation import Observation
+from tokenkeeper.reasons import State
+from tokenkeeper.settings import Mode
+
+_PASSES = 3
+_REMEMBERED_ACTIONS = 8
+_SHORTEST_SLEEP = dt.timedelta(milliseconds=100)
+
+log = structlog.get_logger()
+
+
+class Keeper:
+    def __init__(
+        self,
+        home: Home,
+        *,
+        searchable: bool = False,
+        on_round: Callable[[owners.OwnerKey], None] = lambda _: None,
+    ) -> None:
+        self._on_round = on_round
+        self._home, self._settings, self._searchable = home, home.settings, searchable
+        self._gatherer = gather.Gatherer(home)
+        self._events = events.Recorder(home)
+
+    @activity.defn(name=payloads.KEEP)
+    async def keep(self, request: payloads.KeepRequest) -> payloads.KeepResult:
+        key = owners.OwnerKey.from_workflow(request.owner)
+        remembered = memory.Memory.model_validate(request.memory)
+        hints = plans.Hints(
+            signal=request.signal,
+            other_homes=request.other_homes,
+            outcome=plans.Outcome.model_validate(request.outcome) if request.outcome else None,
+            job_running=request.job_running,
+            spare_token=request.spare_token,
+        )
+        seen, plan = await self._round(key, _with_job(remembered, hints.outcome), hints)
+        self._announce(seen, remembered, plan)
+        self._on_round(key)
+        return payloads.KeepResult(
+            memory=plan.memory.but(state=plan.status.state, reason=plan.status.reason).to_json(),
+            status=plan.status.model_dump(mode="json"),
+            presence=seen.presence,
+            blind=seen.workload is None,
+            job=plan.job.to_json() if plan.job else None,
+            job_summary=str(plan.job or ""),
+            wake_after=max(plan.wake_at - seen.now, _SHORTEST_SLEEP),
+            wake_for=plan.wake_for,
+            done=plan.done,
+            pace=payloads.Pace.of(self._settings),
+            searchable=self._searchable,
+        )
+
+    async def look(
+        self,
+        key: owners.OwnerKey,
+        remembered: memory.Memory,
+        hints: plans.Hints,
+        found: tokens.Token | None = None,
+    ) -> tuple[Observation, Workload | None, plans.Plan]:
+        """Decides and writes nothing. `found` is a value that a job read from a cloud."""
+        seen = await self._gatherer.from_home(key, remembered)
+        if found:
+            seen = dataclasses.replace(seen, values={found.id: found})
+        seen, workload = await self._gatherer.complete(seen, remembered, _sighted(hints))
+        return seen, workload, rules.decide(seen, remembered, hints, self._settings)
+
+    async def restore_found(
+        self,
+        key: owners.OwnerKey,
+        remembered: memory.Memory,
+        outcome: plans.Outcome,
+        found: tokens.Token,
+    ) -> None:
+        """A value from a cloud may not pass through Temporal, so the job restores it."""
+        seen, workload, plan = await self.look(key, remembered, plans.Hints(outcome=outcome), found)
+        wanted = tuple(
+            w for w in plan.writes if (w.verb, w.token) == (plans.Verb.RESTORE, found.id)
+        )
+        if workload and plan.mode is not Mode.OBSERVE:
+            await _write(seen, workload, dataclasses.replace(plan, writes=wanted))
+
+    async def _round(
+        self, key: owners.OwnerKey, remembered: memory.Memory, hints: plans.Hints
+    ) -> tuple[Observation, plans.Plan]:
+        """Decides again after writing, so that the status and the next alarm rest on facts."""
+        at_home = await self._gatherer.from_home(key, remembered)
+        failures: tuple[reasons.Finding, ...] = ()
+        for remaining in reversed(range(_PASSES + 1)):
+            seen, workload = await self._gatherer.complete(at_home, remembered, _sighted(hints))
+            seen = dataclasses.replace(seen, troubles=(*seen.troubles, *failures))
+            plan = rules.decide(seen, remembered, hints, self._settings)
+            if not plan.writes or workload is None:
+                return seen, plan
+            if plan.mode is Mode.OBSERVE:
+                return seen, _sooner(plan, seen.now + self._settings.ttl / 3, "look again")
+            if failures or not remaining:
+                break
+            remembered, failures = await _write(seen, workload, plan)
+            hints = hints.spent()
+        return seen, _sooner(plan, seen.now + self._settings.retry_delay, "write again")
+
+    def _announce(self, seen: Observation, before: memory.Memory, plan: plans.Plan) -> None:
+        now = plan.status
+        if plan.mode is Mode.OBSERVE and now.pending:
+            log.info("Would write", owner=str(seen.key), pending=list(now.pending))
+        if (now.state, now.reason) == (before.state, before.reason):
+            return
+        _log_transition(seen.key, now, done=plan.done)
+        if seen.owner and plan.mode is Mode.FULL and not plan.done:
+            self._events.transition(seen.owner, before.state, now)
+
+
+async def _write(
+    seen: Observation, workload: Workload, plan: plans.Plan
+) -> tuple[memory.Memory, tuple[reasons.Finding, ...]]:
+    found = seen.workload.secrets if seen.workload else {}
+    results = await asyncio.gather(
+        *(
+            writes.apply(
+                workload,
+                write,
+                owner=str(seen.key),
+                secret=found.get(write.token),
+                value=seen.values.get(write.token),
+            )
+            for write in plan.writes
+        ),
+        return_exceptions=True,
+    )
+    actions = [
+        memory.Action(at=seen.now, action=write.verb, token=write.token, reason=write.why)
+        for write, result in zip(plan.writes, results, strict=True)
+        if result is True
+    ]
+    failures = (reasons.finding_of(r, "A write") for r in results if isinstance(r, BaseException))
+    return _with_actions(plan.memory, *actions), tuple(failures)
+
+
+def _with_job(remembered: memory.Memory, outcome: plans.Outcome | None) -> memory.Memory:
+    if outcome is None or not outcome.wrote:
+        return remembered
+    job, token = outcome.job, outcome.sighting.token if outcome.sighting else None
+    action = memory.Action(
+        at=job.issued_at, action=job.task, token=job.token or token, reason=job.why
+    )
+    return _with_actions(remembered, action)
+
+
+def _with_actions(remembered: memory.Memory, *actions: memory.Action) -> memory.Memory:
+    return remembered.but(actions=(*remembered.actions, *actions)[-_REMEMBERED_ACTIONS:])
+
+
+def _sighted(hints: plans.Hints) -> list[str]:
+    sighting = hints.outcome.sighting if hints.outcome else None
+    return [sighting.token] if sighting and sighting.token else []
+
+
+def _sooner(plan: plans.Plan, at: dt.datetime, why: str) -> plans.Plan:
+    return dataclasses.replace(plan, wake_at=at, wake_for=why) if at < plan.wake_at else plan
+
+
+def _log_transition(key: owners.OwnerKey, now: status.Status, *, done: bool) -> None:
+    worrying = now.state in (State.BLOCKED, State.UNKNOWN) and not done
+    (log.warning if worrying else log.info)(
+        f"{now.message} {now.remedy}".strip(), owner=str(key), state=now.state, reason=now.reason
+    )

@@ -1,0 +1,161 @@
+"""Cluster API's JSON, in v1beta1 or v1beta2, becomes the rules' models here and nowhere else."""
+
+import datetime as dt
+from typing import Any
+
+from activities.kube.api import Json
+from tokenkeeper import annotations, observation, owners, tokens
+
+CORE_GROUP = "cluster.x-k8s.io"
+BOOTSTRAP_GROUP = "bootstrap.cluster.x-k8s.io"
+CONTROL_PLANE_GROUP = "controlplane.cluster.x-k8s.io"
+VERSIONS = ("v1beta2", "v1beta1")
+TOKEN_PATH = ("joinConfiguration", "discovery", "bootstrapToken", "token")
+
+_PAUSED = "cluster.x-k8s.io/paused"
+_DELETE_FOR_MOVE = "clusterctl.cluster.x-k8s.io/delete-for-move"
+_TOKEN_FIELD = ("fieldsV1", "f:spec", *(f"f:{step}" for step in TOKEN_PATH))
+# Upstream's bootstrap controller, we, and those that only carry a value over.
+_NEUTRAL_MANAGERS = frozenset({"manager", "tokenkeeper", "clusterctl", "before-first-apply"})
+
+
+def dig(item: Any, *steps: str) -> Any:
+    for step in steps:
+        item = item.get(step) if isinstance(item, dict) else None
+    return item
+
+
+def time(text: str) -> dt.datetime:
+    parsed = dt.datetime.fromisoformat(text)
+    if parsed.tzinfo is None:
+        raise ValueError("a time without a zone")
+    return parsed
+
+
+def cluster(item: Json) -> observation.Cluster:
+    notes = _annotations(item)
+    paused = bool(dig(item, "spec", "paused")) or _PAUSED in notes or _DELETE_FOR_MOVE in notes
+    probe = _condition(item, "RemoteConnectionProbe")
+    return observation.Cluster(
+        paused=paused,
+        mode=notes.get(annotations.MODE),
+        infrastructure=_reference(dig(item, "spec", "infrastructureRef")),
+        probe_failing=probe.get("status") == "False",
+    )
+
+
+def machine(item: Json) -> observation.Owner | None:
+    spec, status = item.get("spec") or {}, item.get("status") or {}
+    ready = _condition(item, "InfrastructureReady")
+    since = ready.get("lastTransitionTime") if ready.get("status") == "True" else None
+    return _owner(
+        owners.Kind.MACHINE,
+        item,
+        spec,
+        provisioned=bool(
+            status.get("infrastructureReady")
+            or dig(status, "initialization", "infrastructureProvisioned")
+        ),
+        provisioned_at=time(since) if since else None,
+        provider_ids=tuple(filter(None, [spec.get("providerID")])),
+        addresses=internal_addresses(status),
+        node_refs=int(bool(dig(status, "nodeRef", "name"))),
+    )
+
+
+def pool(item: Json) -> observation.Owner | None:
+    spec, notes = item.get("spec") or {}, _annotations(item)
+    return _owner(
+        owners.Kind.POOL,
+        item,
+        dig(spec, "template", "spec") or {},
+        provider_ids=tuple(sorted(spec.get("providerIDList") or ())),
+        node_refs=len(dig(item, "status", "nodeRefs") or ()),
+        replicas=1 if spec.get("replicas") is None else int(spec["replicas"]),
+        store=notes.get(annotations.STORE),
+        fingerprint=notes.get(annotations.FINGERPRINT),
+    )
+
+
+def config(item: Json) -> observation.Config:
+    metadata, status = item["metadata"], item.get("status") or {}
+    value = dig(item, "spec", *TOKEN_PATH)
+    token = tokens.Token.parse(str(value)) if value else None
+    managers = {
+        entry.get("manager")
+        for entry in metadata.get("managedFields") or ()
+        if dig(entry, *_TOKEN_FIELD) is not None
+    }
+    return observation.Config(
+        name=metadata["name"],
+        token=token,
+        token_malformed=bool(value) and token is None,
+        foreign_manager=bool(managers - _NEUTRAL_MANAGERS),
+        file_discovery=bool(dig(item, "spec", "joinConfiguration", "discovery", "file")),
+        paused=_PAUSED in _annotations(item),
+        ready=bool(status.get("ready") or dig(status, "initialization", "dataSecretCreated")),
+        data_secret=status.get("dataSecretName") or metadata["name"],
+        template=_template(item),
+    )
+
+
+def template_token(item: Json) -> tokens.Token | None:
+    """The token in a KubeadmConfigTemplate or a KubeadmControlPlane."""
+    spec = dig(item, "spec", "template", "spec") or dig(item, "spec", "kubeadmConfigSpec")
+    return tokens.Token.parse(str(dig(spec, *TOKEN_PATH)))
+
+
+def internal_addresses(status: Json) -> tuple[str, ...]:
+    """Host names get shortened, and an external address may be a shared gateway's."""
+    addresses = status.get("addresses") or ()
+    return tuple(sorted(a["address"] for a in addresses if a.get("type") == "InternalIP"))
+
+
+def _owner(kind: owners.Kind, item: Json, spec: Json, **fields: Any) -> observation.Owner | None:
+    """None for a pool's own Machines, which have no config, and for other bootstrap providers."""
+    reference = _reference(dig(spec, "bootstrap", "configRef"))
+    if reference is None or (reference.group, reference.kind) != (BOOTSTRAP_GROUP, "KubeadmConfig"):
+        return None
+    metadata, notes = item["metadata"], _annotations(item)
+    return observation.Owner(
+        key=owners.OwnerKey(kind, metadata["namespace"], metadata["name"]),
+        uid=metadata["uid"],
+        cluster=item["spec"]["clusterName"],
+        created=time(metadata["creationTimestamp"]),
+        config=reference.name,
+        data_secret=dig(spec, "bootstrap", "dataSecretName") or None,
+        infrastructure=_reference(spec.get("infrastructureRef")),
+        paused=_PAUSED in notes,
+        moved=_DELETE_FOR_MOVE in notes,
+        mode=notes.get(annotations.MODE),
+        # A controller reports a pause in a condition even when it does nothing else.
+        has_status=bool(set(item.get("status") or ()) - {"conditions", "v1beta2"}),
+        **fields,
+    )
+
+
+def _template(item: Json) -> owners.Reference | None:
+    if name := _annotations(item).get("cluster.x-k8s.io/cloned-from-name"):
+        return owners.Reference(BOOTSTRAP_GROUP, "KubeadmConfigTemplate", name)
+    if name := dig(item, "metadata", "labels", "cluster.x-k8s.io/control-plane-name"):
+        return owners.Reference(CONTROL_PLANE_GROUP, "KubeadmControlPlane", name)
+    return None
+
+
+def _reference(reference: Json | None) -> owners.Reference | None:
+    if not reference or not reference.get("name") or not reference.get("kind"):
+        return None
+    group = reference.get("apiGroup") or reference.get("apiVersion", "").rpartition("/")[0]
+    return owners.Reference(group, reference["kind"], reference["name"])
+
+
+def _annotations(item: Json) -> dict[str, str]:
+    return dig(item, "metadata", "annotations") or {}
+
+
+def _condition(item: Json, kind: str) -> Json:
+    conditions = [
+        *(dig(item, "status", "conditions") or ()),
+        *(dig(item, "status", "v1beta2", "conditions") or ()),
+    ]
+    return next((condition for condition in conditions if condition.get("type") == kind), {})

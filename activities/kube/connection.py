@@ -1,0 +1,124 @@
+"""Keeps one Cluster's workload connection in step with its kubeconfig Secret.
+
+The last credential that worked stays in memory, because a move takes the Secret away first.
+"""
+
+import asyncio
+import contextlib
+import hashlib
+import time
+from collections.abc import Awaitable, Callable, Mapping
+
+from activities.kube import tenant
+from activities.kube import workload as workloads
+from tokenkeeper import reasons, settings
+
+ReadSecret = Callable[[str, str], Awaitable[Mapping[str, bytes] | None]]
+
+
+class Connection:
+    def __init__(
+        self,
+        namespace: str,
+        cluster: str,
+        *,
+        read_secret: ReadSecret,
+        configured: settings.Settings,
+        listener: workloads.Listener,
+    ) -> None:
+        self.trouble: reasons.Finding | None = None
+        """What is wrong with the kubeconfig Secret, even if an earlier one still works."""
+        self.used_at = time.monotonic()
+        self._namespace, self._cluster = namespace, cluster
+        self._read_secret, self._settings, self._listener = read_secret, configured, listener
+        self._workload: workloads.Workload | None = None
+        self._digest = b""
+        self._tried = asyncio.Event()
+        self._follower: asyncio.Task[None] | None = None
+        self._task = asyncio.create_task(self._maintain())
+
+    @property
+    def pending(self) -> bool:
+        return not self._tried.is_set()
+
+    @property
+    def workload(self) -> workloads.Workload | None:
+        """None while it cannot be seen, so that a dead cluster costs a round no time."""
+        return self._workload if self._workload and not self._workload.tokens.trouble else None
+
+    @property
+    def troubles(self) -> tuple[reasons.Finding, ...]:
+        unseen = self._workload.tokens.trouble if self._workload else None
+        return (unseen,) if unseen else tuple(filter(None, [self.trouble]))
+
+    async def wait(self) -> None:
+        """Until the first attempt to connect has an outcome."""
+        await self._tried.wait()
+
+    async def require(self) -> workloads.Workload:
+        await self.wait()
+        if self.workload is None:
+            raise reasons.Trouble.of(self.troubles[0])
+        return self.workload
+
+    async def close(self) -> None:
+        self._task.cancel()
+        await asyncio.wait([self._task])
+        await self._switch(None)
+
+    async def _maintain(self) -> None:
+        while True:
+            before = (self.trouble, self._workload)
+            self.trouble = await self._refresh()
+            self._tried.set()
+            if (self.trouble, self._workload) != before:
+                self._listener.health_changed()
+            if self._workload:
+                self._workload.tidy()
+            await self._rest()
+
+    async def _rest(self) -> None:
+        """Secrets are not watched. This one is read now and then, and often while it fails."""
+        step = self._settings.retry_delay
+        for _ in range(round(self._settings.ttl / 3 / step)):
+            await asyncio.sleep(step.total_seconds())
+            if self.troubles:
+                return
+
+    async def _refresh(self) -> reasons.Finding | None:
+        try:
+            await self._connect()
+        except Exception as error:
+            return reasons.finding_of(error, f"Connecting to {self._namespace}/{self._cluster}")
+        return None
+
+    async def _connect(self) -> None:
+        secret = f"{self._namespace}/{self._cluster}-kubeconfig"
+        data = await self._read_secret(self._namespace, f"{self._cluster}-kubeconfig")
+        if data is None:
+            raise reasons.Trouble(
+                reasons.Reason.KUBECONFIG_MISSING,
+                f"Secret {secret} does not exist.",
+                "Check the control plane provider, which creates it, or restore it from a backup.",
+            )
+        raw, old = data.get("value", b""), self._workload
+        digest = hashlib.sha256(raw).digest()
+        if old and digest == self._digest and await workloads.identify(old.api) == old.id:
+            return
+        name = f"workload cluster {self._namespace}/{self._cluster}"
+        api = tenant.connect(raw, secret=secret, name=name, configured=self._settings)
+        new = await workloads.Workload.open(api, self._settings, self._listener)
+        if old and old.id == new.id:
+            new.inherit(old.deletions)
+        self._digest = digest
+        await self._switch(new)
+
+    async def _switch(self, new: workloads.Workload | None) -> None:
+        old, follower = self._workload, self._follower
+        self._workload = new
+        self._follower = asyncio.create_task(new.tokens.follow()) if new else None
+        if old and follower:
+            follower.cancel()
+            with contextlib.suppress(asyncio.CancelledError):
+                await follower
+            await old.close()

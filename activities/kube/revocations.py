@@ -1,0 +1,52 @@
+"""Rule 8: the ConfigMap of revoked token IDs.
+
+It lives in the workload cluster, so it outlasts a move and the loss of Temporal. Each key is a
+token ID. Its value is a JSON note for people, and nothing reads it.
+"""
+
+import datetime as dt
+import json
+import time
+
+from activities.kube import api as apis
+from tokenkeeper import durations
+
+NAME = "capi-tokenkeeper-revoked"
+
+_COLLECTION = "/api/v1/namespaces/kube-system/configmaps"
+_PATH = f"{_COLLECTION}/{NAME}"
+
+
+class Revocations:
+    def __init__(self, api: apis.Api, *, max_age: dt.timedelta) -> None:
+        self._api, self._max_age = api, max_age.total_seconds()
+        self._ids: frozenset[str] = frozenset()
+        self._read_at = -float("inf")
+
+    async def among(self, ids: frozenset[str], *, live: bool) -> frozenset[str]:
+        """Nothing is deleted on the word of a cached list."""
+        if live or ids & self._ids or time.monotonic() - self._read_at > self._max_age:
+            self._keep(await self._api.get(_PATH))
+        return ids & self._ids
+
+    async def add(self, token_id: str, *, owner: str, why: str) -> None:
+        note = {"at": durations.moment(self._api.clock.now()), "owner": owner, "why": why}
+        data = {"data": {token_id: json.dumps(note)}}
+        if await self._api.get(_PATH) is None:
+            try:
+                await self._api.create(_COLLECTION, {"metadata": {"name": NAME}})
+            except apis.ApiError as error:
+                if not error.stale:
+                    raise
+        self._keep(await self._api.patch(_PATH, data))
+
+    async def remove(self, token_id: str) -> bool:
+        """False if it was not on the list."""
+        listed = bool(await self.among(frozenset([token_id]), live=True))
+        if listed:
+            self._keep(await self._api.patch(_PATH, {"data": {token_id: None}}))
+        return listed
+
+    def _keep(self, config_map: apis.Json | None) -> None:
+        self._ids = frozenset((config_map or {}).get("data") or ())
+        self._read_at = time.monotonic()

@@ -1,0 +1,86 @@
+"""A pool as a job finds it. Everything is read live, because a job acts on what it reads."""
+
+import dataclasses
+from typing import Self
+
+from activities import gather, providers
+from activities.kube.home import Home
+from activities.kube.workload import Workload
+from activities.providers import base
+from tokenkeeper import observation, owners, stores
+
+
+class Overtaken(Exception):
+    """The pool has changed since the job was decided on. The next round decides again."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Pool:
+    home: Home
+    cluster: observation.Cluster
+    owner: observation.Owner
+    config: observation.Config
+    workload: Workload
+
+    @classmethod
+    async def load(cls, home: Home, key: owners.OwnerKey) -> Self:
+        owner = await home.owners[key.kind].fetch((key.namespace, key.name))
+        if owner is None:
+            raise Overtaken(f"{key.title} does not exist, or has no KubeadmConfig")
+        cluster = await home.clusters.fetch((key.namespace, owner.cluster))
+        config = await home.configs.fetch((key.namespace, owner.config))
+        if cluster is None or config is None:
+            raise Overtaken(f"{key.title} lacks its Cluster or its KubeadmConfig")
+        workload = await home.connection(key.namespace, owner.cluster).require()
+        return cls(home, cluster, owner, config, workload)
+
+    @property
+    def key(self) -> owners.OwnerKey:
+        return self.owner.key
+
+    @property
+    def data_secret(self) -> str:
+        return gather.data_secret_name(self.owner, self.config)
+
+    def require_unpaused(self) -> None:
+        """Rule 15."""
+        if (
+            observation.presence(self.cluster, self.owner, self.config)
+            != observation.Presence.ACTIVE
+        ):
+            raise Overtaken(f"{self.key.title} is paused")
+
+    async def data(self) -> tuple[bytes, str]:
+        return await gather.read_data(self.home, self.owner, self.data_secret)
+
+    async def template(self, data_format: str) -> base.Target:
+        described = describe(self.home, self.key, self.owner.cluster, self.cluster)
+        return await providers.template(
+            dataclasses.replace(
+                described,
+                infrastructure=self.owner.infrastructure,
+                data_secret=self.data_secret,
+                data_format=data_format,
+            )
+        )
+
+    async def store(self, annotation: str) -> base.Store:
+        described = describe(self.home, self.key, self.owner.cluster, self.cluster)
+        return await providers.store(described, stores.parse(annotation))
+
+
+def describe(
+    home: Home, key: owners.OwnerKey, name: str, cluster: observation.Cluster
+) -> base.Pool:
+    """As much as a provider can be told from the Cluster alone."""
+    return base.Pool(
+        namespace=key.namespace,
+        name=key.name,
+        cluster=name,
+        infrastructure=None,
+        cluster_infrastructure=cluster.infrastructure,
+        data_secret=None,
+        data_format="",
+        home=home,
+        settings=home.settings,
+    )

@@ -1,0 +1,151 @@
+"""Rules 11 and 14: gives a pool a new token. Each step can be run again after a crash."""
+
+import base64
+import functools
+
+from activities import pools, trail, writes
+from activities.kube import api as apis
+from activities.kube import capi, secrets
+from tokenkeeper import discovery, documents, plans, stamps, tokens, userdata
+from tokenkeeper.reasons import Reason, Trouble
+
+_ATTEMPTS = 3
+
+
+async def rotate_inline(pool: pools.Pool, job: plans.Job, *, requested: bool = False) -> None:
+    """New token, its signature, the data Secret, the config's spec: in that order."""
+    pool.require_unpaused()
+    old = pool.config.token
+    in_data = userdata.find((await pool.data())[0])
+    if old is None or in_data is None or in_data.id not in (job.replaces, job.token):
+        raise pools.Overtaken("Cluster API has rotated the token")
+    if in_data.id == job.token:
+        new = in_data
+    else:
+        new = await _mint(pool, job, replaces=old.id, requested=requested)
+        try:
+            await _rewrite_data(await _reloaded(pool), job, in_data, new)
+        except pools.Overtaken:
+            await _discard(pool, new)
+            raise
+    await _rewrite_spec(pool, job, old, new)
+
+
+async def rotate_stored(
+    pool: pools.Pool, job: plans.Job, *, requested: bool = False
+) -> plans.Sighting:
+    """New token, its signature, the store."""
+    if not job.despite_pause:
+        pool.require_unpaused()
+    store = await pool.store(job.store or "")
+    token = await _mint(pool, job, replaces=job.replaces, requested=requested)
+    try:
+        public = (await pool.workload.cluster_info()).get("kubeconfig", "")
+        file = discovery.render(public.encode(), token)
+    except documents.DocumentError as error:
+        raise Trouble(
+            Reason.KUBECONFIG_INVALID,
+            f"The kubeconfig in cluster-info of the {pool.workload.api.name} is unusable: {error}.",
+            "Run `kubeadm init phase bootstrap-token` on a control-plane node.",
+        ) from None
+    await store.write(file)
+    trail.record("Publish", owner=pool.key, target=job.store or "", why=job.why, token=token.id)
+    return plans.Sighting(digest=userdata.digest(file), identified=True, token=token.id)
+
+
+async def _mint(
+    pool: pools.Pool, job: plans.Job, *, replaces: str | None, requested: bool
+) -> tokens.Token:
+    """The job names the ID, so a retry finds the token that the first attempt made."""
+    workload, settings, id = pool.workload, pool.home.settings, job.token or ""
+    secret, now = await workload.tokens.fetch(secrets.key(id)), workload.now()
+    if secret and (secret.stamp is None or secret.stamp.owner != str(pool.key)):
+        raise pools.Overtaken(f"another token has the ID {id}")
+    token = (secret.token if secret else None) or tokens.Token.mint(id)
+    if secret is None or secret.expired(now + settings.ttl / 2):
+        expires = (now + (settings.hold if job.store else settings.ttl)).replace(microsecond=0)
+        stamp = stamps.Stamp(
+            owner=str(pool.key),
+            home=pool.home.id,
+            at=now,
+            action=plans.Verb.MINT,
+            active=not job.despite_pause,
+            held=expires if job.store else None,
+            requested=now if requested else None,
+            replaces=replaces,
+        )
+        write = plans.Write(
+            verb=plans.Verb.MINT, token=id, why=job.why, expires=expires, stamp=stamp
+        )
+        if not await writes.apply(workload, write, owner=str(pool.key), secret=secret, value=token):
+            raise pools.Overtaken(f"token {id} is being made by another attempt")
+    await workload.await_signature(id)
+    return token
+
+
+async def _discard(pool: pools.Pool, token: tokens.Token) -> None:
+    """No machine can have it, because it never reached the data Secret."""
+    write = plans.Write(verb=plans.Verb.DELETE, token=token.id, why="its rotation was overtaken")
+    if secret := pool.workload.secret(token.id):
+        await writes.apply(pool.workload, write, owner=str(pool.key), secret=secret)
+
+
+async def _reloaded(pool: pools.Pool) -> pools.Pool:
+    """A pause may have begun while we waited."""
+    pool = await pools.Pool.load(pool.home, pool.key)
+    pool.require_unpaused()
+    return pool
+
+
+async def _rewrite_data(
+    pool: pools.Pool, job: plans.Job, old: tokens.Token, new: tokens.Token
+) -> None:
+    path = apis.path("/api/v1", pool.key.namespace, "secrets", pool.data_secret)
+    for _ in range(_ATTEMPTS):
+        item = await pool.home.api.get(path) or {}
+        value = secrets.decoded(item).get("value", b"")
+        found = userdata.find(value)
+        if found == new:
+            return
+        if found != old:
+            break
+        encoded = base64.b64encode(userdata.replace(value, new)).decode()
+        if await _swap(pool, path, item, {"data": {"value": encoded}}):
+            target = f"Secret {pool.key.namespace}/{pool.data_secret}"
+            trail.record("RewriteData", owner=pool.key, target=target, why=job.why, token=new.id)
+            return
+    raise pools.Overtaken("Cluster API has rewritten the data Secret")
+
+
+async def _rewrite_spec(
+    pool: pools.Pool, job: plans.Job, old: tokens.Token, new: tokens.Token
+) -> None:
+    configs = pool.home.configs
+    path = configs.path((pool.key.namespace, pool.config.name))
+    value: apis.Json | str = new.reveal()
+    spec = functools.reduce(lambda inner, step: {step: inner}, reversed(capi.TOKEN_PATH), value)
+    for _ in range(_ATTEMPTS):
+        pool = await _reloaded(pool)
+        item = await pool.home.api.get(path)
+        in_spec = capi.config(item).token if item else None
+        if in_spec == new:
+            return
+        if item is None or in_spec != old or userdata.find((await pool.data())[0]) != new:
+            break
+        if written := await _swap(pool, path, item, {"spec": spec}):
+            configs.put(written)
+            target = f"KubeadmConfig {pool.key.namespace}/{pool.config.name}"
+            trail.record("RewriteSpec", owner=pool.key, target=target, why=job.why, token=new.id)
+            return
+    raise pools.Overtaken("Cluster API has rotated the token")
+
+
+async def _swap(pool: pools.Pool, path: str, item: apis.Json, patch: apis.Json) -> apis.Json | None:
+    """Patches the object only if it is still `item`."""
+    metadata = {"resourceVersion": item["metadata"]["resourceVersion"]}
+    try:
+        return await pool.home.api.patch(path, {"metadata": metadata, **patch})
+    except apis.ApiError as error:
+        if error.stale:
+            return None
+        raise

@@ -1,0 +1,61 @@
+"""Carries out one write to a token Secret, only if the Secret is still as it was observed."""
+
+from activities import trail
+from activities.kube import api as apis
+from activities.kube import secrets
+from activities.kube.workload import Workload
+from tokenkeeper import durations, observation, plans, tokens
+from tokenkeeper.plans import Verb
+
+
+async def apply(
+    workload: Workload,
+    write: plans.Write,
+    *,
+    owner: str,
+    secret: observation.TokenSecret | None,
+    value: tokens.Token | None = None,
+) -> bool:
+    """False if someone else got there first. The mirror then shows what they left."""
+    with workload.quietly(write.token):
+        try:
+            await _send(workload, write, owner, secret, value)
+        except apis.ApiError as error:
+            if not error.stale:
+                raise
+            await workload.tokens.fetch(secrets.key(write.token))
+            return False
+    expiry = {"expires": durations.moment(write.expires)} if write.expires else {}
+    target = workload.api.name
+    trail.record(write.verb, owner=owner, target=target, why=write.why, token=write.token, **expiry)
+    return True
+
+
+async def _send(
+    workload: Workload,
+    write: plans.Write,
+    owner: str,
+    secret: observation.TokenSecret | None,
+    value: tokens.Token | None,
+) -> None:
+    api, mirror, key = workload.api, workload.tokens, secrets.key(write.token)
+    if write.verb is Verb.RECORD_REVOCATION:
+        await workload.revocations.add(write.token, owner=owner, why=write.why)
+    elif write.verb is Verb.DELETE and secret:
+        await _delete(workload, secret)
+    elif write.verb in (Verb.RESTORE, Verb.MINT) and value:
+        if secret:  # Rule 7: the cleaner may have chosen it already, and deletes by UID.
+            await _delete(workload, secret)
+        collection = apis.path("/api/v1", secrets.NAMESPACE, "secrets")
+        mirror.put(await api.create(collection, secrets.whole(value, write)))
+    elif secret:
+        mirror.put(await api.patch(mirror.path(key), secrets.patch(secret, write)))
+    else:
+        raise ValueError(f"{write.verb} lacks a Secret or a value")
+
+
+async def _delete(workload: Workload, secret: observation.TokenSecret) -> None:
+    key = secrets.key(secret.id)
+    preconditions = {"uid": secret.uid, "resourceVersion": secret.version}
+    await workload.api.delete(workload.tokens.path(key), preconditions=preconditions)
+    workload.tokens.remove(key)

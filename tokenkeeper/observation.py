@@ -1,0 +1,180 @@
+"""What the rules are told about the world. Nothing here knows v1beta1 from v1beta2.
+
+The models hold only fields that the rules read, so two are equal exactly when a change to the
+object cannot matter. The watcher relies on that.
+"""
+
+import dataclasses
+import datetime as dt
+import enum
+from collections.abc import Mapping
+
+from tokenkeeper import owners, reasons, stamps, tokens
+
+
+class Presence(enum.StrEnum):
+    """How a home has an owner."""
+
+    ACTIVE = "active"
+    PAUSED = "paused"
+    GONE = "gone"
+    UNKNOWN = "unknown"
+
+
+class Origin(enum.StrEnum):
+    GENERATED = "generated"
+    USER = "user"
+    UNKNOWN = "unknown"
+
+
+@dataclasses.dataclass(frozen=True, slots=True, kw_only=True)
+class Cluster:
+    paused: bool = False
+    mode: str | None = None
+    infrastructure: owners.Reference | None = None
+    probe_failing: bool = False
+
+
+@dataclasses.dataclass(frozen=True, slots=True, kw_only=True)
+class Owner:
+    """A Machine or a MachinePool. A Machine is like a pool of one."""
+
+    key: owners.OwnerKey
+    uid: str
+    cluster: str
+    created: dt.datetime
+    config: str
+    data_secret: str | None = None
+    infrastructure: owners.Reference | None = None
+    paused: bool = False
+    moved: bool = False
+    mode: str | None = None
+    has_status: bool = True
+    provisioned: bool = False
+    provisioned_at: dt.datetime | None = None
+    provider_ids: tuple[str, ...] = ()
+    addresses: tuple[str, ...] = ()
+    node_refs: int = 0
+    replicas: int = 1
+    store: str | None = None
+    fingerprint: str | None = None
+
+
+@dataclasses.dataclass(frozen=True, slots=True, kw_only=True)
+class Config:
+    """A KubeadmConfig."""
+
+    name: str
+    token: tokens.Token | None = None
+    token_malformed: bool = False
+    foreign_manager: bool = False
+    file_discovery: bool = False
+    paused: bool = False
+    ready: bool = False
+    data_secret: str | None = None
+    template: owners.Reference | None = None
+
+
+@dataclasses.dataclass(frozen=True, slots=True, kw_only=True)
+class Data:
+    """A bootstrap data Secret, without its bytes."""
+
+    name: str
+    digest: str
+    fingerprint: str
+    token: tokens.Token | None = None
+    initializes: bool = False
+
+
+@dataclasses.dataclass(frozen=True, slots=True, kw_only=True)
+class TokenSecret:
+    id: str
+    created: dt.datetime
+    origin: Origin
+    token: tokens.Token | None = None
+    expires: dt.datetime | None = None
+    expiry_malformed: bool = False
+    armed: bool = True
+    stamp: stamps.Stamp | None = None
+    uid: str = ""
+    version: str = ""
+
+    def expired(self, now: dt.datetime) -> bool:
+        return self.expiry_malformed or (self.expires is not None and self.expires <= now)
+
+    @property
+    def held(self) -> bool:
+        """Its expiry is one that we wrote while nobody else was renewing it."""
+        return bool(self.stamp and self.stamp.held and self.stamp.held == self.expires)
+
+
+@dataclasses.dataclass(frozen=True, slots=True, kw_only=True)
+class Deletion:
+    """A token Secret that a watch saw go."""
+
+    secret: TokenSecret
+    at: dt.datetime
+    replaced: dt.datetime | None = None
+    """The expiry that it had until a moment before."""
+
+
+@dataclasses.dataclass(frozen=True, slots=True, kw_only=True)
+class Node:
+    name: str
+    created: dt.datetime
+    provider_id: str | None = None
+    addresses: tuple[str, ...] = ()
+    uninitialized: bool = False
+    matched: bool = False
+    """Cluster API has matched it to some Machine or pool."""
+
+
+@dataclasses.dataclass(frozen=True, slots=True, kw_only=True)
+class Workload:
+    """The part of a workload cluster that concerns one owner."""
+
+    id: str
+    secrets: Mapping[str, TokenSecret] = dataclasses.field(default_factory=dict)
+    deletions: Mapping[str, Deletion] = dataclasses.field(default_factory=dict)
+    revoked: frozenset[str] = frozenset()
+    signed: frozenset[str] = frozenset()
+    nodes: tuple[Node, ...] | None = ()
+    """Nodes that are, or may be, the owner's. None if they cannot be read."""
+
+
+@dataclasses.dataclass(frozen=True, slots=True, kw_only=True)
+class Observation:
+    key: owners.OwnerKey
+    home: str
+    now: dt.datetime
+    """By the workload cluster's clock, as is every time that the rules remember."""
+    skew: dt.timedelta = dt.timedelta(0)
+    """How far that clock is ahead of the home's."""
+    home_readable: bool = True
+    cluster: Cluster | None = None
+    owner: Owner | None = None
+    config: Config | None = None
+    data: Data | None = None
+    left_for_move: bool | None = None
+    """Whether an absent owner left paused or marked for a move. None if no watch saw it go."""
+    workload: Workload | None = None
+    troubles: tuple[reasons.Finding, ...] = ()
+    """Why a source could not be read."""
+    values: Mapping[str, tokens.Token] = dataclasses.field(default_factory=dict)
+    """The values with which machines would boot, where we have them."""
+    copied: frozenset[str] = frozenset()
+    """Tokens that also stand in a template or in another config."""
+    wanted_elsewhere: frozenset[str] = frozenset()
+    """Tokens that stand in the config of another owner that may still boot with them."""
+
+    @property
+    def presence(self) -> Presence:
+        readable = self.home_readable
+        return presence(self.cluster, self.owner, self.config) if readable else Presence.UNKNOWN
+
+
+def presence(cluster: Cluster | None, owner: Owner | None, config: Config | None) -> Presence:
+    if owner is None:
+        return Presence.GONE
+    paused = owner.moved or any(part.paused for part in (cluster, owner, config) if part)
+    return Presence.PAUSED if paused else Presence.ACTIVE

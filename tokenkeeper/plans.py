@@ -1,0 +1,117 @@
+"""What the rules decide: writes to token Secrets, at most one job, and when to look again."""
+
+import dataclasses
+import datetime as dt
+import enum
+from collections.abc import Mapping
+
+from pydantic import AwareDatetime
+
+from tokenkeeper import durations, memory, observation, reasons, records, settings, stamps, status
+
+
+class Verb(enum.StrEnum):
+    RENEW = "Renew"
+    HOLD = "Hold"
+    SHORTEN = "Shorten"
+    RESTORE = "Restore"
+    DISARM = "Disarm"
+    DELETE = "Delete"
+    RECORD_REVOCATION = "RecordRevocation"
+    MINT = "Mint"
+
+
+@dataclasses.dataclass(frozen=True, slots=True, kw_only=True)
+class Write:
+    verb: Verb
+    token: str
+    why: str
+    expires: dt.datetime | None = None
+    stamp: stamps.Stamp | None = None
+    origin: observation.Origin = observation.Origin.GENERATED
+
+    def __str__(self) -> str:
+        until = f" until {durations.moment(self.expires)}" if self.expires else ""
+        return f"{self.verb} token {self.token}{until}: {self.why}"
+
+
+class Task(enum.StrEnum):
+    INSPECT = "Inspect"
+    PUBLISH = "Publish"
+    ROTATE = "Rotate"
+    NUDGE = "Nudge"
+    FINGERPRINT = "Fingerprint"
+    ERASE = "Erase"
+
+
+class Job(records.Record):
+    """Slow work that runs beside the rounds, so that it cannot delay a renewal."""
+
+    task: str
+    issued_at: AwareDatetime
+    why: str = ""
+    cluster: str = ""
+    store: str | None = None
+    """The store that it concerns. Otherwise it concerns the pool's template."""
+    token: str | None = None
+    """The ID that a rotation gives its token, so that a retry makes no second one."""
+    replaces: str | None = None
+    despite_pause: bool = False
+
+    def __str__(self) -> str:
+        return f"{self.task}{' (store)' if self.store else ''}: {self.why}"
+
+
+class Sighting(records.Record):
+    """What a job found in, or put into, a template or a store."""
+
+    digest: str | None = None
+    """None if the cloud gives back neither the data nor a hash of it."""
+    identified: bool = False
+    """We know which token the data holds, or that it holds none."""
+    token: str | None = None
+    fingerprint: str | None = None
+
+
+class Outcome(records.Record):
+    """With neither a sighting nor trouble, the job was done or found itself overtaken."""
+
+    job: Job
+    sighting: Sighting | None = None
+    trouble: reasons.Finding | None = None
+    retry_after: dt.timedelta | None = None
+    wrote: bool = False
+
+
+class MoveSignal(enum.StrEnum):
+    STARTED = "move-started"
+    FINISHED = "move-finished"
+    FAILED = "move-failed"
+
+
+@dataclasses.dataclass(frozen=True, slots=True, kw_only=True)
+class Hints:
+    """What only the workflow knows."""
+
+    signal: str | None = None
+    other_homes: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    outcome: Outcome | None = None
+    job_running: bool = False
+    spare_token: str | None = None
+
+    def spent(self) -> "Hints":
+        """For deciding again in the same round: news counts once."""
+        return dataclasses.replace(self, signal=None, outcome=None)
+
+
+@dataclasses.dataclass(frozen=True, slots=True, kw_only=True)
+class Plan:
+    mode: settings.Mode
+    """What may be written. In `observe` the writes are those that `full` would make."""
+    memory: memory.Memory
+    status: status.Status
+    writes: tuple[Write, ...]
+    job: Job | None
+    wake_at: dt.datetime
+    wake_for: str
+    done: bool

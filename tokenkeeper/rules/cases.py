@@ -1,0 +1,172 @@
+"""One owner in one round: the inputs, and the facts that several rules ask about."""
+
+import dataclasses
+import datetime as dt
+import hashlib
+from typing import Any, NamedTuple, Self
+
+from tokenkeeper import memory, observation, owners, plans, settings, stamps
+from tokenkeeper.observation import Presence
+from tokenkeeper.settings import Mode
+
+
+class Alarm(NamedTuple):
+    at: dt.datetime
+    why: str
+
+
+def mode_of(
+    cluster: observation.Cluster | None, owner: observation.Owner | None, default: Mode
+) -> Mode:
+    """The owner's annotation, else its Cluster's. One that we cannot read changes nothing."""
+    annotations = [part.mode for part in (owner, cluster) if part]
+    return next((Mode(text) for text in annotations if text in tuple(Mode)), default)
+
+
+def short_hash(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:8]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Case:
+    seen: observation.Observation
+    memory: memory.Memory
+    hints: plans.Hints
+    settings: settings.Settings
+
+    def remember(self, **changes: Any) -> Self:
+        return dataclasses.replace(self, memory=self.memory.but(**changes))
+
+    @property
+    def now(self) -> dt.datetime:
+        return self.seen.now
+
+    @property
+    def is_pool(self) -> bool:
+        return self.seen.key.kind is owners.Kind.POOL
+
+    @property
+    def trusted(self) -> bool:
+        """The home can be read, and its copy is not one that a failed move left behind."""
+        active = self.seen.presence is Presence.ACTIVE
+        outdated = self.seen.home in self.memory.leftovers and not active
+        return self.seen.home_readable and not outdated
+
+    @property
+    def owner(self) -> observation.Owner | None:
+        return self.seen.owner if self.trusted else None
+
+    @property
+    def config(self) -> observation.Config | None:
+        return self.seen.config if self.owner else None
+
+    @property
+    def data(self) -> observation.Data | None:
+        return self.seen.data if self.owner else None
+
+    @property
+    def active(self) -> bool:
+        """Upstream's controllers are at work on this copy."""
+        return self.owner is not None and self.seen.presence is Presence.ACTIVE
+
+    @property
+    def move_overdue(self) -> bool:
+        move = self.memory.move
+        return move is not None and self.now >= move.since + self.settings.move_deadline
+
+    @property
+    def moving(self) -> bool:
+        return self.memory.move is not None and not self.move_overdue
+
+    @property
+    def deleted(self) -> bool:
+        """Really deleted, as opposed to moved."""
+        return self.memory.gone_at is not None and self.memory.move is None
+
+    @property
+    def contested(self) -> bool:
+        """Rule 17: another unpaused copy exists, whose needs we do not know."""
+        if not self.active:
+            return False
+        if Presence.ACTIVE in self.hints.other_homes.values():
+            return True
+        stamp = self.stranger
+        return bool(stamp and stamp.active and self.now - stamp.at < self.settings.hold)
+
+    @property
+    def stranger(self) -> stamps.Stamp | None:
+        """The newest stamp from a home with its own Temporal, since our copy last changed."""
+        workload, since = self.seen.workload, self.memory.since
+        if workload is None or since is None:
+            return None
+        secrets = [*workload.secrets.values(), *(d.secret for d in workload.deletions.values())]
+        foreign = [
+            stamp
+            for stamp in (secret.stamp for secret in secrets)
+            if stamp and stamp.owner == str(self.seen.key) and stamp.at >= since
+            if stamp.home != self.seen.home and stamp.home not in self.hints.other_homes
+        ]
+        return max(foreign, key=lambda stamp: stamp.at, default=None)
+
+    @property
+    def settled(self) -> bool:
+        """One unpaused copy and no move: the only time that we write to a home."""
+        return self.active and not self.moving and not self.contested
+
+    @property
+    def wanted_mode(self) -> Mode:
+        if self.owner is None and self.memory.mode and self.settings.mode is not Mode.OFF:
+            return self._last_mode  # The annotations went with the owner.
+        return mode_of(self.seen.cluster, self.owner, self.settings.mode)
+
+    @property
+    def mode(self) -> Mode:
+        """What may be written. Handing back may write what the mode before it could."""
+        return self._last_mode if self.wanted_mode is Mode.OFF else self.wanted_mode
+
+    @property
+    def _last_mode(self) -> Mode:
+        return Mode(self.memory.mode) if self.memory.mode in tuple(Mode) else Mode.OBSERVE
+
+    @property
+    def unmanaged(self) -> bool:
+        """Switched off, out of scope, or the Machine that initializes its cluster."""
+        out_of_scope = self.owner is not None and self.seen.cluster is None
+        initializes = self.data is not None and self.data.initializes
+        return self.wanted_mode is Mode.OFF or out_of_scope or initializes
+
+    @property
+    def leaving(self) -> bool:
+        return self.unmanaged or (self.move_overdue and self.memory.gone_at is not None)
+
+    @property
+    def current(self) -> frozenset[str]:
+        ids = (self.memory.spec_token, self.memory.data_token, self.memory.store.token)
+        return frozenset(filter(None, ids))
+
+    @property
+    def boot_token(self) -> str | None:
+        """The token that the owner's own data, or else its store, gives a machine."""
+        return self.memory.data_token or self.memory.spec_token or self.memory.store.token
+
+    @property
+    def published(self) -> frozenset[str]:
+        return frozenset((*self.memory.template.candidates, *self.memory.store.candidates))
+
+    def secret(self, token: str | None) -> observation.TokenSecret | None:
+        workload = self.seen.workload
+        return workload.secrets.get(token) if workload and token else None
+
+    def mismatched(self, token: str) -> bool:
+        """A Secret with this ID exists, but machines would boot with another value."""
+        secret, value = self.secret(token), self.seen.values.get(token)
+        return secret is not None and value is not None and secret.token != value
+
+    def valid(self, token: str | None) -> bool:
+        secret = self.secret(token)
+        if secret is None or secret.expired(self.now):
+            return False
+        return secret.armed and not self.mismatched(secret.id)
+
+    def signed(self, token: str | None) -> bool:
+        return self.seen.workload is not None and token in self.seen.workload.signed

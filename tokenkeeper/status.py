@@ -1,0 +1,53 @@
+"""An owner's status, as it stands in its workflow's memo and in `-o json`."""
+
+import enum
+
+from pydantic import AwareDatetime
+
+from tokenkeeper import memory, reasons, records
+
+
+class Role(enum.StrEnum):
+    CURRENT = "current"
+    PUBLISHED = "published"
+    SUPERSEDED = "superseded"
+
+
+class Token(records.Record):
+    id: str
+    expires: AwareDatetime | None = None
+    roles: tuple[str, ...] = ()
+    origin: str = "unknown"
+    born: AwareDatetime | None = None
+    valid: bool | None = None
+    revoked: bool = False
+    needed: bool = False
+    needed_until: AwareDatetime | None = None
+    held: bool = False
+
+
+class Status(records.Record):
+    kind: str
+    namespace: str
+    name: str
+    cluster: str = ""
+    home: str = ""
+    state: str
+    reason: str
+    message: str = ""
+    remedy: str = ""
+    can_join: bool | None = None
+    """Whether a machine that booted now could join. None if none will, or we cannot tell."""
+    checked_at: AwareDatetime
+    clock_skew_seconds: int = 0
+    mode: str = ""
+    tokens: tuple[Token, ...] = ()
+    findings: tuple[reasons.Finding, ...] = ()
+    """Everything else that is worth knowing, most urgent first."""
+    depends_on_us: bool = False
+    """A needed token has nobody else to renew it."""
+    moving: bool = False
+    safe_until: AwareDatetime | None = None
+    """If every needed token is held, the time until which they outlast an outage of ours."""
+    pending: tuple[str, ...] = ()
+    actions: tuple[memory.Action, ...] = ()

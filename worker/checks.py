@@ -1,0 +1,159 @@
+"""The checks of `doctor`. Each failure comes with its fix, and hides no later check."""
+
+import asyncio
+import datetime as dt
+from collections.abc import AsyncIterator, Iterable
+from typing import NamedTuple
+
+from temporalio.api.enums.v1 import TaskQueueType
+from temporalio.api.taskqueue.v1 import TaskQueue
+from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
+
+from activities import pools, providers
+from activities.kube import api as apis
+from activities.kube import capi
+from activities.kube import home as homes
+from tokenkeeper import durations, owners, settings
+from tokenkeeper.reasons import Reason, Trouble, UsageError
+from worker import kubeconfigs, permissions, temporal
+from workflows import client, messages
+
+OK, WARN, FAIL = "ok", "warn", "FAIL"
+
+_UPSTREAM_TTL = dt.timedelta(minutes=15)
+_TTL_FLAG = "--bootstrap-token-ttl"
+_BOOTSTRAP_LABEL = "cluster.x-k8s.io/provider=bootstrap-kubeadm"
+
+
+class Result(NamedTuple):
+    grade: str
+    subject: str
+    text: str
+    fix: str = ""
+
+
+async def run(
+    access: kubeconfigs.Access, namespace: str | None, configured: settings.Settings
+) -> AsyncIterator[Result]:
+    for result in await _temporal(configured):
+        yield result
+    api = await access.connect(configured)
+    try:
+        resources = await homes.discover(api)
+        yield Result(OK, "Cluster API", f"served at {resources['Cluster'].version}")
+        missing = await permissions.missing(api, permissions.in_home(configured.mode), namespace)
+        yield _permissions(
+            "Permissions", missing, "Grant them; the Helm chart's RBAC has them all."
+        )
+        yield await _ttl(api, configured)
+        home = await homes.Home.open(api, homes.Scope(tuple(filter(None, [namespace]))), configured)
+        try:
+            for results in await asyncio.gather(
+                *(_cluster(home, *k) for k in sorted(home.clusters.items))
+            ):
+                for result in results:
+                    yield result
+        finally:
+            await home.close()
+    except Trouble as trouble:
+        yield _failure("Management cluster", trouble)
+    finally:
+        await api.close()
+
+
+def _failure(subject: str, trouble: Trouble, grade: str = FAIL) -> Result:
+    return Result(grade, subject, trouble.finding.message, trouble.finding.remedy)
+
+
+def _permissions(subject: str, missing: list[str], fix: str, *, fine: str = "granted") -> Result:
+    if missing:
+        return Result(FAIL, subject, f"not allowed to {'; '.join(missing)}", fix)
+    return Result(OK, subject, fine)
+
+
+async def _temporal(configured: settings.Settings) -> list[Result]:
+    try:
+        target = temporal.find()
+    except UsageError:
+        grade = FAIL if kubeconfigs.in_pod() else WARN
+        text = "no address is set, so `tokenkeeper run` would start its embedded one"
+        return [Result(grade, "Temporal", text, "For production, set TEMPORAL_ADDRESS.")]
+    try:
+        fleet = client.Fleet(await temporal.connect(target), configured)
+    except UsageError as error:
+        text, _, fix = str(error).rpartition(". ")
+        return [Result(FAIL, "Temporal", text, fix)]
+    results = [Result(OK, "Temporal", f"{target.address}, namespace {fleet.temporal.namespace}")]
+    if not await fleet.has_search_attributes():
+        names = ", ".join(key.name for key in messages.SEARCH_KEYS)
+        fix = f"The worker adds them if it may. Otherwise add these Keywords: {names}."
+        results.append(Result(WARN, "Search attributes", "not registered; they are optional", fix))
+    request = DescribeTaskQueueRequest(
+        namespace=fleet.temporal.namespace,
+        task_queue=TaskQueue(name=fleet.task_queue),
+        task_queue_type=TaskQueueType.TASK_QUEUE_TYPE_WORKFLOW,
+    )
+    if not (await fleet.temporal.workflow_service.describe_task_queue(request)).pollers:
+        text = f"none is polling {fleet.task_queue}"
+        results.append(
+            Result(WARN, "Worker", text, "Start `tokenkeeper run`, with the same fleet.")
+        )
+    return results
+
+
+async def _ttl(api: apis.Api, configured: settings.Settings) -> Result:
+    ours = durations.show(configured.ttl)
+    try:
+        pages = api.pages("/apis/apps/v1/deployments", {"labelSelector": _BOOTSTRAP_LABEL})
+        deployments = [item async for page in pages for item in page["items"]]
+    except Trouble:
+        deployments = []
+    if not deployments:
+        text = "the kubeadm bootstrap controller's Deployment cannot be seen"
+        return Result(WARN, "ttl", text, f"Check that its {_TTL_FLAG} is {ours}.")
+    containers = capi.dig(deployments[0], "spec", "template", "spec", "containers")
+    theirs = _flag(
+        word for c in containers for key in ("command", "args") for word in c.get(key, ())
+    )
+    if theirs == configured.ttl:
+        return Result(OK, "ttl", f"{ours}, the same as the bootstrap controller's")
+    if theirs is None:
+        return Result(WARN, "ttl", f"its {_TTL_FLAG} cannot be read", f"Check that it is {ours}.")
+    text = f"ours is {ours}, and the bootstrap controller's {_TTL_FLAG} is {durations.show(theirs)}"
+    return Result(FAIL, "ttl", text, f"Set ttl to {durations.show(theirs)}.")
+
+
+def _flag(words: Iterable[str]) -> dt.timedelta | None:
+    spread = [part for word in words for part in word.split("=", 1)]
+    if _TTL_FLAG not in spread[:-1]:
+        return _UPSTREAM_TTL
+    try:
+        return durations.parse(spread[spread.index(_TTL_FLAG) + 1])
+    except ValueError:
+        return None
+
+
+async def _cluster(home: homes.Home, namespace: str, name: str) -> list[Result]:
+    subject = f"Cluster {namespace}/{name}"
+    connection = home.connection(namespace, name)
+    try:
+        workload = await connection.require()
+        missing = await permissions.missing(workload.api, permissions.IN_WORKLOAD, "kube-system")
+        fix = f"Put an admin's credentials in Secret {namespace}/{name}-kubeconfig."
+        results = [_permissions(subject, missing, fix, fine="reachable")]
+    except Trouble as trouble:
+        results = [_failure(subject, trouble)]
+    keys = [key for key in home.in_cluster(namespace, name) if key.kind is owners.Kind.POOL]
+    return results + (await _cloud(home, keys[0], name) if keys else [])
+
+
+async def _cloud(home: homes.Home, key: owners.OwnerKey, name: str) -> list[Result]:
+    subject = f"Cloud of {key.namespace}/{name}"
+    described = pools.describe(home, key, name, home.clusters.items[key.namespace, name])
+    try:
+        identity = await providers.check_credentials(described)
+    except Trouble as trouble:
+        optional = trouble.finding.reason == Reason.CLOUD_CREDENTIALS_MISSING
+        on_aws = described.cluster_infrastructure and "AWS" in described.cluster_infrastructure.kind
+        return [_failure(subject, trouble, WARN if optional and on_aws else FAIL)]
+    return [Result(OK, subject, f"acting as {identity}" if identity else "its provider publishes")]

@@ -1,0 +1,93 @@
+"""`tokenkeeper explain`"""
+
+import datetime as dt
+from typing import Annotated, Literal
+
+from tokenkeeper import durations, memory, observation, owners
+from tokenkeeper.status import Status, Token
+from worker import config, kubeconfigs, survey, terminal
+from worker.commands import options
+
+
+async def explain(
+    owner: options.Owner,
+    /,
+    *,
+    namespace: options.Namespace = None,
+    output: Annotated[Literal["text", "json"], options.OUTPUT] = "text",
+    kubeconfig: options.Kubeconfig = None,
+    context: options.Context = None,
+    flags: config.Flags = config.NO_FLAGS,
+) -> None:
+    """Say why one Machine or MachinePool can or cannot join. It works with Temporal down."""
+    configured, access = config.load(flags), kubeconfigs.one(kubeconfig, context)
+    key = owners.OwnerKey.from_argument(owner, namespace or access.namespace)
+    async with survey.open_home(access, key.namespace, configured) as home:
+        remembered = await survey.recall(key, configured)
+        if remembered is None:
+            survey.require_owner(home, key)
+        look = await survey.Surveyor(home).look(key, remembered)
+    status = look.plan.status
+    if remembered is None:
+        status = status.but(actions=_stamped_actions(look.seen))
+    if output == "json":
+        terminal.document(status.model_dump(mode="json"), output)
+    else:
+        _describe(key, status, has_workflow=remembered is not None)
+
+
+def _stamped_actions(seen: observation.Observation) -> tuple[memory.Action, ...]:
+    """Without the workflow's memory, each token's stamp still shows our last write to it."""
+    secrets = seen.workload.secrets.values() if seen.workload else ()
+    actions = (
+        memory.Action(at=s.stamp.at, action=s.stamp.action, token=s.id) for s in secrets if s.stamp
+    )
+    return tuple(sorted(actions, key=lambda action: action.at))
+
+
+def _describe(key: owners.OwnerKey, status: Status, *, has_workflow: bool) -> None:
+    fields = {
+        "Owner": key.title,
+        "Cluster": status.cluster,
+        "State": f"{status.state} ({status.reason})",
+        "Can join": terminal.answer(status.can_join),
+        "Cause": status.message,
+        "Remedy": status.remedy,
+        "Workflow": "running" if has_workflow else "none answers; this is from the clusters alone",
+    }
+    for label, text in fields.items():
+        if text:
+            terminal.say(f"{label + ':':<10} {text}")
+    if status.tokens:
+        _heading("Tokens")
+        header = ("ID", "ROLES", "ORIGIN", "VALID", "EXPIRES", "NEEDED")
+        terminal.table(header, map(_token_row, status.tokens), indent="  ")
+    _list("Also", [f"{finding.reason}: {finding}" for finding in status.findings])
+    _list("Writes that are due", list(status.pending))
+    if status.actions:
+        _heading("Recent actions")
+        rows = ((_time(a.at), a.action, a.token or "-", a.reason or "-") for a in status.actions)
+        terminal.table(("TIME", "ACTION", "TOKEN", "WHY"), rows, indent="  ")
+
+
+def _token_row(token: Token) -> tuple[str, ...]:
+    until = f"until {_time(token.needed_until)}" if token.needed_until else "yes"
+    valid = "revoked" if token.revoked else terminal.answer(token.valid)
+    needed = until if token.needed else "no"
+    return token.id, ",".join(token.roles), token.origin, valid, _time(token.expires), needed
+
+
+def _time(time: dt.datetime | None) -> str:
+    return durations.moment(time) if time else "-"
+
+
+def _heading(title: str) -> None:
+    terminal.say()
+    terminal.say(f"{title}:")
+
+
+def _list(title: str, lines: list[str]) -> None:
+    if lines:
+        _heading(title)
+    for line in lines:
+        terminal.say(f"  {line}")

@@ -1,0 +1,125 @@
+"""Settings from a YAML file, then TOKENKEEPER_* variables, then flags: the last one wins."""
+
+import dataclasses
+import datetime as dt
+import difflib
+import os
+import pathlib
+import re
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Annotated, Any
+
+import cyclopts
+import pydantic
+
+from tokenkeeper import documents, durations, reasons, settings
+
+PREFIX = "TOKENKEEPER_"
+MAX_FILE_BYTES = 64 * 1024
+
+_FIELDS = settings.Settings.model_fields
+# Not settings: our own two, and those that Kubernetes adds for a Service named tokenkeeper.
+_OTHER_VARIABLES = re.compile(r"config|cache_dir|(.*_)?(service_(host|port).*|port(_\d+_.*)?)")
+_GROUP = cyclopts.Group("Settings", sort_key=1)
+
+
+def default_text(name: str) -> str:
+    default = _FIELDS[name].default
+    if isinstance(default, dt.timedelta):
+        return "24h" if default == dt.timedelta(days=1) else durations.show(default)
+    return str(default).lower()
+
+
+def _flag(name: str) -> tuple[str, Any, None]:
+    described = f"{_FIELDS[name].description} [default: {default_text(name)}]"
+    kind = bool if _FIELDS[name].annotation is bool else str
+    return name, Annotated[kind | None, cyclopts.Parameter(help=described, group=_GROUP)], None
+
+
+if TYPE_CHECKING:
+
+    @dataclasses.dataclass(frozen=True)
+    class _Flags:
+        config: str | None = None
+
+else:
+    _file = cyclopts.Parameter(help="A YAML file of settings.", group=_GROUP)
+    _Flags = dataclasses.make_dataclass(
+        "Flags",
+        [("config", Annotated[str | None, _file], None), *map(_flag, _FIELDS)],
+        frozen=True,
+        kw_only=True,
+        namespace={"__module__": __name__},
+    )
+
+Flags = Annotated[_Flags, cyclopts.Parameter(name="*", show_default=False)]
+"""One flag for each setting, as text, so that all three sources are validated alike."""
+NO_FLAGS = _Flags()
+
+
+def load(flags: Flags = NO_FLAGS, environment: Mapping[str, str] = os.environ) -> settings.Settings:
+    given = {name: value for name, value in dataclasses.asdict(flags).items() if value is not None}
+    path = given.pop("config", None) or environment.get(f"{PREFIX}CONFIG")
+    sources = {
+        **(_from_file(pathlib.Path(path)) if path else {}),
+        **_from_environment(environment),
+        **{name: (value, f"--{name.replace('_', '-')}") for name, value in given.items()},
+    }
+    values = {name: value for name, (value, _) in sources.items() if not _unset(name, value)}
+    try:
+        return settings.Settings.model_validate(values)
+    except pydantic.ValidationError as invalid:
+        problems = (_problem(dict(error), sources) for error in invalid.errors())
+        raise reasons.UsageError(" ".join(problems)) from None
+
+
+def read_file(path: pathlib.Path, what: str, max_bytes: int) -> dict[str, Any]:
+    try:
+        with path.open("rb") as file:
+            return documents.load_mapping(file.read(max_bytes + 1), max_bytes=max_bytes)
+    except OSError as error:
+        cause = str(error.strerror).lower()
+    except documents.DocumentError as error:
+        cause = str(error)
+    raise reasons.UsageError(f"The {what} {path} cannot be read: {cause}. Correct it, or its path.")
+
+
+def _from_file(path: pathlib.Path) -> dict[str, tuple[object, str]]:
+    found = read_file(path, "config file", MAX_FILE_BYTES)
+    return {_known(key, f"{key} in {path}"): (found[key], f"{key} in {path}") for key in found}
+
+
+def _from_environment(environment: Mapping[str, str]) -> dict[str, tuple[object, str]]:
+    names = {
+        name.removeprefix(PREFIX).lower(): name for name in environment if name.startswith(PREFIX)
+    }
+    return {
+        _known(name, variable): (environment[variable].strip(), variable)
+        for name, variable in names.items()
+        if not _OTHER_VARIABLES.fullmatch(name) and environment[variable].strip()
+    }
+
+
+def _known(name: str, where: str) -> str:
+    if (field := name.replace("-", "_")) in _FIELDS:
+        return field
+    close = difflib.get_close_matches(name.lower(), _FIELDS, n=1)
+    hint = f"Did you mean {close[0]}?" if close else "`tokenkeeper run --help` lists them."
+    raise reasons.UsageError(f"{where} is not a setting. {hint}")
+
+
+def _unset(name: str, value: object) -> bool:
+    return value is None or (value in ("", "none") and _FIELDS[name].default is None)
+
+
+def _problem(error: dict[str, Any], sources: Mapping[str, tuple[object, str]]) -> str:
+    cause = str(error["msg"]).removeprefix("Value error, ")
+    if not error["loc"]:
+        return f"The settings do not fit together: {cause}."
+    name = str(error["loc"][0])
+    value, where = sources[name]
+    if error["type"] == "string_pattern_mismatch":
+        cause = f"{value!r} is not well formed. {_FIELDS[name].description}".rstrip(".")
+    elif error["type"] == "greater_than":
+        cause = "it must be longer than zero"
+    return f"{where} is invalid: {cause}."
