@@ -40,7 +40,6 @@ PACKAGES = {
     "kube-controller-manager": Package("kubernetes-server", "1.34.3"),
     "kubeadm": Package("kubernetes-node", "1.34.3"),
     "kubectl": Package("kubernetes-client", "1.34.3"),
-    "promtool": Package("prometheus", "2.34.0"),
     "temporal": Package("temporalio-cli", "1.7.0"),
 }
 
