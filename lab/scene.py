@@ -39,7 +39,8 @@ class Scene:
     """A Cluster with upstream's stand-ins running, and no worker yet. Use it as a context manager.
 
     `private` names the parts of the lab ("home", "target", "workload", "temporal") that the scene
-    starts for itself, so that it may stop them. `ttl` is in seconds.
+    starts for itself, so that it may stop them. `ttl` is in seconds. Give an exact `namespace`
+    only on a lab that nobody else uses.
     """
 
     def __init__(
@@ -52,10 +53,11 @@ class Scene:
         private: Collection[str] = (),
         dynamic_config: Mapping[str, object] | None = None,
         name: str = "scene",
+        namespace: str | None = None,
     ) -> None:
         self.lab, self.api_version, self.ttl = lab, api_version, ttl
         self.version = version or ("v1.7.4" if api_version == "v1beta1" else "v1.14")
-        self.namespace = f"{name}-{secrets.token_hex(3)}"
+        self.namespace = namespace or f"{name}-{secrets.token_hex(3)}"
         self.directory = lab.directory / self.namespace
         self.clusters: list[Cluster] = []
         self.workers: list[worker.Worker] = []
