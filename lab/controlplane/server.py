@@ -22,7 +22,6 @@ _UNUSED_APIS = (
     "autoscaling/v1",
     "autoscaling/v2",
     "batch/v1",
-    "certificates.k8s.io/v1",
     "node.k8s.io/v1",
     "resource.k8s.io/v1",
 )
