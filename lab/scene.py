@@ -137,9 +137,10 @@ class Scene:
         configs = home.kube.watch(home.path("KubeadmConfig", self.namespace), self._note_token)
         self.cleanup.callback(configs.stop)
         self.stand_ins[home] = (
-            upstream.Bootstrap(home, self.namespace, self.ttl, self.version).start(),
-            upstream.Core(home, self.namespace).start(),
+            upstream.Bootstrap(home, self.namespace, self.ttl, self.version),
+            upstream.Core(home, self.namespace),
         )
+        self._start_upstream(home)
 
     def move(self, target: controlplane.Home | None = None, *, preconditions: bool = True) -> Move:
         """Prepare a move: by default to the lab's target, or from there back to the source."""
@@ -297,6 +298,10 @@ class Scene:
                 self.workload.delete_token(token_id)
             selector = f"{owners.NODE_LABEL}={self.namespace}"
             self.workload.kube.delete(workload.NODES, labelSelector=selector)
+
+    def _start_upstream(self, home: controlplane.Home) -> None:
+        for controller in self.stand_ins[home]:
+            controller.start()
 
     def _lab_with(self, part: str) -> Lab:
         return self._own_lab if part in self._private else self.lab

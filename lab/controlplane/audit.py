@@ -37,6 +37,8 @@ class Write:
     namespace: str
     name: str
     status: int
+    agent: str = ""
+    """The program, as its User-Agent header names it."""
 
 
 class AuditLog:
@@ -69,4 +71,5 @@ def _parse(event: Json) -> Write:
         namespace=objects.dig(event, "objectRef.namespace", ""),
         name=objects.dig(event, "objectRef.name", ""),
         status=objects.dig(event, "responseStatus.code", 0),
+        agent=event.get("userAgent", "").partition("/")[0],
     )

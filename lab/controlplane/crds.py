@@ -20,7 +20,7 @@ def manifests(api_version: str, schemas: Path | None = None) -> list[Json]:
     chosen = []
     for kind in kinds.CUSTOM:
         version = kind.version or api_version
-        crd = real.get((kind.name, version)) or _schemaless(kind, version)
+        crd = real.get((kind.name, version)) or schemaless(kind, version)
         # Cluster API resolves a reference that has no version through these labels.
         labels = {f"{kinds.CORE}/{contract}": version for contract in _CONTRACTS}
         labels[f"clusterctl.{kinds.CORE}"] = ""
@@ -39,7 +39,7 @@ def _load(schemas: Path) -> dict[tuple[str, str], Json]:
     return found
 
 
-def _schemaless(kind: kinds.Kind, version: str) -> Json:
+def schemaless(kind: kinds.Kind, version: str) -> Json:
     schema = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
     return {
         "apiVersion": "apiextensions.k8s.io/v1",
