@@ -25,7 +25,7 @@ class Clock:
     def observe(self, header: str | None, *, sent: dt.datetime, received: dt.datetime) -> None:
         try:
             date = email.utils.parsedate_to_datetime(header or "").replace(tzinfo=dt.UTC)
-        except ValueError:
+        except (ValueError, OverflowError):
             return
         if 2000 <= date.year < 3000:
             self.offset = min(max(self.offset, date - received), date + _RESOLUTION - sent)

@@ -84,7 +84,8 @@ def _configuration(
     cluster: dict[str, Any], user: dict[str, Any], folder: pathlib.Path
 ) -> apis.Configuration:
     server = urllib.parse.urlsplit(str(cluster.get("server", "")))
-    if server.scheme != "https" or not server.hostname or server.username or server.query:
+    addressed = server.hostname and server.port != 0  # `port` raises if it is not a number
+    if server.scheme != "https" or not addressed or server.username or server.query:
         raise documents.DocumentError("its server is not a plain https URL")
     configuration = apis.Configuration(host=f"https://{server.netloc}{server.path.rstrip('/')}")
     configuration.tls_server_name = str(cluster.get("tls-server-name", "")) or None

@@ -1,0 +1,73 @@
+"""An API server's time is estimated from Date headers, which have whole seconds."""
+
+import datetime as dt
+import email.utils
+
+import pytest
+
+from activities.kube import clock
+
+NOON = dt.datetime(2030, 1, 31, 12, tzinfo=dt.UTC)
+
+
+def seconds(count):
+    return dt.timedelta(seconds=count)
+
+
+def exchange(estimate, *, at, offset, latency=0.02):
+    """One request, which the server stamps halfway through."""
+    sent = NOON + seconds(at)
+    header = email.utils.format_datetime(sent + seconds(latency / 2 + offset), usegmt=True)
+    estimate.observe(header, sent=sent, received=sent + seconds(latency))
+
+
+@pytest.mark.parametrize("latency", [0.001, 0.9, 20])
+def test_clocks_that_agree_have_no_offset_at_all(latency):
+    estimate = clock.Clock()
+    for step in range(20):
+        exchange(estimate, at=step * 0.37, offset=0, latency=latency)
+        assert estimate.offset == dt.timedelta(0)
+
+
+@pytest.mark.parametrize("offset", [3600, -3600, 2.5, -0.4])
+def test_one_answer_gives_the_offset_to_a_second_and_more_give_it_closely(offset):
+    estimate = clock.Clock()
+    exchange(estimate, at=0.5, offset=offset)
+    assert estimate.offset.total_seconds() == pytest.approx(offset, abs=1)
+    for step in range(50):
+        exchange(estimate, at=step * 0.37, offset=offset)
+    assert estimate.offset.total_seconds() == pytest.approx(offset, abs=0.1)
+    assert (estimate.now() - clock.local()).total_seconds() == pytest.approx(offset, abs=1)
+
+
+def test_a_slow_answer_does_not_spoil_the_estimate():
+    estimate = clock.Clock()
+    exchange(estimate, at=0, offset=3600)
+    before = estimate.offset
+    exchange(estimate, at=1, offset=3600, latency=30)
+    assert estimate.offset == before
+
+
+def test_a_clock_that_is_corrected_is_followed_at_once():
+    estimate = clock.Clock()
+    exchange(estimate, at=0, offset=3600)
+    exchange(estimate, at=1, offset=0)
+    assert abs(estimate.offset) <= seconds(1)
+
+
+@pytest.mark.parametrize(
+    "header",
+    [
+        None,
+        "",
+        "yesterday",
+        "Thu, 01 Jan 1970 00:00:00 GMT",
+        "Fri, 31 Dec 9999 23:59:59 GMT",
+        "Thu, 31 Jan 2030 25:61:00 GMT",
+        "Thu, 31 Jan 99999999999999999999 12:00:00 GMT",
+    ],
+)
+def test_a_header_that_is_no_plausible_date_changes_nothing(header):
+    estimate = clock.Clock()
+    estimate.observe(header, sent=NOON, received=NOON)
+    assert estimate.offset == dt.timedelta(0)

@@ -1,0 +1,69 @@
+"""Whatever an activity raises, nothing that it may quote reaches Temporal or the log."""
+
+import asyncio
+import types
+
+import pytest
+import structlog.testing
+from temporalio import converter, exceptions, testing
+from temporalio.api.failure.v1 import Failure
+
+from activities import guard
+from tokenkeeper.reasons import Reason, Trouble
+
+SECRET = "0123456789abcdef"
+
+
+async def guarded(activity):
+    inner = types.SimpleNamespace(execute_activity=lambda _: activity())
+    outer = guard.Guard().intercept_activity(inner)
+    return await testing.ActivityEnvironment().run(outer.execute_activity, None)
+
+
+async def failure_of(activity):
+    """Return the failure as a history would hold it, having checked it and the log."""
+    with structlog.testing.capture_logs() as logs, pytest.raises(exceptions.ApplicationError) as e:
+        await guarded(activity)
+    failure = Failure()
+    await converter.default().encode_failure(e.value, failure)
+    assert len(logs) == 1
+    assert SECRET not in f"{failure} {logs}"
+    assert not failure.HasField("cause")
+    assert not failure.application_failure_info.non_retryable
+    return failure
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        KeyError(SECRET),
+        ExceptionGroup(SECRET, [ValueError(SECRET)]),
+        exceptions.ApplicationError("refused", SECRET, non_retryable=True),
+    ],
+    ids=lambda error: type(error).__name__,
+)
+async def test_an_unexpected_error_shows_only_its_type_and_place(error):
+    async def activity():
+        raise error
+
+    failure = await failure_of(activity)
+    assert failure.application_failure_info.type == Reason.INTERNAL_ERROR
+    assert f"{type(error).__name__} at test_guard.py:" in failure.message
+
+
+async def test_an_expected_trouble_keeps_its_words_but_not_its_cause():
+    async def activity():
+        raise Trouble(Reason.CLOUD_DENIED, "It is denied.", "Allow it.") from ValueError(SECRET)
+
+    failure = await failure_of(activity)
+    assert failure.application_failure_info.type == Reason.CLOUD_DENIED
+    assert failure.message == "It is denied. Allow it."
+
+
+async def test_a_result_and_a_cancellation_pass_through():
+    async def cancelled():
+        raise asyncio.CancelledError
+
+    assert await guarded(lambda: asyncio.sleep(0, "result")) == "result"
+    with pytest.raises(asyncio.CancelledError):
+        await guarded(cancelled)
