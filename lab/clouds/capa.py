@@ -48,14 +48,19 @@ class AwsPool(pool.CloudPool):
         return ami
 
     def move_to(self, home: controlplane.Home) -> None:
+        self._create_identity(home)
+        super().move_to(home)
+
+    def _create_identity(self, home: controlplane.Home) -> None:
         home.ensure_namespace(IDENTITY_NAMESPACE)
         for kind, name, body in self._unscoped:
             with kube.ignoring(409):
                 home.create(kind, IDENTITY_NAMESPACE, name, body)
-        super().move_to(home)
 
     def _cluster_spec(self) -> Json:
-        return {"region": aws.REGION, "identityRef": self._plan_identity()}
+        reference = self._plan_identity()
+        self._create_identity(self.cluster.home)
+        return {"region": aws.REGION, "identityRef": reference}
 
     def _plan_identity(self) -> Json:
         if self._identity == "controller":
