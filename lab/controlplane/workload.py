@@ -91,6 +91,10 @@ class Workload(server.ApiServer):
         """Run kubeadm's file discovery. The server remembers a good token for up to 10 s."""
         return kubeadm.join({"file": {"kubeConfigPath": str(path)}})
 
+    def stop_controllers(self) -> None:
+        """End the token cleaner and the signer, which only the process that started them can."""
+        self._processes.pop().kill()
+
     def _prepare(self) -> None:
         for manifest in kubeadm.cluster_objects(self.endpoint, self._cluster_entry()):
             self.kube.apply(manifest)
