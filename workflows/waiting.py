@@ -1,0 +1,18 @@
+"""A wait on a durable timer that a condition can cut short."""
+
+import contextlib
+import datetime as dt
+from collections.abc import Callable
+
+from temporalio import workflow
+
+from workflows import story
+
+
+async def at_most(timeout: dt.timedelta, condition: Callable[[], bool], why: str) -> None:
+    """Starts no timer if there is nothing to wait for. The UI shows `why` on the timer."""
+    if timeout > dt.timedelta(0) and not condition():
+        with contextlib.suppress(TimeoutError):
+            await workflow.wait_condition(
+                condition, timeout=timeout, timeout_summary=story.summary(f"Next: {why}")
+            )
