@@ -10,11 +10,10 @@ from tokenkeeper.settings import Mode
 
 def learn(case: Case) -> Case:
     case = _forget_another_workload(case)
-    case = _note_leftovers(case)
     was = case.memory
     case = _follow_copy(case)
     case = case.remember(move=_move(case, was))
-    return _yield_to_stranger(case)
+    return _yield_to_stranger(_note_leftovers(case))
 
 
 def _forget_another_workload(case: Case) -> Case:
@@ -28,11 +27,11 @@ def _forget_another_workload(case: Case) -> Case:
 
 
 def _note_leftovers(case: Case) -> Case:
-    """Rule 17: an unpaused copy outranks a paused one."""
+    """Rule 17: an unpaused copy outranks a paused one, and one in a home that is dead."""
     if not case.active or case.moving:
         return case
-    homes = case.hints.other_homes
-    return case.remember(leftovers=tuple(sorted(h for h in homes if homes[h] == Presence.PAUSED)))
+    homes, outranked = case.hints.other_homes, (Presence.PAUSED, Presence.UNKNOWN)
+    return case.remember(leftovers=tuple(sorted(h for h in homes if homes[h] in outranked)))
 
 
 def _follow_copy(case: Case) -> Case:
@@ -56,8 +55,11 @@ def _follow_copy(case: Case) -> Case:
 
 def _move(case: Case, was: memory.Memory) -> memory.Move | None:
     move = was.move
-    if case.hints.signal == plans.MoveSignal.STARTED and not case.moving:
-        move = memory.Move(since=case.now)
+    if case.hints.signal == plans.MoveSignal.STARTED:
+        # It may announce a second attempt, which has its own deadline and its own pause.
+        if case.active:
+            return memory.Move(since=case.now)
+        move = move.but(since=case.now) if move else memory.Move(since=case.now)
     if not case.trusted:
         return move
     if case.active:

@@ -2,32 +2,28 @@
 
 import argparse
 import asyncio
+import contextlib
+import functools
 import shutil
 import signal
-import sys
-import time
-from collections.abc import Sequence
-from typing import Annotated
+from collections.abc import Callable, Coroutine, Sequence
+from typing import Annotated, Any
 
-import rich.console
-import rich.progress
 from cyclopts import Parameter
 from temporalio import service
 
 from activities.kube import api as apis
 from activities.kube import capi
 from activities.kube.home import Home
-from tokenkeeper import durations, owners
+from tokenkeeper import owners
 from tokenkeeper.plans import MoveSignal
 from tokenkeeper.reasons import UsageError
-from tokenkeeper.settings import Mode, Settings
-from tokenkeeper.status import Status
-from worker import config, kubeconfigs, roster, survey, temporal, terminal
+from tokenkeeper.settings import Settings
+from worker import config, holds, kubeconfigs, roster, survey, temporal, terminal
 from worker.commands import options
 from workflows import client
 
-_SIGNALS = (signal.SIGINT, signal.SIGTERM)
-_POLL_SECONDS = 0.5
+_KILLED = 128  # plus the signal's number, as a shell reports it
 
 
 async def move(*arguments: Annotated[str, Parameter(allow_leading_hyphen=True)]) -> int:
@@ -43,22 +39,17 @@ async def move(*arguments: Annotated[str, Parameter(allow_leading_hyphen=True)])
     namespace, expected = await _prepare(asked, configured)
     command = [clusterctl, "move", *arguments]
     if asked.dry_run:
-        terminal.say(f"A real move would hold the tokens of {len(expected)} owners first.")
+        terminal.say(f"A real move would first hold the tokens of {holds.count(expected)}.")
         return await _run(command)
 
     fleet = client.Fleet(await temporal.connect(temporal.find()), configured)
-    task = asyncio.current_task()
-    for number in _SIGNALS:
-        asyncio.get_running_loop().add_signal_handler(number, lambda: task and task.cancel())
-    exit_status = 128 + signal.SIGINT
+    exit_status = None
     try:
-        await _hold(fleet, namespace, expected, configured)
-        exit_status = await _run(command)
-    except asyncio.CancelledError:
-        terminal.warn("Interrupted before clusterctl was started.")
+        holding = holds.secure(fleet, namespace, expected, configured)
+        exit_status = await _unless_interrupted(holding) or await _run(command)
+        return exit_status
     finally:
         await _announce(fleet, namespace, failed=exit_status != 0)
-    return exit_status
 
 
 def _parse(arguments: Sequence[str]) -> argparse.Namespace:
@@ -92,7 +83,14 @@ async def _prepare(
             terminal.warn("clusterctl refuses to move while these Machines have no nodeRef:")
             for name in waiting:
                 terminal.warn(f"  machine/{name}")
-        return namespace, set(await roster.all_wanted(home, home.keys()))
+        wanted = await roster.all_wanted(home, home.keys())
+        return namespace, {key for key in wanted if not _joined(home, key)}
+
+
+def _joined(home: Home, key: owners.OwnerKey) -> bool:
+    """Such a Machine needs no hold, and its workflow is about to end."""
+    owner = home.owner(key)
+    return key.kind is owners.Kind.MACHINE and owner is not None and owner.node_refs > 0
 
 
 async def _without_node_ref(home: Home, namespace: str) -> list[str]:
@@ -102,70 +100,39 @@ async def _without_node_ref(home: Home, namespace: str) -> list[str]:
     return [m["metadata"]["name"] for m in machines if not capi.dig(m, "status", "nodeRef")]
 
 
-async def _hold(
-    fleet: client.Fleet, namespace: str, expected: set[owners.OwnerKey], configured: Settings
-) -> None:
-    patience = min(max(configured.ttl.total_seconds() / 3, 20), 60)
-    told: set[owners.OwnerKey] = set()
-    held: dict[owners.OwnerKey, Status] = {}
-    deadline = time.monotonic() + patience
-    console = rich.console.Console(stderr=True)
-    with rich.progress.Progress(console=console, disable=not sys.stderr.isatty()) as progress:
-        bar = progress.add_task("Holding tokens", total=len(expected))
-        while True:
-            running = {each.key: each.status for each in await fleet.running(namespace)}
-            await fleet.signal_all(running.keys() - told, MoveSignal.STARTED)
-            finished = told - running.keys()  # A Machine has joined meanwhile.
-            told |= running.keys()
-            confirmed = {key: each for key, each in running.items() if each and _confirmed(each)}
-            if confirmed.keys() - held.keys():
-                deadline = time.monotonic() + patience
-            held = confirmed
-            waiting = expected - held.keys() - finished
-            progress.update(bar, completed=len(expected) - len(waiting))
-            if not waiting:
-                break
-            if time.monotonic() > deadline:
-                raise _unconfirmed(waiting)
-            await asyncio.sleep(_POLL_SECONDS)
-    _report(list(held.values()))
+async def _unless_interrupted(work: Coroutine[Any, Any, None]) -> int:
+    """Zero once the work is done, or else the exit status for the signal that ended it."""
+    task, received = asyncio.create_task(work), []
 
+    def interrupt(number: int) -> None:
+        received.append(number)
+        task.cancel()
 
-def _confirmed(status: Status) -> bool:
-    return status.mode == Mode.OBSERVE or (status.moving and status.safe_until is not None)
-
-
-def _unconfirmed(waiting: set[owners.OwnerKey]) -> UsageError:
-    names = ", ".join(str(key) for key in sorted(waiting)[:5])
-    return UsageError(
-        f"No hold was confirmed for {len(waiting)} owners ({names}), so nothing was moved. "
-        "Check the worker with `tokenkeeper status`, or run `clusterctl move` itself."
-    )
-
-
-def _report(statuses: Sequence[Status]) -> None:
-    held = [each.safe_until for each in statuses if each.safe_until and each.mode != Mode.OBSERVE]
-    if observed := sum(each.mode == Mode.OBSERVE for each in statuses):
-        terminal.warn(f"{observed} owners are in observe mode, so their tokens are not held.")
-    if held:
-        terminal.say(
-            f"The tokens of {len(held)} owners are safe until {durations.moment(min(held))}, "
-            "even if the worker stops. While it runs, it goes on extending them."
-        )
+    _on_interrupt(interrupt)
+    with contextlib.suppress(asyncio.CancelledError):
+        await task
+    if not received:
+        return 0
+    terminal.warn("Interrupted before clusterctl was started.")
+    return _KILLED + received[0]
 
 
 async def _run(command: Sequence[str]) -> int:
     """An interrupt is passed on to clusterctl, and we stay to signal the outcome."""
     process = await asyncio.create_subprocess_exec(*command)
-    for number in _SIGNALS:
-        asyncio.get_running_loop().add_signal_handler(number, _forward, process, number)
+    _on_interrupt(functools.partial(_forward, process))
     exit_status = await process.wait()
-    return 128 - exit_status if exit_status < 0 else exit_status
+    return _KILLED - exit_status if exit_status < 0 else exit_status
 
 
 def _forward(process: asyncio.subprocess.Process, number: int) -> None:
     if process.returncode is None:
         process.send_signal(number)
+
+
+def _on_interrupt(handler: Callable[[int], None]) -> None:
+    for number in (signal.SIGINT, signal.SIGTERM):
+        asyncio.get_running_loop().add_signal_handler(number, handler, number)
 
 
 async def _announce(fleet: client.Fleet, namespace: str, *, failed: bool) -> None:
