@@ -22,6 +22,8 @@ class Token(records.Record):
     revoked: bool = False
     current_until: AwareDatetime | None = None
     superseded_at: AwareDatetime | None = None
+    promised_until: AwareDatetime | None = None
+    """The end of its need by a stamp that we found. Its writer may have known more than we do."""
     spent_at: AwareDatetime | None = None
     """When its Machine joined, or its owner was really deleted."""
 

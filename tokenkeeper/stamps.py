@@ -24,6 +24,7 @@ class Stamp(records.Record):
     """The expiry that was written, if only we were renewing the token."""
     until: AwareDatetime | None = None
     """The end of the token's need, if known."""
+    superseded: AwareDatetime | None = None
     born: AwareDatetime | None = None
     """When the value was made. A restored Secret is younger than its value."""
     disarmed: bool = False

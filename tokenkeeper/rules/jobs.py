@@ -208,7 +208,10 @@ def _publication(case: Case, needed: Mapping[str, Need]) -> Iterator[_Wish]:
     template = case.memory.template
     if template.checked_at is None or not _can_catch_up(case):
         return
-    if not template.known:
+    if not case.active and template.checked_at < (case.memory.since or case.now):
+        # The provider may have published just before the pause.
+        yield _Wish(Task.INSPECT, "the pool was paused", case.now)
+    elif not template.known:
         yield _Wish(Task.PUBLISH, "its token is unknown", case.now)
     elif template.token and _lost(case, template.token, needed):
         yield _Wish(Task.PUBLISH, f"token {template.token} is dead", case.now)

@@ -62,7 +62,8 @@ def _adopt_stamped(case: Case) -> Case:
             continue
         token = memory.Token(born=secret.created)
         if stamp.until is not None:
-            token = token.but(superseded_at=stamp.until - case.settings.join_grace)
+            superseded = stamp.superseded or stamp.until - case.settings.join_grace
+            token = token.but(superseded_at=superseded, promised_until=stamp.until)
         elif case.is_pool:
             # Whoever minted it may still be writing it to the store.
             token = token.but(current_until=stamp.at + minted * case.settings.job_timeout)

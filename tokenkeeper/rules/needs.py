@@ -149,7 +149,7 @@ def _of_pool(case: Case, id: str, token: memory.Token) -> Need:
     if any(token.born <= first_seen <= grace for first_seen in case.memory.unjoined.values()):
         until = max(grace, token.superseded_at + case.settings.join_deadline)
         return Need("an instance from its time has no Node", until)
-    return Need("it is superseded", grace)
+    return Need("it is superseded", max(grace, token.promised_until or grace))
 
 
 def too_old_at(case: Case, token: memory.Token) -> dt.datetime | None:

@@ -176,6 +176,7 @@ def _stamped(
         active=case.active and not case.moving,
         held=expires if holding else None,
         until=need.until,
+        superseded=token.superseded_at,
         born=token.born,
         disarmed=verb is Verb.DISARM,
         requested=earlier.requested if earlier else None,

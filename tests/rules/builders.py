@@ -1,0 +1,158 @@
+"""A healthy owner at noon with the default settings, and ways to vary it."""
+
+import dataclasses
+import datetime as dt
+
+from tokenkeeper import observation, owners, plans, rules, stamps, tokens
+from tokenkeeper.memory import Memory
+from tokenkeeper.observation import Origin
+from tokenkeeper.owners import Kind
+from tokenkeeper.settings import Settings
+
+NOW = dt.datetime(2030, 1, 1, 12, tzinfo=dt.UTC)
+OLD, NEW, SPARE = "oldold", "newnew", "spare0"
+
+
+def at(minutes):
+    return NOW + dt.timedelta(minutes=minutes)
+
+
+def value(id):
+    return tokens.Token(id, "0123456789abcdef")
+
+
+def secret(id=OLD, *, expires=10, created=-5, **fields):
+    fields = {"origin": Origin.GENERATED, "token": value(id), **fields}
+    return observation.TokenSecret(
+        id=id, expires=None if expires is None else at(expires), created=at(created), **fields
+    )
+
+
+def held(id=OLD, *, expires=50, owner="machine/ns/owner", home="home", stamp=(), **fields):
+    fields_of_stamp = {
+        "owner": owner,
+        "home": home,
+        "at": at(-10),
+        "held": at(expires),
+        **dict(stamp),
+    }
+    return secret(id, expires=expires, stamp=stamps.Stamp(**fields_of_stamp), **fields)
+
+
+def node(provider_id="id-1", *, created=-1, **fields):
+    return observation.Node(name="node", created=at(created), provider_id=provider_id, **fields)
+
+
+@dataclasses.dataclass(frozen=True)
+class Story:
+    """Plays rounds in order, carrying the memory. Each round changes only what it names."""
+
+    world: dict
+    memory: Memory = dataclasses.field(default_factory=Memory)
+    plan: plans.Plan | None = None
+
+    def then(self, *, outcome=None, signal=None, other_homes=None, **changes):
+        world = {**self.world, **changes}
+        hints = plans.Hints(
+            outcome=outcome, signal=signal, other_homes=other_homes or {}, spare_token=SPARE
+        )
+        settings = Settings(**world.get("settings", {}))
+        plan = rules.decide(observe(**world), self.memory, hints, settings)
+        return Story(world, plan.memory, plan)
+
+    def finds(self, token, *, digest=None, fingerprint="f", identified=True, **changes):
+        """Completes the job that the last round asked for."""
+        job = self.plan.job
+        sighting = plans.Sighting(
+            digest=digest or token, token=token, identified=identified, fingerprint=fingerprint
+        )
+        outcome = plans.Outcome(job=job, sighting=sighting, wrote=job.task != plans.Task.INSPECT)
+        return self.then(outcome=outcome, **changes)
+
+    def fails(self, reason, **changes):
+        trouble = {"reason": reason, "message": "No.", "remedy": "Mend it."}
+        return self.then(outcome=plans.Outcome(job=self.plan.job, trouble=trouble), **changes)
+
+    @property
+    def writes(self):
+        """Each as "Verb id" or "Verb id minutes-past-noon"."""
+        return [
+            f"{write.verb} {write.token}"
+            + (f" {(write.expires - NOW).total_seconds() / 60:g}" if write.expires else "")
+            for write in self.plan.writes
+        ]
+
+    @property
+    def task(self):
+        return self.plan.job.task if self.plan.job else None
+
+    @property
+    def verdict(self):
+        return f"{self.plan.status.state}/{self.plan.status.reason}"
+
+
+def machine(**world):
+    return Story({"kind": Kind.MACHINE}).then(**world)
+
+
+def pool(provider="AWSMachinePool", **world):
+    infrastructure = owners.Reference("infrastructure.cluster.x-k8s.io", provider, "owner")
+    defaults = {"kind": Kind.POOL, "infrastructure": infrastructure, "replicas": 0}
+    return Story({**defaults, "fingerprint": "f"}).then(**world)
+
+
+def observe(
+    *,
+    kind,
+    minute=0,
+    token=OLD,
+    data_token=...,
+    data_fingerprint="f",
+    secrets=None,
+    deletions=(),
+    revoked=(),
+    nodes=(),
+    pause=False,
+    gone=False,
+    cluster_gone=False,
+    workload="workload",
+    config=(),
+    seen=(),
+    settings=None,
+    **owner,
+):
+    key = owners.OwnerKey(kind, "ns", "owner")
+    secrets = [secret()] if secrets is None else secrets
+    data_token = token if data_token is ... else data_token
+    known = [*secrets, *(deletion.secret for deletion in deletions)]
+    booting = [] if gone else [id for id in (token, data_token) if id]
+    fields = {"uid": "uid", "cluster": "cluster", "created": at(-600), "config": "config", **owner}
+    present = {
+        "owner": observation.Owner(key=key, **fields),
+        "config": observation.Config(
+            **{"name": "config", "ready": True, "data_secret": "data", **dict(config)},
+            token=token and value(token),
+        ),
+        "data": observation.Data(
+            name="data",
+            digest=data_token or "tokenless",
+            fingerprint=data_fingerprint,
+            token=data_token and value(data_token),
+        ),
+    }
+    return observation.Observation(
+        **{"home": "home", **({} if gone else present), **dict(seen)},
+        key=key,
+        now=at(minute),
+        cluster=None if cluster_gone else observation.Cluster(paused=pause),
+        values={**{each.id: each.token for each in known}, **{id: value(id) for id in booting}},
+        workload=workload
+        and observation.Workload(
+            id=workload,
+            secrets={each.id: each for each in secrets},
+            deletions={each.secret.id: each for each in deletions},
+            revoked=frozenset(revoked),
+            signed=frozenset(each.id for each in secrets),
+            nodes=nodes and tuple(nodes),
+        ),
+    )

@@ -1,0 +1,174 @@
+"""Rules 1, 2 and 5 to 10 for a Machine. Numbers are minutes past noon."""
+
+import pytest
+
+from tests.rules.builders import NEW, OLD, at, held, machine, node, secret
+from tokenkeeper.observation import Deletion, Origin
+
+PROVISIONED = {"provisioned": True, "provisioned_at": at(-5), "provider_ids": ("id-1",)}
+USER = {"origin": Origin.USER}
+
+FIRST_LOOKS = {
+    "a healthy upstream costs no write": ({}, []),
+    "just over a quarter left is left alone": ({"secrets": [secret(expires=3.8)]}, []),
+    "a quarter left is renewed to ttl": ({"secrets": [secret(expires=3.75)]}, ["Renew oldold 15"]),
+    "a pause holds at once": ({"pause": True}, ["Hold oldold 60"]),
+    "a paused Machine holds too": ({"paused": True}, ["Hold oldold 60"]),
+    "a paused config holds too": ({"config": {"paused": True}}, ["Hold oldold 60"]),
+    "a hold above half is left alone": ({"pause": True, "secrets": [held(expires=31)]}, []),
+    "a hold at half is extended": (
+        {"pause": True, "secrets": [held(expires=30)]},
+        ["Hold oldold 60"],
+    ),
+    "a hold stops at join_deadline": (
+        {"pause": True, **PROVISIONED, "provisioned_at": at(-100)},
+        ["Hold oldold 20"],
+    ),
+    "a hold comes down when upstream is back": ({"secrets": [held()]}, ["Shorten oldold 15"]),
+    "upstream's longer ttl is not fought": ({"secrets": [secret(expires=300)]}, []),
+    "an expired token is restored": ({"secrets": [secret(expires=0)]}, ["Restore oldold 15"]),
+    "a garbled expiry is restored": (
+        {"secrets": [secret(expires=None, expiry_malformed=True)]},
+        ["Restore oldold 15"],
+    ),
+    "one gone before we looked is restored": ({"secrets": []}, ["Restore oldold 15"]),
+    "unless restore_unseen is off": ({"secrets": [], "settings": {"restore_unseen": False}}, []),
+    "or a Node has the providerID": ({"secrets": [], **PROVISIONED, "nodes": [node()]}, []),
+    "or Nodes cannot be read": ({"secrets": [], **PROVISIONED, "nodes": None}, []),
+    "or its status was lost": ({"secrets": [], "provider_ids": ("id-1",), "has_status": False}, []),
+    "or it is on the revocation list": ({"secrets": [], "revoked": [OLD]}, []),
+    "or it stands in a template": ({"secrets": [], "seen": {"copied": frozenset([OLD])}}, []),
+    "or a foreign manager set it": ({"secrets": [], "config": {"foreign_manager": True}}, []),
+    "a listed token that exists is deleted": ({"revoked": [OLD]}, ["Delete oldold"]),
+    "one that someone else disabled stays so": ({"secrets": [secret(armed=False)]}, []),
+    "another value under the same ID is left": ({"secrets": [secret(expires=1, token=None)]}, []),
+    "a different token in the data is held": (
+        {"data_token": NEW, "secrets": [secret(), secret(NEW)]},
+        ["Hold newnew 60"],
+    ),
+    "a user's token is renewed": ({"secrets": [secret(expires=1, **USER)]}, ["Renew oldold 15"]),
+    "but gets no expiry": ({"pause": True, "secrets": [secret(expires=None, **USER)]}, []),
+    "and is not restored": ({"secrets": [secret(expires=0, **USER)]}, []),
+    "nor shortened": ({"secrets": [held(**USER)]}, []),
+    "unprovisioned, it may wait for ever": (
+        {"secrets": [secret(expires=1, created=-99999)]},
+        ["Renew oldold 15"],
+    ),
+    "past join_deadline it is disarmed": (
+        {**PROVISIONED, "provisioned_at": at(-120)},
+        ["Disarm oldold"],
+    ),
+    "a Node that cannot be matched disarms it": (
+        {**PROVISIONED, "nodes": [node(None)]},
+        ["Disarm oldold"],
+    ),
+    "but not a Node older than the Machine": (
+        {**PROVISIONED, "nodes": [node(None, created=-700)]},
+        [],
+    ),
+    "max_token_age ends a needed token": (
+        {"secrets": [secret(created=-60)], "settings": {"max_token_age": "1h"}},
+        ["Disarm oldold"],
+    ),
+    "but not a user's": (
+        {"secrets": [secret(created=-60, **USER)], "settings": {"max_token_age": "1h"}},
+        [],
+    ),
+}
+
+
+@pytest.mark.parametrize(("world", "writes"), FIRST_LOOKS.values(), ids=FIRST_LOOKS)
+def test_first_look(world, writes):
+    assert machine(**world).writes == writes
+
+
+AFTER_JOINING = {
+    "with a nodeRef it is deleted": ({"node_refs": 1}, ["Delete oldold"]),
+    "with only a Node it is disarmed": ({"nodes": [node()]}, ["Disarm oldold"]),
+    "a deleted Machine's is deleted": ({"gone": True}, ["Delete oldold"]),
+    "a user's is never ended": ({"node_refs": 1, "secrets": [secret(**USER)]}, []),
+    "one of unknown origin is left to lapse": (
+        {"node_refs": 1, "secrets": [secret(origin=Origin.UNKNOWN)]},
+        [],
+    ),
+    "one that another owner boots with is left": (
+        {"node_refs": 1, "seen": {"wanted_elsewhere": frozenset([OLD])}},
+        [],
+    ),
+}
+
+
+@pytest.mark.parametrize(("change", "writes"), AFTER_JOINING.values(), ids=AFTER_JOINING)
+def test_a_token_ends_revoke_delay_after_its_need(change, writes):
+    joined = machine(**PROVISIONED).then(**change)
+    assert (joined.writes, joined.plan.wake_at) == ([], at(0.5))
+    assert joined.then(minute=0.5).writes == writes
+
+
+DELETIONS = {
+    "well before its expiry is a revocation": ({"expires": 2.6}, None, "RecordRevocation oldold"),
+    "within a sixth of ttl is the cleaner": ({"expires": 2.5}, None, "Restore oldold 15"),
+    "so is one after an expiry just replaced": ({"expires": 15}, at(0), "Restore oldold 15"),
+    "but not one before it": ({"expires": 15}, at(1), "RecordRevocation oldold"),
+}
+
+
+@pytest.mark.parametrize(("last", "replaced", "write"), DELETIONS.values(), ids=DELETIONS)
+def test_a_deletion(last, replaced, write):
+    deletion = Deletion(secret=secret(**last), at=at(0), replaced=replaced)
+    assert machine(secrets=[], deletions=[deletion]).writes == [write]
+
+
+def test_a_deletion_that_no_watch_saw_is_judged_by_the_remembered_expiry():
+    assert machine().then(minute=7, secrets=[]).writes == ["RecordRevocation oldold"]
+    assert machine().then(minute=8, secrets=[]).writes == ["Restore oldold 23"]
+
+
+def test_a_revocation_is_not_forgotten_while_it_cannot_be_recorded():
+    caught = machine().then(minute=1, secrets=[])
+    assert caught.then(minute=60).writes == ["RecordRevocation oldold"]
+
+
+def test_taking_an_id_off_the_list_brings_the_value_back():
+    revoked = machine(secrets=[], revoked=[OLD])
+    assert revoked.verdict == "Blocked/TokenRevoked"
+    assert revoked.then(revoked=[]).writes == ["Restore oldold 15"]
+
+
+def test_a_spent_token_stays_dead_when_status_and_node_are_lost():
+    spent = machine(**PROVISIONED, node_refs=1, pause=True).then(
+        minute=0.1, secrets=[secret(expires=0.2)]
+    )
+    assert spent.then(minute=0.3, node_refs=0, uid="moved", secrets=[]).writes == []
+
+
+def test_the_workflow_finishes_only_when_the_token_is_gone():
+    disarmed = machine(**PROVISIONED, nodes=[node()]).then(minute=1, secrets=[secret(armed=False)])
+    assert not disarmed.plan.done
+    assert disarmed.then(node_refs=1).writes == ["Delete oldold"]
+    assert disarmed.then(node_refs=1, secrets=[]).plan.done
+
+
+def test_a_new_uid_resets_the_deadline():
+    waiting = machine(provisioned=True).then(minute=100, secrets=[secret(expires=135)])
+    assert waiting.then(minute=121).writes == ["Disarm oldold"]
+    assert waiting.then(minute=101, uid="moved").then(minute=121).writes == []
+
+
+def test_another_workload_cluster_shares_no_memory():
+    assert machine().then(minute=1, secrets=[], workload="other").writes == ["Restore oldold 16"]
+
+
+def test_what_was_needed_is_held_while_the_home_cannot_be_read():
+    blind = machine().then(gone=True, seen={"home_readable": False})
+    assert (blind.writes, blind.plan.done) == (["Hold oldold 60"], False)
+
+
+def test_the_next_round_is_when_a_quarter_is_left():
+    assert machine().plan.wake_at == at(10 - 3.75)
+
+
+def test_going_to_off_brings_a_hold_down_and_finishes():
+    leaving = machine(pause=True, secrets=[held()]).then(mode="off")
+    assert (leaving.writes, leaving.plan.done) == (["Shorten oldold 15"], False)
+    assert leaving.then(secrets=[secret(expires=15)]).plan.done

@@ -1,0 +1,166 @@
+"""Rules 3, 4 and 11 to 15 for a pool. Numbers are minutes past noon."""
+
+import pytest
+
+from tests.rules.builders import NEW, OLD, SPARE, at, held, pool, secret
+from tokenkeeper.observation import Origin
+from tokenkeeper.plans import Outcome, Sighting
+
+AZURE = "AzureMachinePool"
+POOL = "machinepool/ns/owner"
+ROTATED = {"minute": 1, "token": NEW, "secrets": [secret(), secret(NEW, expires=16, created=1)]}
+
+
+def healthy(provider="AWSMachinePool", **world):
+    return pool(provider, **world).finds(OLD)
+
+
+def test_the_first_look_is_at_the_cloud_and_a_healthy_pool_then_needs_nothing():
+    assert pool().task == "Inspect"
+    assert (healthy().writes, healthy().task, healthy().verdict) == ([], None, "Ready/TokenValid")
+
+
+@pytest.mark.parametrize(("replicas", "minutes"), [(0, 7.25), (1, 15)], ids=["joined", "scaling"])
+def test_a_renewal_leaves_upstream_its_rotation(replicas, minutes):
+    late = healthy(replicas=replicas).then(secrets=[secret(expires=3)])
+    assert late.writes == [f"Renew oldold {minutes}"]
+
+
+def test_a_token_is_published_until_a_newer_publish_is_confirmed():
+    rotated = healthy().then(**ROTATED)
+    assert (rotated.writes, rotated.task) == (["Hold oldold 61"], "Publish")
+    holding = {"secrets": [held(expires=61, owner=POOL), secret(NEW, expires=16)]}
+    assert rotated.fails("CloudDenied", **holding).writes == []
+    assert rotated.finds(NEW, **holding).writes == ["Shorten oldold 11"]
+
+
+def test_a_look_that_began_earlier_cannot_rule_a_token_out():
+    looking = healthy().then(minute=10, secrets=[secret(expires=20)])
+    third = [secret(expires=20), secret(NEW, expires=25), secret("third0", expires=25)]
+    later = looking.then(minute=10.1, token=NEW, secrets=third).then(minute=10.2, token="third0")
+    outcome = Outcome(
+        job=looking.plan.job, sighting=Sighting(digest=OLD, token=OLD, identified=True)
+    )
+    assert NEW in later.then(outcome=outcome).memory.template.candidates
+
+
+def test_a_superseded_token_waits_for_an_instance_from_its_time():
+    published = healthy().then(**ROTATED).finds(NEW)
+    straggling = published.then(minute=2, provider_ids=("id-1",), replicas=1)
+    assert straggling.plan.status.tokens[1].needed_until == at(121)
+    secrets = [secret(expires=60), secret(NEW, expires=60)]
+    assert straggling.then(minute=30, node_refs=1, secrets=secrets).writes == ["Delete oldold"]
+
+
+def test_an_empty_temporal_takes_over_from_the_stamps():
+    stamp = {"until": at(100), "superseded": at(-20)}
+    secrets = [held(owner=POOL, expires=20, stamp=stamp), secret(NEW)]
+    assert pool(token=NEW, secrets=secrets).writes == ["Hold oldold 60"]
+
+
+ROTATIONS = {
+    "by age": ({"secrets": [secret(created=-60)]}, "Rotate"),
+    "not before": ({"secrets": [secret(created=-59)]}, None),
+    "well before max_token_age": (
+        {"secrets": [secret(created=-15)], "settings": {"max_token_age": "30m"}},
+        "Rotate",
+    ),
+    "when gone before we looked": ({"secrets": []}, "Rotate"),
+    "when revoked": ({"secrets": [], "revoked": [OLD]}, "Rotate"),
+    "not while paused": ({"secrets": [], "revoked": [OLD], "pause": True}, None),
+    "not in keep mode": ({"secrets": [], "mode": "keep"}, None),
+    "never a user's token": ({"secrets": [secret(created=-60, origin=Origin.USER)]}, None),
+    "never data without the token": ({"secrets": [secret(created=-60)], "data_token": None}, None),
+}
+
+
+@pytest.mark.parametrize(("world", "task"), ROTATIONS.values(), ids=ROTATIONS)
+def test_rotation(world, task):
+    assert pool(**world).finds(OLD, digest=world.get("data_token", OLD) or "tokenless").task == task
+
+
+def test_a_failed_rotation_is_tried_again_with_the_same_id():
+    failed = healthy(secrets=[]).fails("WorkloadUnreachable")
+    assert (failed.task, failed.memory.rotating) == (None, SPARE)
+    failed.world["minute"] = 1
+    assert failed.then().plan.job.token == SPARE
+
+
+def test_a_rotation_that_stopped_half_way_is_finished():
+    minted = held(NEW, owner=POOL, stamp={"replaces": OLD})
+    job = pool(data_token=NEW, secrets=[secret(), minted]).finds(OLD).plan.job
+    assert (job.task, job.token) == ("Rotate", NEW)
+
+
+def test_a_paused_pool_is_published_to_only_when_its_token_is_lost():
+    behind = pool(pause=True, token=NEW, secrets=[secret(), secret(NEW)])
+    assert behind.finds(OLD).task is None
+    assert behind.finds(OLD, secrets=[secret(NEW)], revoked=[OLD]).task == "Publish"
+
+
+def test_cloud_trouble_backs_off_and_then_blocks():
+    throttled = healthy().then(**ROTATED).fails("CloudThrottled")
+    assert (throttled.task, throttled.verdict) == (None, "Waiting/CloudThrottled")
+    again = throttled.then(minute=16, secrets=[secret(expires=60), secret(NEW, expires=27)])
+    assert (again.task, again.verdict) == ("Publish", "Blocked/CloudThrottled")
+    assert "Renew newnew 31" in again.writes  # so that upstream makes no more tokens
+
+
+def test_a_scale_set_keeps_its_token_until_republishing_is_due():
+    kept = healthy(AZURE).then(**ROTATED)
+    assert (kept.task, kept.writes) == (None, ["Hold oldold 61"])
+    next_day = {
+        "token": "third0",
+        "secrets": [secret(expires=2000), secret("third0", expires=2000, created=1430)],
+    }
+    assert kept.then(minute=1434, **next_day).task == "Inspect"
+    assert kept.then(minute=1435, **next_day).task == "Publish"
+
+
+AT_ONCE = {
+    "a new fingerprint": {"data_fingerprint": "g", "fingerprint": "g"},
+    "a requested rotation": {
+        "secrets": [secret(), held(NEW, owner=POOL, stamp={"requested": at(1)})]
+    },
+    "a revoked token": {"secrets": [secret(NEW)], "revoked": [OLD]},
+}
+
+
+@pytest.mark.parametrize("change", AT_ONCE.values(), ids=AT_ONCE)
+def test_a_scale_set_is_published_to_at_once_for(change):
+    assert healthy(AZURE).then(**{**ROTATED, **change}).task == "Publish"
+
+
+def test_a_hash_tag_that_comes_back_means_unknown():
+    published = healthy(AZURE).then(**ROTATED, data_fingerprint="g", fingerprint="g")
+    looking = published.finds(NEW, fingerprint="g").then(
+        minute=11.5, secrets=[secret(NEW, expires=20)]
+    )
+    assert looking.finds(OLD).plan.job.why == "its token is unknown"
+
+
+def test_an_azure_pool_without_credentials_is_blocked_and_held_still():
+    blocked = pool(AZURE).fails("CloudCredentialsMissing")
+    assert (blocked.verdict, blocked.writes) == (
+        "Blocked/CloudCredentialsMissing",
+        ["Renew oldold 15"],
+    )
+
+
+def test_another_provider_is_nudged_and_given_provider_resync():
+    nudged = pool("Other").fails("ProviderUnsupported").finds(OLD)
+    rotated = nudged.then(**ROTATED)
+    assert (rotated.task, rotated.writes) == ("Nudge", ["Hold oldold 61"])
+    assert rotated.finds(NEW).writes == ["Hold oldold 21"]
+
+
+SPLIT = {"token": None, "secrets": [], "store": "aws-ssm:/p", "config": {"file_discovery": True}}
+
+
+def test_a_split_pool_gets_a_token_that_only_we_renew():
+    empty = pool(**SPLIT).finds(None, digest="empty").finds(None, digest="tokenless")
+    assert (empty.task, empty.plan.job.store) == ("Rotate", "aws-ssm:/p")
+    stored = empty.finds(SPARE, secrets=[held(SPARE, owner=POOL, expires=30)])
+    assert (stored.task, stored.writes) == (None, ["Hold spare0 60"])
+    assert stored.then(gone=True).task == "Erase"
+    assert stored.then(gone=True, pause=True).task is None

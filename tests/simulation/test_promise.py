@@ -1,0 +1,88 @@
+"""The real rules keep the promise through simulated weeks, and broken rules are caught."""
+
+import datetime as dt
+import random
+
+import hypothesis
+import pytest
+from hypothesis import stateful
+
+from tests.simulation import machine, world
+from tokenkeeper.rules import ledger, needs, publications, upkeep
+
+WEEK = dt.timedelta(weeks=1)
+
+
+def explore(shapes, examples):
+    life = type("Life", (machine.Life,), {"shapes": shapes})
+    settings = hypothesis.settings(
+        max_examples=examples,
+        stateful_step_count=25,
+        derandomize=True,
+        database=None,
+        deadline=None,
+        phases=[hypothesis.Phase.generate],
+        report_multiple_bugs=False,
+        suppress_health_check=list(hypothesis.HealthCheck),
+    )
+    stateful.run_state_machine_as_test(life, settings=settings)
+    return life.simulated
+
+
+@pytest.mark.parametrize("shape", world.SHAPES)
+def test_the_promise_holds_whatever_happens(shape):
+    assert explore([shape], examples=100 if shape == "machine" else 25) > WEEK
+
+
+def test_a_scale_set_that_grows_for_two_weeks_stays_below_the_model_limit():
+    life, chance = machine.Life(), random.Random(1)
+    life.begin("azure", dt.timedelta(0))
+    while life.world.now < world.START + 2 * WEEK:
+        life.wait(dt.timedelta(hours=chance.randint(12, 30)))
+        life.launch()
+        life.boot()
+    assert len(life.world.instances) > 10
+    assert len({each.model for each in life.world.instances}) == 8
+
+
+def only_current_tokens(case, id, token):
+    return needs.Need("", None if id in case.current else case.now)
+
+
+def renew_only_held_tokens(case, secret, need, due=upkeep._renewal_due):
+    return due(case, secret, need) if upkeep.only_we_renew(case, secret.id) else None
+
+
+BREAKS = {
+    "1: a missing nodeRef revives a token": (
+        ["machine"],
+        {(needs, "matching_nodes"): lambda _: [], (needs, "presumed_joined"): lambda _: False},
+    ),
+    "3: a pool needs only its current token": (
+        ["azure"],
+        {(needs, "_of_pool"): only_current_tokens},
+    ),
+    "5: upstream's tokens are left to it": (
+        ["machine"],
+        {(upkeep, "_renewal_due"): renew_only_held_tokens},
+    ),
+    "5: a pool's token is kept above half": (
+        ["aws"],
+        {(publications, "held_still"): lambda _: True},
+    ),
+    "7: nothing is restored": (["machine"], {(upkeep, "restorable"): lambda *_: False}),
+    "8: a deletion is never a revocation": (
+        ["machine"],
+        {(ledger, "_deleted_early"): lambda *_: False},
+    ),
+    "10: nothing is ended": (["machine"], {(upkeep, "_end"): lambda *_: None}),
+}
+
+
+@pytest.mark.parametrize("name", BREAKS)
+def test_a_broken_rule_is_caught(name, monkeypatch):
+    shapes, patches = BREAKS[name]
+    for (module, function), replacement in patches.items():
+        monkeypatch.setattr(module, function, replacement)
+    with pytest.raises(AssertionError, match=r"token|upstream"):
+        explore(shapes, examples=1000)
