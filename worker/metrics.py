@@ -36,6 +36,12 @@ class Collector(registry.Collector):
         version = importlib.metadata.version("capi-tokenkeeper")
         yield _gauge("build_info", "The release.", ["version"], {(version,): 1})
         yield _gauge(
+            "ttl_seconds",
+            "The ttl setting, by which alerts scale their thresholds.",
+            [],
+            {(): self.homes[0].settings.ttl.total_seconds()} if self.homes else {},
+        )
+        yield _gauge(
             "temporal_last_success_timestamp_seconds",
             "When the workflows were last listed.",
             [],

@@ -34,14 +34,14 @@ _IDENTIFY = Permission("get", "", "namespaces", "kube-system", namespaced=False)
 _READS = (
     _IDENTIFY,
     *_each("list watch", capi.CORE_GROUP, "clusters machines machinepools"),
-    *_each("get list watch", capi.BOOTSTRAP_GROUP, "kubeadmconfigs"),
+    *_each("list watch", capi.BOOTSTRAP_GROUP, "kubeadmconfigs"),
     *_each("get", capi.BOOTSTRAP_GROUP, "kubeadmconfigtemplates"),
     *_each("get", capi.CONTROL_PLANE_GROUP, "kubeadmcontrolplanes"),
     *_each("get", "", "secrets"),
 )
 _WRITES = (
     *_each("patch", capi.CORE_GROUP, "machinepools"),
-    *_each("patch", capi.BOOTSTRAP_GROUP, "kubeadmconfigs"),
+    *_each("get patch", capi.BOOTSTRAP_GROUP, "kubeadmconfigs"),
     *_each("patch", "", "secrets"),
     *_each("create", "", "events"),
 )

@@ -1,0 +1,21 @@
+{{- if .Values.networkPolicy.enabled -}}
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  {{- include "tokenkeeper.metadata" . | nindent 2 }}
+spec:
+  podSelector:
+    matchLabels:
+      {{- include "tokenkeeper.selector" . | nindent 6 }}
+  policyTypes: [Ingress, Egress]
+  {{- with .Values.networkPolicy.metricsFrom }}
+  ingress:
+    - from: {{- toYaml . | nindent 8 }}
+      ports: [{protocol: TCP, port: http}]
+  {{- end }}
+  egress:
+    - ports: [{protocol: TCP, port: {{ .Values.temporal.address | splitList ":" | last | atoi }}}]
+    {{- with .Values.networkPolicy.egress }}
+    {{- toYaml . | nindent 4 }}
+    {{- end }}
+{{- end }}

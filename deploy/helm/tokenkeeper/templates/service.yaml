@@ -1,0 +1,12 @@
+apiVersion: v1
+kind: Service
+metadata:
+  {{- include "tokenkeeper.metadata" . | nindent 2 }}
+spec:
+  # Only for scraping, and a replica that is not ready has the most to say.
+  clusterIP: None
+  publishNotReadyAddresses: true
+  selector:
+    {{- include "tokenkeeper.selector" . | nindent 4 }}
+  ports:
+    - {name: http, port: {{ include "tokenkeeper.port" . }}, targetPort: http}

@@ -1,0 +1,15 @@
+{{- if .Values.serviceMonitor.enabled -}}
+apiVersion: monitoring.coreos.com/v1
+kind: ServiceMonitor
+metadata:
+  {{- include "tokenkeeper.metadata" . | nindent 2 }}
+    {{- with .Values.serviceMonitor.labels }}
+    {{- toYaml . | nindent 4 }}
+    {{- end }}
+spec:
+  selector:
+    matchLabels:
+      {{- include "tokenkeeper.selector" . | nindent 6 }}
+  endpoints:
+    - {port: http, path: /metrics, interval: {{ quote .Values.serviceMonitor.interval }}}
+{{- end }}

@@ -1,0 +1,123 @@
+image:
+  # Required. No image is published: build deploy/Dockerfile, and push it to your own registry.
+  repository: ""
+  # The default is the chart's appVersion. A digest outranks a tag.
+  tag: ""
+  digest: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# Any setting of `tokenkeeper run`, under its name in the config file, such as `ttl: 15m`.
+settings:
+  mode: full
+  listen: ":9440"
+
+# The namespaces to watch, which must exist. With none, the worker and its RBAC are cluster-wide.
+namespaces: []
+# Keep only the Clusters with these labels, as in kubectl's -l. It does not narrow RBAC.
+clusterSelector: ""
+
+temporal:
+  # Required: the frontend's host:port.
+  address: ""
+  namespace: default
+  apiKey:
+    secretName: ""
+    key: api-key
+  tls:
+    # An API key or either Secret below also turns TLS on.
+    enabled: false
+    serverName: ""
+    # A Secret with ca.crt, if the system's authorities did not sign the server's certificate.
+    caSecretName: ""
+    # A Secret with tls.crt and tls.key.
+    clientSecretName: ""
+
+rbac:
+  create: true
+  # Whether the worker may write to the management cluster. `auto` follows settings.mode: not in
+  # observe or keep. Set it to true if a Cluster's annotation asks for full mode.
+  writes: auto
+  # The providers whose clusters, pools and identities the worker may read.
+  providers: [aws, azure]
+  # Other providers' pools, which the worker annotates so that their own controller publishes.
+  # Each is a plural in infrastructure.cluster.x-k8s.io, such as ocimachinepools.
+  otherPools: []
+  # With `namespaces`: other namespaces that hold cloud identities or their Secrets, such as
+  # capa-system. Unless cloud_identity is `own`, the worker may read every Secret there.
+  identityNamespaces: []
+
+serviceAccount:
+  create: true
+  name: ""
+  annotations: {}
+
+# The Pod gets a projected token for each cloud, so no identity webhook is needed.
+workloadIdentity:
+  aws:
+    roleArn: ""
+    audience: sts.amazonaws.com
+  azure:
+    # Enough by itself for AzureClusterIdentities of type WorkloadIdentity.
+    enabled: false
+    # The worker's own identity.
+    tenantId: ""
+    clientId: ""
+    audience: api://AzureADTokenExchange
+
+# Replicas need no leader.
+replicas: 2
+podDisruptionBudget:
+  enabled: true
+  maxUnavailable: 1
+# Node labels across whose values the replicas are spread, where that is possible.
+spreadAcross: [kubernetes.io/hostname, topology.kubernetes.io/zone]
+resources:
+  requests: {cpu: 100m, memory: 384Mi}
+  limits: {memory: 1Gi}
+priorityClassName: ""
+nodeSelector: {}
+affinity: {}
+# The worker should not depend on nodes whose tokens it keeps.
+tolerations:
+  - {key: node-role.kubernetes.io/control-plane, effect: NoSchedule}
+podAnnotations: {}
+podLabels: {}
+podSecurityContext:
+  runAsNonRoot: true
+  runAsUser: 65532
+  runAsGroup: 65532
+  fsGroup: 65532
+  seccompProfile: {type: RuntimeDefault}
+env: []
+envFrom: []
+volumes: []
+volumeMounts: []
+
+# These two need the Prometheus Operator.
+serviceMonitor:
+  enabled: false
+  interval: 30s
+  labels: {}
+prometheusRule:
+  enabled: false
+  labels: {}
+  # Where you serve docs/runbook.md. Each alert links to its own heading there.
+  runbookUrl: docs/runbook.md
+
+# A ConfigMap for Grafana's dashboard sidecar.
+dashboard:
+  enabled: false
+  labels: {grafana_dashboard: "1"}
+
+networkPolicy:
+  enabled: false
+  # The peers that may scrape /metrics. With none, nobody may.
+  metricsFrom: []
+  # Temporal's port is always allowed. API servers and clouds may be at any address.
+  egress:
+    - ports:
+        - {protocol: UDP, port: 53}
+        - {protocol: TCP, port: 53}
+        - {protocol: TCP, port: 443}
+        - {protocol: TCP, port: 6443}

@@ -1,0 +1,174 @@
+# Unit tests for `promtool test rules`. Time starts at 0, and each series has a sample a minute.
+rule_files: [../../deploy/helm/tokenkeeper/files/alerts.yaml]
+evaluation_interval: 1m
+tests:
+  - name: two replicas that see a dead token raise one alert, which ends with it
+    interval: 1m
+    input_series:
+      - series: 'tokenkeeper_can_join{cluster_namespace="team", cluster="prod", kind="MachinePool", instance="a"}'
+        values: 1 0x9 1x5
+      - series: 'tokenkeeper_can_join{cluster_namespace="team", cluster="prod", kind="MachinePool", instance="b"}'
+        values: 1 0x9 1x5
+    alert_rule_test:
+      - {alertname: TokenkeeperCannotJoin, eval_time: 5m}
+      - alertname: TokenkeeperCannotJoin
+        eval_time: 7m
+        exp_alerts:
+          - exp_labels: {severity: critical, cluster_namespace: team, cluster: prod, kind: MachinePool}
+            exp_annotations:
+              summary: A MachinePool of team/prod would boot machines that cannot join.
+              runbook_url: docs/runbook.md#tokenkeepercannotjoin
+      - {alertname: TokenkeeperCannotJoin, eval_time: 12m}
+
+  - name: a renewal at a quarter of ttl is quiet, and a missed one is not
+    interval: 1m
+    input_series:
+      - series: 'tokenkeeper_ttl_seconds{instance="a"}'
+        values: 900x30
+      - series: 'tokenkeeper_ttl_seconds{instance="b"}'
+        values: 900x30
+      - series: 'tokenkeeper_token_expiry_timestamp_seconds{cluster_namespace="team", cluster="prod", kind="MachinePool", instance="a"}'
+        values: 900x13 1575x16
+      - series: 'tokenkeeper_token_expiry_timestamp_seconds{cluster_namespace="team", cluster="prod", kind="MachinePool", instance="b"}'
+        values: 900x30
+    alert_rule_test:
+      - {alertname: TokenkeeperTokenNearExpiry, eval_time: 13m}
+      - {alertname: TokenkeeperTokenNearExpiry, eval_time: 20m}
+      - alertname: TokenkeeperTokenNearExpiry
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {severity: critical, cluster_namespace: team, cluster: prod, kind: MachinePool}
+            exp_annotations:
+              summary: A token that a MachinePool of team/prod needs was not renewed in time.
+              runbook_url: docs/runbook.md#tokenkeepertokennearexpiry
+
+  - name: blocked and unknown owners are named with their reason, and others are not
+    interval: 1m
+    input_series:
+      - series: 'tokenkeeper_owners{cluster_namespace="team", cluster="prod", kind="MachinePool", state="Blocked", reason="CloudDenied"}'
+        values: 1x15
+      - series: 'tokenkeeper_owners{cluster_namespace="team", cluster="prod", kind="MachinePool", state="Unknown", reason="WorkloadUnreachable"}'
+        values: 1x15
+      - series: 'tokenkeeper_owners{cluster_namespace="team", cluster="prod", kind="MachinePool", state="Paused", reason="HeldForPause"}'
+        values: 1x15
+    alert_rule_test:
+      - {alertname: TokenkeeperOwnerUnknown, eval_time: 4m}
+      - {alertname: TokenkeeperOwnerBlocked, eval_time: 9m}
+      - alertname: TokenkeeperOwnerBlocked
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {severity: warning, cluster_namespace: team, cluster: prod, kind: MachinePool, state: Blocked, reason: CloudDenied}
+            exp_annotations:
+              summary: A MachinePool of team/prod is blocked by CloudDenied.
+              runbook_url: docs/runbook.md#tokenkeeperownerblocked
+      - alertname: TokenkeeperOwnerUnknown
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: warning, cluster_namespace: team, cluster: prod, kind: MachinePool, state: Unknown, reason: WorkloadUnreachable}
+            exp_annotations:
+              summary: A MachinePool of team/prod cannot be seen because of WorkloadUnreachable.
+              runbook_url: docs/runbook.md#tokenkeeperownerunknown
+
+  - name: one replica is enough, and none is not
+    interval: 1m
+    input_series:
+      - series: 'tokenkeeper_build_info{instance="a"}'
+        values: 1 stale
+      - series: 'tokenkeeper_build_info{instance="b"}'
+        values: 1x9 stale
+    alert_rule_test:
+      - {alertname: TokenkeeperAbsent, eval_time: 9m}
+      - alertname: TokenkeeperAbsent
+        eval_time: 14m
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: No tokenkeeper worker is being scraped.
+              runbook_url: docs/runbook.md#tokenkeeperabsent
+
+  - name: Temporal is unreachable once no replica hears from it
+    interval: 1m
+    input_series:
+      - series: 'tokenkeeper_temporal_last_success_timestamp_seconds{instance="a"}'
+        values: 0x20
+      - series: 'tokenkeeper_temporal_last_success_timestamp_seconds{instance="b"}'
+        values: 0+60x10 600x10
+    alert_rule_test:
+      - {alertname: TokenkeeperTemporalUnreachable, eval_time: 12m}
+      - alertname: TokenkeeperTemporalUnreachable
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: No worker gets an answer from Temporal, so tokenkeeper renews nothing.
+              runbook_url: docs/runbook.md#tokenkeepertemporalunreachable
+
+  - name: one stale watch of one replica is enough
+    interval: 1m
+    input_series:
+      - series: 'tokenkeeper_watch_last_success_timestamp_seconds{instance="a", home="uid", resource="machines"}'
+        values: 0x10
+      - series: 'tokenkeeper_watch_last_success_timestamp_seconds{instance="a", home="uid", resource="clusters"}'
+        values: 0+60x10
+      - series: 'tokenkeeper_watch_last_success_timestamp_seconds{instance="b", home="uid", resource="machines"}'
+        values: 0+60x10
+    alert_rule_test:
+      - {alertname: TokenkeeperWatchStale, eval_time: 6m}
+      - alertname: TokenkeeperWatchStale
+        eval_time: 9m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a, home: uid}
+            exp_annotations:
+              summary: Worker a has stopped hearing from management cluster uid.
+              runbook_url: docs/runbook.md#tokenkeeperwatchstale
+
+  - name: lasting failures count, but neither a single one nor another application's
+    interval: 1m
+    input_series:
+      - series: 'temporal_workflow_task_execution_failed_total{job="stuck", task_queue="tokenkeeper"}'
+        values: 0+1x30
+      - series: 'temporal_workflow_task_execution_failed_total{job="once", task_queue="tokenkeeper"}'
+        values: 0 0 0 0 0 0 0 0 1x22
+      - series: 'temporal_workflow_task_execution_failed_total{job="other", task_queue="billing"}'
+        values: 0+1x30
+    alert_rule_test:
+      - {alertname: TokenkeeperWorkflowTasksFailing, eval_time: 15m}
+      - alertname: TokenkeeperWorkflowTasksFailing
+        eval_time: 22m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: stuck}
+            exp_annotations:
+              summary: A workflow keeps failing its tasks, and renews nothing meanwhile.
+              runbook_url: docs/runbook.md#tokenkeeperworkflowtasksfailing
+      - alertname: TokenkeeperWorkflowTasksFailing
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: stuck}
+            exp_annotations:
+              summary: A workflow keeps failing its tasks, and renews nothing meanwhile.
+              runbook_url: docs/runbook.md#tokenkeeperworkflowtasksfailing
+
+  - name: slow rounds count, and slow jobs do not
+    interval: 1m
+    input_series:
+      - series: 'temporal_activity_schedule_to_start_latency_seconds_bucket{job="rounds", task_queue="tokenkeeper/uid", le="5"}'
+        values: 0+1x20
+      - series: 'temporal_activity_schedule_to_start_latency_seconds_bucket{job="rounds", task_queue="tokenkeeper/uid", le="10"}'
+        values: 0+10x20
+      - series: 'temporal_activity_schedule_to_start_latency_seconds_bucket{job="rounds", task_queue="tokenkeeper/uid", le="+Inf"}'
+        values: 0+10x20
+      - series: 'temporal_activity_schedule_to_start_latency_seconds_bucket{job="jobs", task_queue="tokenkeeper/uid/jobs", le="5"}'
+        values: 0+1x20
+      - series: 'temporal_activity_schedule_to_start_latency_seconds_bucket{job="jobs", task_queue="tokenkeeper/uid/jobs", le="10"}'
+        values: 0+10x20
+      - series: 'temporal_activity_schedule_to_start_latency_seconds_bucket{job="jobs", task_queue="tokenkeeper/uid/jobs", le="+Inf"}'
+        values: 0+10x20
+    alert_rule_test:
+      - {alertname: TokenkeeperRoundsDelayed, eval_time: 9m}
+      - alertname: TokenkeeperRoundsDelayed
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: rounds}
+            exp_annotations:
+              summary: Rounds wait more than five seconds for a worker.
+              runbook_url: docs/runbook.md#tokenkeeperroundsdelayed

@@ -1,0 +1,78 @@
+"""The image's virtual environment, made as the Dockerfile makes it, without engine or network."""
+
+import importlib.metadata
+import os
+import re
+import shutil
+import sys
+from pathlib import Path
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from lab import process
+from tests.deploy import chart
+
+PREFIX = "/opt/tokenkeeper"
+
+
+class Image:
+    """Runs the build stage's own steps. Downloads are replaced by links to what is installed."""
+
+    def __init__(self, directory):
+        self.prefix, self._source = directory / "prefix", directory / "source"
+        self.distributions = {}
+        self._source.mkdir()
+        for instruction, arguments in stages()[0]:
+            if instruction == "COPY":
+                self._copy(*arguments.split())
+            elif instruction == "RUN" and "--constraint" not in arguments:
+                self._run(arguments.replace(PREFIX, str(self.prefix)))
+        # Last, so that no step writes through a link.
+        for line in (self._source / "requirements.txt").read_text().splitlines():
+            self._link(Requirement(line))
+
+    @property
+    def site_packages(self):
+        return next(self.prefix.glob("lib/*/site-packages"))
+
+    def _copy(self, *words):
+        *sources, target = words
+        for source in (chart.ROOT / name for name in sources):
+            if source.is_dir():
+                ignored = shutil.ignore_patterns("__pycache__")
+                shutil.copytree(source, self._source / target, ignore=ignored)
+            else:
+                shutil.copy(source, self._source / target)
+
+    def _run(self, command):
+        env = {
+            "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.defpath]),
+            "PIP_DISABLE_PIP_VERSION_CHECK": "1",
+            "PIP_NO_CACHE_DIR": "1",
+        }
+        result = process.run(["/bin/sh", "-c", command], env=env, cwd=self._source, timeout=180)
+        assert result.returncode == 0, f"{command}\n{result.stdout}{result.stderr}"
+
+    def _link(self, requirement):
+        installed = importlib.metadata.distribution(requirement.name)
+        name = canonicalize_name(requirement.name)
+        if name in self.distributions and not requirement.extras:
+            return
+        self.distributions[name] = installed.version
+        for top in {file.parts[0] for file in installed.files} - {"..", "__pycache__"}:
+            if not (self.site_packages / top).exists():
+                (self.site_packages / top).symlink_to(installed.locate_file(top))
+        extras = ("", *requirement.extras)
+        for needed in map(Requirement, installed.requires or ()):
+            if not needed.marker or any(needed.marker.evaluate({"extra": e}) for e in extras):
+                self._link(needed)
+
+
+def stages():
+    """The Dockerfile's stages, each a list of instructions with their arguments."""
+    text = (chart.ROOT / "deploy/Dockerfile").read_text().replace("\\\n", " ")
+    return [
+        re.findall(r"^([A-Z]+) (.*)$", stage, re.MULTILINE)
+        for stage in re.split(r"^FROM .*$", text, flags=re.MULTILINE)[1:]
+    ]

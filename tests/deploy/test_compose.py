@@ -1,0 +1,82 @@
+"""docker-compose.yml as Compose resolves it, and those of its parts that run without an engine."""
+
+import json
+import os
+
+import pytest
+
+from lab import process, temporal, wait
+from tests.deploy import chart
+from worker import binaries, config
+
+
+def resolve(home, **variables):
+    command = [binaries.find("docker-compose"), "--env-file", os.devnull, "config", "--format=json"]
+    result = process.run(command, env={"HOME": str(home), **variables}, cwd=chart.ROOT)
+    assert (result.returncode, result.stderr) == (0, "")
+    return json.loads(result.stdout)
+
+
+@pytest.fixture(scope="module")
+def project(tmp_path_factory):
+    return resolve(tmp_path_factory.mktemp("home"))
+
+
+def test_nothing_listens_beyond_loopback(project):
+    services = project["services"]
+    ports = [port for service in services.values() for port in service.get("ports", ())]
+    on_the_host = [name for name, each in services.items() if each.get("network_mode") == "host"]
+
+    assert {(port["host_ip"], port["published"]) for port in ports} == {
+        ("127.0.0.1", "7233"),
+        ("127.0.0.1", "8233"),
+    }
+    assert on_the_host == ["worker"]
+    assert services["worker"]["environment"]["TEMPORAL_ADDRESS"] == "127.0.0.1:7233"
+    assert config.load(environment=services["worker"]["environment"]).listen == "127.0.0.1:9440"
+
+
+def test_the_database_is_in_a_named_volume(project):
+    (volume,) = project["services"]["postgres"]["volumes"]
+
+    assert volume["source"] in project["volumes"]
+
+
+def test_the_worker_gets_the_chosen_kubeconfig_user_and_settings(tmp_path):
+    (tmp_path / "worker.env").write_text("TOKENKEEPER_MODE=observe\n")
+    worker = resolve(
+        tmp_path,
+        WORKER_KUBECONFIG=str(tmp_path / "kubeconfig"),
+        WORKER_USER="1234:5678",
+        WORKER_ENV_FILE=str(tmp_path / "worker.env"),
+    )["services"]["worker"]
+    (mount,) = worker["volumes"]
+
+    assert (mount["source"], mount["read_only"]) == (str(tmp_path / "kubeconfig"), True)
+    assert mount["target"] == worker["environment"]["KUBECONFIG"]
+    assert (worker["user"], worker["read_only"]) == ("1234:5678", True)
+    assert config.load(environment=worker["environment"]).mode == "observe"
+
+
+def test_every_file_that_it_names_exists(project):
+    services = project["services"]
+    build = services["worker"]["build"]
+    inside = [*services["schema"]["command"], *services["namespace"]["command"]]
+    inside.append(services["temporal"]["environment"]["DYNAMIC_CONFIG_FILE_PATH"])
+    (mount,) = services["temporal"]["volumes"]
+
+    assert (chart.ROOT / build["context"] / build["dockerfile"]).is_file()
+    for path in inside:
+        assert (chart.ROOT / path.replace(mount["target"], mount["source"])).is_file()
+
+
+def test_the_namespace_script_can_run_at_every_start(lab, tmp_path):
+    namespace = temporal.Namespace(lab.temporal, f"compose-{os.urandom(4).hex()}")
+    path = os.pathsep.join([str(binaries.find("temporal").parent), os.defpath])
+    env = {"PATH": path, "HOME": str(tmp_path), **namespace.env}
+
+    for _ in range(2):
+        result = process.run(["/bin/sh", chart.ROOT / "deploy/compose/namespace.sh"], env=env)
+        assert result.returncode == 0, result.stderr
+
+    wait.until(namespace.usable, "the namespace")
