@@ -1,0 +1,87 @@
+"""The manual says what the code does: nothing public is left out, and nothing is made up."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+from tokenkeeper import annotations, plans, reasons, settings, stamps, status
+from worker import cli, config, metrics
+from workflows import messages
+
+ROOT = Path(__file__).parents[2]
+PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
+REFERENCE = (ROOT / "docs/reference.md").read_text()
+RUNBOOK = (ROOT / "docs/runbook.md").read_text()
+
+
+def section(title):
+    return REFERENCE.split(f"\n## {title}\n")[1].split("\n## ")[0]
+
+
+def rows(text):
+    lines = [line for line in text.splitlines() if line.startswith("| `")]
+    return [[cell.strip() for cell in line.strip("|").split(" |")] for line in lines]
+
+
+def quoted(text):
+    return set(re.findall(r"`([^`]+)`", text))
+
+
+def test_every_setting_is_listed_with_its_default():
+    listed = {name: default for name, default, *_ in rows(section("Settings"))}
+    fields = settings.Settings.model_fields
+    assert listed == {f"`{name}`": f"`{config.default_text(name)}`" for name in fields}
+
+
+@pytest.mark.parametrize("command", cli.COMMANDS)
+def test_every_command_is_listed_with_its_flags(command):
+    row = next(row for row in rows(section("Commands")) if row[0].strip("`").split()[0] == command)
+    arguments = cli.app[command].assemble_argument_collection()
+    flags = {each.name for each in arguments if each.name.startswith("--")}
+    positional = {each.name for each in arguments if each.field_info.is_positional_only}
+    shared = {f"--{name.replace('_', '-')}" for name in (*settings.Settings.model_fields, "config")}
+    shared |= {"--kubeconfig", "--context"} if row[2].startswith("a kubeconfig") else set()
+    listed = {flag for flag in quoted(row[1]) if re.match(r"--(?!no-)", flag)}
+    assert listed == flags - positional - shared
+
+
+def test_every_status_field_and_state_is_listed():
+    names = {*status.Status.model_fields, *status.Token.model_fields, *reasons.State}
+    assert names <= quoted(section("Status"))
+
+
+def test_every_annotation_is_listed():
+    names = {value for name, value in vars(annotations).items() if name.isupper()}
+    listed = {row[0].strip("`") for row in rows(section("Annotations and objects"))}
+    assert listed == {*names, stamps.ANNOTATION}
+
+
+def test_every_temporal_name_is_listed():
+    names = {messages.WORKFLOW, messages.WAKE, messages.OBSERVED, messages.STATUS, messages.STATE}
+    names |= {*plans.MoveSignal, *(key.name for key in messages.SEARCH_KEYS)}
+    assert names <= quoted(section("Temporal"))
+
+
+def test_every_metric_is_listed():
+    exported = {family.name for family in metrics.Collector().collect()}
+    listed = {row[0].strip("`") for row in rows(section("Endpoints and metrics"))}
+    assert listed == {*exported, "tokenkeeper_writes_total"}
+
+
+def test_the_runbook_has_an_entry_for_every_reason_and_no_other():
+    headings = re.findall(r"^### (?!Tokenkeeper)(\w+)$", RUNBOOK, re.MULTILINE)
+    entries = [*headings, *(row[0].strip("`") for row in rows(RUNBOOK))]
+    assert sorted(entries) == sorted(reasons.Reason)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_link_leads_somewhere(page):
+    for link in re.findall(r"\]\((?!https?:)([^)]+)\)", page.read_text()):
+        path, _, anchor = link.partition("#")
+        target = page.parent / path if path else page
+        assert target.exists(), link
+        if anchor:
+            titles = re.findall(r"^#+ (.+)$", target.read_text(), re.MULTILINE)
+            slugs = {re.sub(r"[^\w\- ]", "", title).lower().replace(" ", "-") for title in titles}
+            assert anchor in slugs, link
