@@ -7,6 +7,8 @@ from activities.kube.workload import Workload
 from tokenkeeper import durations, observation, plans, tokens
 from tokenkeeper.plans import Verb
 
+_REPLACED = "its Secret is dead, and is replaced"
+
 
 async def apply(
     workload: Workload,
@@ -25,10 +27,14 @@ async def apply(
                 raise
             await workload.tokens.fetch(secrets.key(write.token))
             return False
+    _record(workload, write, owner)
+    return True
+
+
+def _record(workload: Workload, write: plans.Write, owner: str) -> None:
     expiry = {"expires": durations.moment(write.expires)} if write.expires else {}
     target = workload.api.name
     trail.record(write.verb, owner=owner, target=target, why=write.why, token=write.token, **expiry)
-    return True
 
 
 async def _send(
@@ -46,6 +52,7 @@ async def _send(
     elif write.verb in (Verb.RESTORE, Verb.MINT) and value:
         if secret:  # Rule 7: the cleaner may have chosen it already, and deletes by UID.
             await _delete(workload, secret)
+            _record(workload, plans.Write(verb=Verb.DELETE, token=secret.id, why=_REPLACED), owner)
         collection = apis.path("/api/v1", secrets.NAMESPACE, "secrets")
         mirror.put(await api.create(collection, secrets.whole(value, write)))
     elif secret:

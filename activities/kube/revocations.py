@@ -31,10 +31,11 @@ class Revocations:
 
     async def add(self, token_id: str, *, owner: str, why: str) -> None:
         note = {"at": durations.moment(self._api.clock.now()), "owner": owner, "why": why}
-        data = {"data": {token_id: json.dumps(note)}}
+        data: apis.Json = {"data": {token_id: json.dumps(note)}}
         if await self._api.get(_PATH) is None:
             try:
-                await self._api.create(_COLLECTION, {"metadata": {"name": NAME}})
+                self._keep(await self._api.create(_COLLECTION, {"metadata": {"name": NAME}} | data))
+                return
             except apis.ApiError as error:
                 if not error.stale:
                     raise
