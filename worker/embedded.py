@@ -7,6 +7,7 @@ import dataclasses
 import fcntl
 import os
 import pathlib
+import re
 import signal
 import socket
 import sys
@@ -18,6 +19,8 @@ from tokenkeeper import reasons
 from worker import binaries
 
 _LOOPBACK = "127.0.0.1"
+_USUAL_PORTS = (7233, 8233)
+_ANY_PORTS = (0, 0)
 _START_SECONDS = 60
 _PR_SET_PDEATHSIG = 1
 
@@ -79,19 +82,23 @@ async def serve() -> AsyncIterator[Server]:
                 f"Stop it, or join it with TEMPORAL_ADDRESS={running_address()}."
             ) from None
         lock.truncate(0)
-        port, ui_port = free_port(7233), free_port(8233)
-        process = await _start(folder, port, ui_port)
-        try:
-            await _await_port(process, port)
-            print(f"{_LOOPBACK}:{port}", file=lock, flush=True)
-            yield Server(f"{_LOOPBACK}:{port}", f"http://{_LOOPBACK}:{ui_port}", process)
-        finally:
-            await _stop(process)
+        # Another program may take a usual port between our probe and the server's bind.
+        for preferred in (_USUAL_PORTS, _ANY_PORTS):
+            port, ui_port = map(free_port, preferred)
+            process = await _start(folder, port, ui_port)
+            try:
+                if await _announces(process, port):
+                    print(f"{_LOOPBACK}:{port}", file=lock, flush=True)
+                    yield Server(f"{_LOOPBACK}:{port}", f"http://{_LOOPBACK}:{ui_port}", process)
+                    return
+            finally:
+                await _stop(process)
+        raise _failed("did not start")
 
 
 async def _start(folder: pathlib.Path, port: int, ui_port: int) -> asyncio.subprocess.Process:
     binary = await asyncio.to_thread(binaries.find, "temporal")
-    with (folder / "temporal.log").open("w") as log:
+    with _log_path().open("w") as log:
         return await asyncio.create_subprocess_exec(
             binary,
             *("server", "start-dev", f"--ip={_LOOPBACK}", f"--port={port}", f"--ui-port={ui_port}"),
@@ -110,19 +117,20 @@ async def _start(folder: pathlib.Path, port: int, ui_port: int) -> asyncio.subpr
 
 
 def _die_with_parent() -> None:
-    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGTERM)
+    """At once, since the lock is gone and the next worker may open the database."""
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
 
 
-async def _await_port(process: asyncio.subprocess.Process, port: int) -> None:
+async def _announces(process: asyncio.subprocess.Process, port: int) -> bool:
+    """An open port would prove less: it may be another program's, or not yet be served."""
+    banner = re.compile(rb"Server: +\S+:%d\b" % port)
     for _ in range(_START_SECONDS * 10):
-        with contextlib.suppress(OSError):
-            _, writer = await asyncio.open_connection(_LOOPBACK, port)
-            writer.close()
-            return
         if process.returncode is not None:
             break
+        if banner.search(_log_path().read_bytes()):
+            return True
         await asyncio.sleep(0.1)
-    raise _failed("did not start")
+    return False
 
 
 async def _stop(process: asyncio.subprocess.Process) -> None:
@@ -135,6 +143,9 @@ async def _stop(process: asyncio.subprocess.Process) -> None:
             await process.wait()
 
 
+def _log_path() -> pathlib.Path:
+    return state_directory() / "temporal.log"
+
+
 def _failed(what: str) -> reasons.UsageError:
-    log = state_directory() / "temporal.log"
-    return reasons.UsageError(f"The embedded Temporal {what}. Its log is {log}.")
+    return reasons.UsageError(f"The embedded Temporal {what}. Its log is {_log_path()}.")
