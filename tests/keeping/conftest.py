@@ -1,0 +1,37 @@
+import pytest
+
+from lab import process, worker
+
+
+@pytest.fixture(params=["v1beta1", "v1beta2"])
+def api_version(request):
+    return request.param
+
+
+@pytest.fixture
+def closed_address():
+    """A loopback port that is reserved for this run, and on which nothing listens."""
+    return f"{process.LOOPBACK}:{process.free_port()}"
+
+
+@pytest.fixture
+def refusal(scene):
+    """Runs a worker that must not start, and returns what it said."""
+
+    def run(*arguments, kubeconfig=None, env=None, temporal=True, **settings):
+        result = worker.cli(
+            *("run", "--namespace", scene.namespace, *arguments),
+            kubeconfig=kubeconfig or scene.home.worker_kubeconfig,
+            temporal_namespace=scene.temporal if temporal else None,
+            settings={"listen": f"{process.LOOPBACK}:{process.free_port()}", **settings},
+            env=env,
+            directory=scene.directory,
+            timeout=120,
+        )
+        scene.outputs.append(result)
+        assert result.returncode == 2, result.stderr
+        assert "Traceback" not in result.stdout + result.stderr
+        assert result.stderr.startswith("tokenkeeper: "), result.stderr
+        return " ".join(result.stderr.split())
+
+    return run

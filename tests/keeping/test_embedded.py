@@ -1,0 +1,83 @@
+"""With no Temporal address, `run` brings a Temporal of its own and takes it away again."""
+
+import contextlib
+import http.client
+import json
+import urllib.parse
+
+import psutil
+
+from lab import process, wait
+from lab import worker as workers
+
+
+def test_the_embedded_temporal_is_found_keeps_its_database_and_dies_with_the_worker(make_scene):
+    scene = make_scene(ttl=120)
+    settings = {"ttl": "2m", "hold": "10m"}
+    machine = scene.cluster.add_machine("machine", provisioned=True)
+    kubeconfig = scene.home.worker_kubeconfig
+    worker = workers.Worker(
+        [kubeconfig],
+        None,
+        namespace=scene.namespace,
+        settings=settings,
+        directory=scene.directory / "embedded",
+    )
+    scene.workers.append(worker)
+
+    def command(*arguments):
+        result = workers.cli(
+            *arguments, kubeconfig=kubeconfig, settings=settings, directory=worker.directory
+        )
+        scene.outputs.append(result)
+        return result
+
+    def deadline_once(state):
+        """The join deadline counts from the first round, so a lost database would move it."""
+
+        def entry():
+            listed = json.loads(command("status", "-o", "json").stdout)
+            return next((each for each in listed if each["state"] == state), None)
+
+        return wait.until(entry, f"the Machine to be {state}", 90)["tokens"][0]["needed_until"]
+
+    def assert_nothing_is_left_after(end):
+        children = psutil.Process(worker.process.pid).children(recursive=True)
+        assert children
+        end()
+        wait.until(lambda: not any(map(is_alive, children)), "the embedded Temporal to end", 60)
+
+    worker.start()
+    deadline = deadline_once("Waiting")
+    assert deadline
+    (announced,) = worker.lines(event="Embedded Temporal is running")
+    assert status_of(announced["ui"]) == 200
+    (server,) = psutil.Process(worker.process.pid).children()
+    listening = [each for each in server.net_connections() if each.status == psutil.CONN_LISTEN]
+    assert {each.laddr.ip for each in listening} == {process.LOOPBACK}
+
+    rival = command("run", "--listen", f"{process.LOOPBACK}:{process.free_port()}", "-n", "default")
+    assert rival.returncode == 2
+    assert f"TEMPORAL_ADDRESS={announced['address']}" in rival.stderr
+
+    assert_nothing_is_left_after(worker.kill)
+    assert "There is no Temporal to ask" in command("status").stderr
+    machine.cluster.pause()
+    worker.start()
+    assert deadline_once("Paused") == deadline
+
+    assert_nothing_is_left_after(worker.stop)
+    assert worker.process.wait() == 0
+
+
+def is_alive(child):
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return child.is_running() and child.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+def status_of(url):
+    connection = http.client.HTTPConnection(urllib.parse.urlsplit(url).netloc, timeout=30)
+    with contextlib.closing(connection):
+        connection.request("GET", "/")
+        return connection.getresponse().status

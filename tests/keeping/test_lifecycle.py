@@ -1,0 +1,75 @@
+"""Health endpoints, shutdown, and a workflow that outlives its own history."""
+
+import signal
+
+from lab import wait
+
+SUGGEST_AT_ONCE = {"limit.historyCount.suggestContinueAsNew": 4}
+
+
+def test_readiness_follows_the_home_and_temporal_while_health_does_not(make_scene):
+    scene = make_scene(private=["temporal"])
+    route = scene.proxy_home()
+    first_request = route.hold(lambda _: True)
+    worker = scene.start_worker(route, ready=False, ttl="40s")
+
+    def assert_alive_but_unready(why):
+        wait.until(lambda: why in worker.get("/readyz")[1], f"/readyz to say {why!r}", 90)
+        assert worker.get("/readyz")[0] == 503
+        assert worker.get("/healthz") == (200, "ok\n")
+
+    first_request.wait(90)
+    assert_alive_but_unready("starting")
+    first_request.release()
+    wait.until(worker.ready, "the worker to be ready", 90)
+
+    route.refuse()
+    assert_alive_but_unready("cannot be reached")
+    route.restore()
+    wait.until(worker.ready, "the home to count again")
+
+    scene.temporal.server.stop()
+    assert_alive_but_unready("Temporal")
+    machine = scene.cluster.add_machine("machine")
+    scene.temporal.server.start()
+    wait.until(worker.ready, "Temporal to count again", 90)
+    scene.wait_for(machine, can_join=True, timeout=90)
+
+
+def test_sigterm_and_ctrl_c_end_the_worker_cleanly_and_leave_its_workflows_running(scene):
+    machine = scene.cluster.add_machine("machine")
+    worker = scene.start_worker()
+    scene.wait_for(machine, can_join=True)
+    run = scene.temporal.describe(machine.workflow_id)
+
+    for number in (signal.SIGTERM, signal.SIGINT):
+        worker.start()
+        worker.process.signal(number)
+        assert worker.process.wait(60) == 0
+        assert worker.lines()[-1]["event"] == "Stopped"
+
+    assert len(worker.lines()) == len(worker.log().splitlines()), "a line is not JSON"
+    assert worker.lines(level="error") == []
+    assert worker.get("/healthz")[0] == 0
+    assert scene.temporal.describe(machine.workflow_id) == run
+
+
+def test_continue_as_new_loses_neither_memory_nor_a_signal(make_scene):
+    scene = make_scene(ttl=60, dynamic_config=SUGGEST_AT_ONCE)
+    machine = scene.cluster.add_machine("machine", provisioned=True)
+    scene.start_worker(hold="10m")
+    # The deadline counts from when the first round saw the Machine, which only memory knows.
+    deadline = scene.wait_for(machine, reason="AwaitingNode")["tokens"][0]["needed_until"]
+    assert deadline
+
+    # With so short a history, the signal that wakes a run is acted on by the next.
+    runs = set()
+    for name, moving in [("move-started", True), ("move-failed", False)] * 3:
+        for each in ("wake", name, "wake"):
+            scene.temporal.signal(machine.workflow_id, each)
+        status = scene.wait_for(machine, moving=moving)
+        assert status["tokens"][0]["needed_until"] == deadline
+        runs.add(scene.temporal.describe(machine.workflow_id).run_id)
+
+    assert len(runs) == 6
+    assert {run.status for run in scene.temporal.workflows()} <= {"RUNNING", "CONTINUED_AS_NEW"}

@@ -1,0 +1,56 @@
+"""A mistake at start-up ends the worker with one message: the cause and the remedy."""
+
+import socket
+
+from lab import process
+
+
+def test_a_cluster_without_cluster_api_is_refused(scene, refusal):
+    said = refusal(kubeconfig=scene.workload.kubeconfig)
+    assert "does not serve Cluster.cluster.x-k8s.io" in said
+    assert "clusterctl init" in said
+
+
+def test_a_credential_without_permission_is_refused(scene, refusal, tmp_path):
+    kubeconfig = tmp_path / "kubeconfig"
+    kubeconfig.write_text(scene.home.kubeconfig_for("nobody", groups=()))
+    said = refusal(kubeconfig=kubeconfig)
+    assert "does not allow us to read /api/v1/namespaces/kube-system" in said
+    assert "tokenkeeper doctor" in said
+
+
+def test_an_unreachable_home_is_refused(scene, refusal, closed_address, tmp_path):
+    kubeconfig = tmp_path / "kubeconfig"
+    kubeconfig.write_text(scene.home.kubeconfig_for("admin", url=f"https://{closed_address}"))
+    assert f"at {closed_address} cannot be reached" in refusal(kubeconfig=kubeconfig)
+
+
+def test_an_unreachable_temporal_is_refused(refusal, closed_address):
+    said = refusal(env={"TEMPORAL_ADDRESS": closed_address})
+    assert f"Temporal at {closed_address} cannot be reached: the connection was refused" in said
+    assert "Check TEMPORAL_ADDRESS" in said
+
+
+def test_an_unknown_temporal_namespace_is_refused(refusal):
+    assert "has no namespace absent" in refusal(env={"TEMPORAL_NAMESPACE": "absent"})
+
+
+def test_in_a_pod_it_asks_for_a_temporal_address(scene, refusal):
+    said = refusal(temporal=False, env={"KUBERNETES_SERVICE_HOST": process.LOOPBACK})
+    assert "TEMPORAL_ADDRESS is not set" in said
+    assert not (scene.directory / "state").exists()
+
+
+def test_an_unknown_setting_is_refused_with_the_nearest_known_one(refusal):
+    assert "TOKENKEEPER_HOLDD is not a setting. Did you mean hold?" in refusal(holdd="1h")
+
+
+def test_a_bad_duration_is_refused_with_where_it_came_from(refusal):
+    said = refusal("--join-grace", "ten minutes")
+    assert "--join-grace is invalid" in said
+
+
+def test_a_listen_address_that_is_taken_is_refused(refusal):
+    with socket.create_server((process.LOOPBACK, 0)) as taken:
+        address = f"{process.LOOPBACK}:{taken.getsockname()[1]}"
+        assert f"Cannot listen on {address}" in refusal(listen=address)
