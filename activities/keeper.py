@@ -174,7 +174,8 @@ def _sooner(plan: plans.Plan, at: dt.datetime, why: str) -> plans.Plan:
 
 
 def _log_transition(key: owners.OwnerKey, now: status.Status, *, done: bool) -> None:
-    worrying = now.state in (State.BLOCKED, State.UNKNOWN) and not done
+    routine = done or now.reason == reasons.Reason.OWNER_DELETED
+    worrying = now.state in (State.BLOCKED, State.UNKNOWN) and not routine
     (log.warning if worrying else log.info)(
         f"{now.message} {now.remedy}".strip(), owner=str(key), state=now.state, reason=now.reason
     )

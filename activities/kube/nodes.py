@@ -35,7 +35,8 @@ def wanted_by(owner: observation.Owner) -> bool:
     instances = len(owner.provider_ids)
     if owner.key.kind is owners.Kind.MACHINE:
         return not owner.node_refs and bool(instances or owner.addresses)
-    return owner.node_refs < max(instances, owner.replicas)
+    # A pool's nodeRefs prove nothing: Cluster API keeps the old ones until a new instance joins.
+    return bool(instances or owner.replicas)
 
 
 class Nodes:

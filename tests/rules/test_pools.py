@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.rules.builders import NEW, OLD, SPARE, at, held, pool, secret
+from tests.rules.builders import NEW, OLD, SPARE, at, held, node, pool, secret
 from tokenkeeper.observation import Origin
 from tokenkeeper.plans import Outcome, Sighting
 
@@ -44,12 +44,12 @@ def test_a_look_that_began_earlier_cannot_rule_a_token_out():
     assert NEW in later.then(outcome=outcome).memory.template.candidates
 
 
-def test_a_superseded_token_waits_for_an_instance_from_its_time():
+def test_a_superseded_token_waits_for_an_instance_whatever_the_node_refs_say():
     published = healthy().then(**ROTATED).finds(NEW)
-    straggling = published.then(minute=2, provider_ids=("id-1",), replicas=1)
+    straggling = published.then(minute=2, provider_ids=("id-1",), replicas=1, node_refs=1)
     assert straggling.plan.status.tokens[1].needed_until == at(121)
     secrets = [secret(expires=60), secret(NEW, expires=60)]
-    assert straggling.then(minute=30, node_refs=1, secrets=secrets).writes == ["Delete oldold"]
+    assert straggling.then(minute=30, nodes=[node()], secrets=secrets).writes == ["Delete oldold"]
 
 
 def test_an_empty_temporal_takes_over_from_the_stamps():

@@ -95,8 +95,7 @@ def _note_unjoined(case: Case) -> Case:
     owner, workload = case.owner, case.seen.workload
     if owner is None or workload is None or workload.nodes is None:
         return case
-    waiting = set(owner.provider_ids) if owner.node_refs < len(owner.provider_ids) else set()
-    waiting -= {node.provider_id for node in workload.nodes}
+    waiting = set(owner.provider_ids) - {node.provider_id for node in workload.nodes}
     known = case.memory.unjoined
     return case.remember(
         unjoined={key: known.get(key, case.now) for key in sorted(map(cases.short_hash, waiting))}
