@@ -1,0 +1,1 @@
+"""The benchmark: `python -m lab.bench`. It measures, and is not a test."""

@@ -1,0 +1,69 @@
+"""Whether dead workload clusters delay the renewals of the others."""
+
+import time
+from collections.abc import Iterator
+
+from lab import proxy, tokens, worker
+from lab.bench import figures, stage
+from lab.bench.figures import Figure
+from lab.bench.stage import Stage
+
+_CLUSTERS, _DEAD = 200, 20
+_TTL = 120
+_SPREAD = 60
+
+
+def isolation(on: Stage) -> Iterator[Figure]:
+    """Each cluster has one waiting Machine. A dead one accepts connections and never answers."""
+    doomed = on.cleanup.enter_context(proxy.Proxy(on.workload))
+    values = []
+    for number in range(_CLUSTERS):
+        cluster = on.add_cluster(f"c{number}")
+        if _doomed(number):
+            cluster.set_kubeconfig(url=doomed.url)
+        values.append(on.add_waiting(f"m{number}", cluster=cluster.name, ttl=3600))
+    delays = []
+    for dead in (False, True):
+        running, _ = on.new_worker(ttl=f"{_TTL}s")
+        due = _schedule(on, values)
+        running.start()
+        stage.wait_for(lambda: len(running.lines(state="Waiting")) >= _CLUSTERS, "rounds", every=1)  # noqa: B023
+        if dead:
+            doomed.stall()
+        delays.append(_delays(running, due))
+        running.kill()
+    (median, p99), (median_dead, p99_dead) = (
+        [figures.percentile(each, share) for share in (0.5, 0.99)] for each in delays
+    )
+    yield Figure(
+        "Renewal delay in 180 clusters",
+        f"median {median:.2f} s and p99 {p99:.2f} s with none dead; "
+        f"{median_dead:.2f} s and {p99_dead:.2f} s with 20 dead",
+        "within twice",
+        median_dead <= 2 * median and p99_dead <= 2 * p99,
+    )
+
+
+def _doomed(number: int) -> bool:
+    return number % (_CLUSTERS // _DEAD) == 0
+
+
+def _schedule(on: Stage, values: list[str]) -> dict[str, float]:
+    """Spreads the renewals out, after the start. Returns when each living cluster's is due."""
+    due = {}
+    for number, token in enumerate(values):
+        on.set_expiry(token, 40 + _TTL / 4 + _SPREAD * number / len(values))
+        found = on.workload.token(token)
+        if found and found.expires and not _doomed(number):
+            due[tokens.id_of(token)] = found.expires.timestamp() - _TTL / 4
+    return due
+
+
+def _delays(running: worker.Worker, due: dict[str, float]) -> list[float]:
+    def renewed() -> dict[str, float]:
+        lines = reversed(running.lines(action="Renew"))
+        return {line["token"]: stage.log_time(line).timestamp() for line in lines}
+
+    time.sleep(max(due.values()) - time.time())
+    stage.wait_for(lambda: renewed().keys() >= due.keys(), "the renewals", every=1, limit=60)
+    return [at - due[token] for token, at in renewed().items() if token in due]
