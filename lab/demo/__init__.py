@@ -1,0 +1,60 @@
+"""`tokenkeeper demo`: each case is played without the worker and with it, and kubeadm judges.
+
+All takes play at once, and are printed in order. A new case is a module and a line in `CASES`.
+"""
+
+import contextlib
+import signal
+import threading
+
+from lab import process
+from lab.demo import long_pause, no_node_ref, slow_machine, split_pool, stale_scale_set
+from lab.demo.screen import Screen
+from lab.demo.stage import Stage, install_programs
+from tokenkeeper import reasons
+
+CASES = (
+    long_pause.CASE,
+    slow_machine.CASE,
+    stale_scale_set.CASE,
+    no_node_ref.CASE,
+    split_pool.CASE,
+)
+
+_INTERRUPTED = 128 + signal.SIGINT
+
+
+def run(name: str | None = None, *, keep: bool = False) -> int:
+    """Play one case or all of them, and return the exit status."""
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.default_int_handler)
+    cases = [case for case in CASES if name in (None, case.name)]
+    screen, status = Screen(), int(_INTERRUPTED)
+    screen.introduce()
+    with contextlib.suppress(KeyboardInterrupt), contextlib.ExitStack() as stack:
+        stage = _build(Stage(cases, stack, ui=keep), screen)
+        for take in stage.takes:
+            take.start()
+        for take in stage.takes:
+            screen.follow(take)
+        screen.summarize(stage.takes)
+        status = int(not all(take.as_expected for take in stage.takes))
+        if keep:
+            screen.invite(stage)
+            threading.Event().wait()
+    return status
+
+
+def _build(stage: Stage, screen: Screen) -> Stage:
+    install_programs()
+    try:
+        with screen.busy("Starting etcd, the API servers and Temporal"):
+            stage.start_lab()
+        with screen.busy("Starting the worker"):
+            stage.start_workers()
+    except process.ProcessError as error:
+        screen.quote(str(error))
+        raise reasons.UsageError(
+            "The lab did not start, for the reason above. It needs Linux and 2 GB of free memory."
+        ) from None
+    return stage

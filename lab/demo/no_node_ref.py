@@ -1,0 +1,61 @@
+"""Three control-plane Nodes are Ready without a providerID, so no Machine gets its nodeRef."""
+
+from collections.abc import Sequence
+
+from lab import objects, owners, wait
+from lab.demo.take import PATIENCE, Case, Take
+
+_REASON = "NodeLacksProviderID"
+_EXPLAINED = ("State:", "Cause:", "Remedy:")
+
+
+def play(take: Take) -> str:
+    scene = take.scene
+    machines = [
+        scene.cluster.add_machine(f"cp-{n}", provisioned=True, control_plane=True)
+        for n in (1, 2, 3)
+    ]
+    take.say("cloud", "Three control-plane machines boot.")
+    take.judge("all three", *(machine.boot() for machine in machines), joined=True)
+    for machine in machines:
+        machine.register_node(provider_id=False)
+    take.say("Kubernetes", "Their Nodes are Ready, but have no providerID.")
+    if take.kept:
+        _diagnose(take, machines)
+    take.let_pass(ttls=2)
+
+    take.expect(not scene.bootstrap.errors, "no error loop in the bootstrap controller")
+    secret = scene.workload.token(machines[0].token())
+    take.expect(secret and secret.remaining > 0, "Cluster API to go on extending the token")
+    take.say("Cluster API", "Two TTLs later it has no nodeRef, logs no error, and still extends.")
+    take.say("intruder", "Reads the user data of cp-1, and tries its token.")
+    take.judge("the intruder", machines[0].boot(), joined=not take.kept, wanted=False)
+    if take.kept:
+        return "The cause and the remedy are named, and the spent tokens stop working."
+    return "Nothing says why the control plane is stuck, and its tokens work for ever."
+
+
+def _diagnose(take: Take, machines: Sequence[owners.Machine]) -> None:
+    scene, first = take.scene, machines[0]
+    for machine in machines:
+        scene.wait_for(machine, state="Blocked", reason=_REASON, timeout=PATIENCE)
+
+    def warnings() -> list[objects.Json]:
+        return [event for event in scene.events() if event["reason"] == _REASON]
+
+    wait.until(lambda: len(warnings()) >= len(machines), "an Event on each Machine", PATIENCE)
+    take.report(f"Disarms the three tokens, and puts a {_REASON} Event on each Machine.")
+    explained = scene.cli("explain", first.ref, "-n", scene.namespace, timeout=PATIENCE).stdout
+    take.expect(_REASON in explained, "explain to name the cause")
+    take.say("operator", f"$ tokenkeeper explain {first.ref}")
+    take.report("\n".join(line for line in explained.splitlines() if line.startswith(_EXPLAINED)))
+
+
+CASE = Case(
+    name="no-node-ref",
+    title="Nodes join, and Cluster API never notices",
+    premise="Cluster API matches a Node to its Machine by providerID alone. Until it does, it "
+    "waits in silence and keeps the token valid.",
+    script=play,
+    suggestion="explain machine/cp-1 -n no-node-ref",
+)

@@ -1,0 +1,71 @@
+"""A pool whose user data holds no token: its machines fetch a discovery file from a store."""
+
+import yaml
+
+from lab import controlplane, objects, tokens, userdata, wait
+from lab.clouds import capa
+from lab.demo.take import PATIENCE, TTL, Case, Take
+from tokenkeeper import annotations
+from tokenkeeper.split import fetch
+
+_PARAMETER = "/tokenkeeper/demo/split"
+_FILE_DISCOVERY = objects.nest(
+    "joinConfiguration.discovery.file.kubeConfigPath", fetch.DISCOVERY_PATH
+)
+
+
+def play(take: Take) -> str:
+    scene, cloud = take.scene, take.clouds.aws
+    capa.AwsPool(scene, cloud, "ordinary")
+    store = {annotations.STORE: f"aws-ssm:{_PARAMETER}"}
+    split = capa.AwsPool(scene, cloud, "split", config=_FILE_DISCOVERY, annotations=store)
+    take.expect(userdata.token(split.pool.user_data()) is None, "user data without a token")
+    take.say("Cluster API", "Pool ordinary has its token in its user data. Pool split has none.")
+    first = _fill_store(take)
+    take.let_pass(ttls=2)
+
+    if take.kept:
+        wait.until(lambda: _stored_id(take) != first, "a rotation", PATIENCE)
+        take.report(f"Has rotated the stored token from {first} to {_stored_id(take)}.")
+    changes = len(scene.bootstrap.rotations)
+    take.expect(len(split.versions()) == 1, "the split pool's launch template to stay as it is")
+    take.say("AWS", f"Two TTLs later, ordinary's user data has changed {changes} times, split's 0.")
+    take.say("autoscaler", "Adds an instance to split, which fetches the discovery file.")
+    take.judge("the new instance", _boot(take), joined=take.kept)
+    if take.kept:
+        return "The token rotates in the store, and the user data never changes."
+    return "Nothing renews a token that is kept outside the user data."
+
+
+def _fill_store(take: Take) -> str:
+    if take.kept:
+        token = wait.until(lambda: _stored_id(take), "the worker to fill the store", PATIENCE)
+        take.report(f"Makes token {token}, and stores a discovery file in SSM at {_PARAMETER}.")
+        return token
+    workload = take.scene.workload
+    made = workload.create_token(ttl=TTL)
+    file = workload.discovery_file(made.value)
+    take.clouds.aws.ssm.put_parameter(Name=_PARAMETER, Value=file, Type="SecureString")
+    take.say("operator", f"Makes token {made.id}, and stores a discovery file in SSM by hand.")
+    return made.id
+
+
+def _stored_id(take: Take) -> str:
+    file = take.clouds.aws.stored(_PARAMETER)
+    return tokens.id_of(yaml.safe_load(file)["users"][0]["user"]["token"]) if file else ""
+
+
+def _boot(take: Take) -> controlplane.Join:
+    file = take.scene.directory / "discovery.yaml"
+    file.write_bytes(take.clouds.aws.stored(_PARAMETER) or b"")
+    return take.scene.workload.join_with_file(file)
+
+
+CASE = Case(
+    name="split-pool",
+    title="the token leaves the user data",
+    premise="Each rotation changes a pool's user data, and looks like a real change. With file "
+    "discovery it need not, but then Cluster API neither makes nor renews a token.",
+    script=play,
+    suggestion="split machinepool/ordinary -n split-pool --store aws-ssm:/demo/ordinary",
+)

@@ -1,0 +1,104 @@
+"""What the takes play on: one lab, one worker for each management cluster, and the clouds."""
+
+import contextlib
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
+
+from lab import controlplane, objects, scene, temporal, worker
+from lab.clouds import aws, azure
+from lab.demo.take import TTL, Case, Clouds, Take
+from lab.lab import Lab
+from worker import binaries
+
+# The product's defaults with a second for each minute, except the two that would then be too short
+# to watch or too long to wait for.
+SETTINGS = {
+    "ttl": f"{TTL}s",
+    "hold": "60s",
+    "join_grace": "10s",
+    "join_deadline": "120s",
+    "provider_resync": "10s",
+    "azure_republish_after": "24m",
+    "move_deadline": "24m",
+    "revoke_delay": "2s",
+    "rotate_after": "20s",
+}
+
+_PROGRAMS = ("etcd", "kube-apiserver", "kube-controller-manager", "kubeadm", "temporal")
+_EXPORTED = ("AWS_", "AZURE_", "TEMPORAL_", "TOKENKEEPER_")
+
+
+def install_programs() -> None:
+    """Up front, so that a first run's progress bars have the terminal to themselves."""
+    for program in _PROGRAMS:
+        binaries.find(program)
+
+
+class Stage:
+    """Everything that it starts is stopped when `stack` closes."""
+
+    def __init__(self, cases: Sequence[Case], stack: contextlib.ExitStack, *, ui: bool) -> None:
+        self.cases, self._stack = cases, stack
+        self._moves = any(case.moves for case in cases)
+        self.lab = Lab(["home", "workload", "temporal", *["target"] * self._moves], ui=ui)
+        self.temporal = temporal.Namespace(self.lab.temporal, "default")
+        self.takes: list[Take] = []
+        self.workers: list[worker.Worker] = []
+
+    @property
+    def homes(self) -> list[controlplane.Home]:
+        return [self.lab.home, self.lab.target] if self._moves else [self.lab.home]
+
+    @property
+    def ui_url(self) -> str:
+        return f"{self.lab.temporal.ui_url}/namespaces/{self.temporal.name}/workflows"
+
+    def start_lab(self) -> None:
+        self._stack.enter_context(self.lab)
+        # CAPA makes this as it starts, before any pool exists.
+        everyone: objects.Json = {"spec": {"allowedNamespaces": {}}}
+        self.lab.home.create("AWSClusterControllerIdentity", "", "default", everyone)
+        # Two sets of accounts, so that both takes of a case can use the same names.
+        clouds = {kept: self._start_clouds() for kept in (False, True)}
+        self._cloud_env = clouds[True].aws.env | clouds[True].azure.env
+        for case in self.cases:
+            self.takes += [self._take(case, clouds[kept], kept=kept) for kept in (False, True)]
+
+    def start_workers(self) -> None:
+        """They watch only the namespaces of the takes that are played with a worker."""
+        for home in self.homes:
+            started = worker.Worker(
+                [home.worker_kubeconfig],
+                self.temporal,
+                arguments=[f"--namespace={t.scene.namespace}" for t in self.takes if t.kept],
+                settings=SETTINGS,
+                env=self._cloud_env,
+                directory=self.lab.directory / f"{home.directory.name}-worker",
+            )
+            self._stack.callback(started.kill)
+            self.workers.append(started.start(ready=False))
+        for started in self.workers:
+            started.start()
+
+    def write_profile(self) -> Path:
+        """Write a file that points a shell at the lab, and away from the user's own accounts."""
+        variables = {k: v for k, v in self.workers[0].env.items() if k.startswith(_EXPORTED)}
+        variables["KUBECONFIG"] = str(self.lab.home.kubeconfig)
+        own = f"$(env | sed -nE 's/^(({'|'.join(_EXPORTED)})[A-Z0-9_]*)=.*/\\1/p')"
+        exports = [f"export {name}={shlex.quote(value)}" for name, value in variables.items()]
+        path = self.lab.directory / "env.sh"
+        path.write_text("\n".join([f"unset KUBECONFIG {own}", *exports, ""]))
+        return path
+
+    def _start_clouds(self) -> Clouds:
+        enter = self._stack.enter_context
+        return Clouds(enter(aws.AwsCloud()), enter(azure.AzureCloud()))
+
+    def _take(self, case: Case, clouds: Clouds, *, kept: bool) -> Take:
+        namespace = case.name if kept else f"{case.name}-without"
+        story = self._stack.enter_context(scene.Scene(self.lab, ttl=TTL, namespace=namespace))
+        story.temporal = self.temporal
+        take = Take(case, story, clouds, kept=kept)
+        self._stack.callback(take.cancel)
+        return take
