@@ -5,6 +5,7 @@ import datetime as dt
 from collections.abc import AsyncIterator, Iterable
 from typing import NamedTuple
 
+from temporalio import service
 from temporalio.api.enums.v1 import TaskQueueType
 from temporalio.api.taskqueue.v1 import TaskQueue
 from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
@@ -20,6 +21,7 @@ from workflows import client, messages
 
 OK, WARN, FAIL = "ok", "warn", "FAIL"
 
+_PATIENCE = dt.timedelta(seconds=10)
 _UPSTREAM_TTL = dt.timedelta(minutes=15)
 _TTL_FLAG = "--bootstrap-token-ttl"
 _BOOTSTRAP_LABEL = "cluster.x-k8s.io/provider=bootstrap-kubeadm"
@@ -73,6 +75,10 @@ def _permissions(subject: str, missing: list[str], fix: str, *, fine: str = "gra
 
 async def _temporal(configured: settings.Settings) -> list[Result]:
     try:
+        temporal.configured()
+    except UsageError as error:
+        return [Result(FAIL, "Temporal", str(error), "Correct or unset them.")]
+    try:
         target = temporal.find()
     except UsageError:
         grade = FAIL if kubeconfigs.in_pod() else WARN
@@ -88,17 +94,26 @@ async def _temporal(configured: settings.Settings) -> list[Result]:
         names = ", ".join(key.name for key in messages.SEARCH_KEYS)
         fix = f"The worker adds them if it may. Otherwise add these Keywords: {names}."
         results.append(Result(WARN, "Search attributes", "not registered; they are optional", fix))
+    return results + await _pollers(fleet)
+
+
+async def _pollers(fleet: client.Fleet) -> list[Result]:
     request = DescribeTaskQueueRequest(
         namespace=fleet.temporal.namespace,
         task_queue=TaskQueue(name=fleet.task_queue),
         task_queue_type=TaskQueueType.TASK_QUEUE_TYPE_WORKFLOW,
     )
-    if not (await fleet.temporal.workflow_service.describe_task_queue(request)).pollers:
-        text = f"none is polling {fleet.task_queue}"
-        results.append(
-            Result(WARN, "Worker", text, "Start `tokenkeeper run`, with the same fleet.")
+    try:
+        described = await fleet.temporal.workflow_service.describe_task_queue(
+            request, timeout=_PATIENCE
         )
-    return results
+    except service.RPCError as error:
+        text = f"Temporal did not describe task queue {fleet.task_queue} ({error.status.name})"
+        return [Result(FAIL, "Worker", text, "Give these credentials access to the namespace.")]
+    if described.pollers:
+        return []
+    text = f"none is polling task queue {fleet.task_queue}"
+    return [Result(WARN, "Worker", text, "Start `tokenkeeper run`, with the same fleet.")]
 
 
 async def _ttl(api: apis.Api, configured: settings.Settings) -> Result:
@@ -118,7 +133,8 @@ async def _ttl(api: apis.Api, configured: settings.Settings) -> Result:
     if theirs == configured.ttl:
         return Result(OK, "ttl", f"{ours}, the same as the bootstrap controller's")
     if theirs is None:
-        return Result(WARN, "ttl", f"its {_TTL_FLAG} cannot be read", f"Check that it is {ours}.")
+        text = f"the bootstrap controller's {_TTL_FLAG} is not a duration"
+        return Result(WARN, "ttl", text, f"Check that it is {ours}.")
     text = f"ours is {ours}, and the bootstrap controller's {_TTL_FLAG} is {durations.show(theirs)}"
     return Result(FAIL, "ttl", text, f"Set ttl to {durations.show(theirs)}.")
 

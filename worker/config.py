@@ -61,7 +61,7 @@ def load(flags: Flags = NO_FLAGS, environment: Mapping[str, str] = os.environ) -
     given = {name: value for name, value in dataclasses.asdict(flags).items() if value is not None}
     path = given.pop("config", None) or environment.get(f"{PREFIX}CONFIG")
     sources = {
-        **(_from_file(pathlib.Path(path)) if path else {}),
+        **(_from_file(pathlib.Path(path).expanduser()) if path else {}),
         **_from_environment(environment),
         **{name: (value, f"--{name.replace('_', '-')}") for name, value in given.items()},
     }
@@ -86,7 +86,13 @@ def read_file(path: pathlib.Path, what: str, max_bytes: int) -> dict[str, Any]:
 
 def _from_file(path: pathlib.Path) -> dict[str, tuple[object, str]]:
     found = read_file(path, "config file", MAX_FILE_BYTES)
-    return {_known(key, f"{key} in {path}"): (found[key], f"{key} in {path}") for key in found}
+    sources: dict[str, tuple[object, str]] = {}
+    for key, value in found.items():
+        where = f"{key} in {path}"
+        if (name := _known(key, where)) in sources:
+            raise reasons.UsageError(f"{where} sets {name} a second time. Remove one of the two.")
+        sources[name] = (value, where)
+    return sources
 
 
 def _from_environment(environment: Mapping[str, str]) -> dict[str, tuple[object, str]]:

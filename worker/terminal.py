@@ -25,11 +25,38 @@ def warn(text: str) -> None:
     print(clean(text), file=sys.stderr, flush=True)
 
 
+def heading(title: str) -> None:
+    say()
+    say(f"{title}:")
+
+
+def section(title: str, lines: Iterable[str]) -> None:
+    """Prints nothing if there are no lines."""
+    for number, line in enumerate(lines):
+        if number == 0:
+            heading(title)
+        say(f"  {line}")
+
+
+class Table:
+    """Rows that come later line up under the same header, as in `kubectl get --watch`."""
+
+    def __init__(self, header: Sequence[str], indent: str = "") -> None:
+        self._unprinted, self._indent = [list(header)], indent
+        self._widths = [0] * len(header)
+
+    def add(self, rows: Iterable[Sequence[object]]) -> None:
+        cells = [*self._unprinted, *([clean(cell) or NONE for cell in row] for row in rows)]
+        self._unprinted = []
+        for row in cells:
+            self._widths = list(map(max, self._widths, map(len, row)))
+        for row in cells:
+            print(self._indent + "   ".join(map(str.ljust, row, self._widths)).rstrip())
+        sys.stdout.flush()
+
+
 def table(header: Sequence[str], rows: Iterable[Sequence[object]], indent: str = "") -> None:
-    cells = [list(header), *([clean(cell) or NONE for cell in row] for row in rows)]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    lines = ("   ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
-    print("\n".join(indent + line for line in lines), flush=True)
+    Table(header, indent).add(rows)
 
 
 def document(value: object, form: str) -> None:
@@ -39,6 +66,10 @@ def document(value: object, form: str) -> None:
 
 def answer(value: bool | None) -> str:
     return {True: "yes", False: "no", None: "-"}[value]
+
+
+def relative(time: dt.datetime, now: dt.datetime) -> str:
+    return f"in {span(time - now)}" if time >= now else f"{span(now - time)} ago"
 
 
 def span(duration: dt.timedelta) -> str:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from tokenkeeper import durations, observation
 from tokenkeeper.observation import Origin
 from tokenkeeper.reasons import Finding, Reason, State
-from tokenkeeper.rules import needs
+from tokenkeeper.rules import needs, upkeep
 from tokenkeeper.rules.cases import Alarm, Case
 
 _NOTABLE_SKEW = dt.timedelta(minutes=1)
@@ -52,7 +52,7 @@ def of_token(case: Case, needed: Mapping[str, needs.Need]) -> Iterator[Verdict]:
     elif not needed[id].live(case.now):
         return
     elif not case.valid(id):
-        yield _why_dead(case, id)
+        yield _why_dead(case, id, needed[id])
     elif not case.signed(id):
         yield _unsigned(case, id)
 
@@ -118,12 +118,12 @@ def _command(case: Case, verb: str) -> str:
 
 
 def _replace(case: Case) -> str:
-    if case.is_pool:
-        return f"Unpause the pool if it is paused, and run `{_command(case, 'rotate')}`."
-    return "Replace the Machine."
+    if not case.is_pool:
+        return "Replace the Machine."
+    return f"{'Run' if case.active else 'Unpause the pool, and run'} `{_command(case, 'rotate')}`."
 
 
-def _why_dead(case: Case, id: str) -> Verdict:
+def _why_dead(case: Case, id: str, need: needs.Need) -> Verdict:
     token, secret = case.memory.tokens[id], case.secret(id)
     subject = f"Token {id} of {case.seen.key.title}"
     restore = f"{_replace(case)} To bring this value back, run `{_command(case, 'restore')}`."
@@ -139,11 +139,19 @@ def _why_dead(case: Case, id: str) -> Verdict:
         remedy = "Write it in RFC 3339, like 2030-01-31T12:00:00Z."
         return verdict(State.BLOCKED, Reason.EXPIRY_MALFORMED, message, remedy)
     if token.origin == Origin.USER:
-        message = f"{subject} is your own, and is expired, disabled or missing."
+        message = f"{subject} is your own, and {_fate(case, secret)}."
         remedy = "Create it in the workload cluster with `kubeadm token create`."
         return verdict(State.BLOCKED, Reason.USER_TOKEN_DEAD, message, remedy)
-    message = f"{subject} is expired, disabled or missing."
+    message = f"{subject} {_fate(case, secret)}."
+    if id in case.seen.values and upkeep.restorable(case, id, need):
+        restore = f"Let the worker restore it, or run `{_command(case, 'restore')}`."
     return verdict(State.BLOCKED, Reason.TOKEN_DEAD, message, restore)
+
+
+def _fate(case: Case, secret: observation.TokenSecret | None) -> str:
+    if secret is None:
+        return "is gone from the workload cluster"
+    return "has expired" if secret.expired(case.now) else "is disabled"
 
 
 def _unsigned(case: Case, id: str) -> Verdict:

@@ -32,7 +32,7 @@ def status(
     due: list[plans.Job],
 ) -> statuses.Status:
     (state, first), *others = sorted(_verdicts(case, needed), key=lambda v: _URGENCY.index(v.state))
-    live = [id for id, need in needed.items() if need.live(case.now)]
+    live = _live(case, needed)
     key = case.seen.key
     changes = [job for job in due if job.task != plans.Task.INSPECT]
     if (changes or case.hints.job_running) and _mends(case, first.reason):
@@ -57,7 +57,7 @@ def status(
         or any(upkeep.only_we_renew(case, id) for id in live if needed[id].until is None)
         or (bool(live) and not case.active),
         moving=case.moving,
-        safe_until=_safe_until(case, needed, live),
+        safe_until=_safe_until(case, needed),
         pending=tuple(map(str, (*writes, *changes))),
         actions=case.memory.actions,
     )
@@ -88,13 +88,15 @@ def _token(case: Case, id: str, need: needs.Need) -> statuses.Token:
     )
 
 
-def _safe_until(
-    case: Case, needed: Mapping[str, needs.Need], live: list[str]
-) -> dt.datetime | None:
+def _live(case: Case, needed: Mapping[str, needs.Need]) -> list[str]:
+    return [id for id, need in needed.items() if need.live(case.now)]
+
+
+def _safe_until(case: Case, needed: Mapping[str, needs.Need]) -> dt.datetime | None:
     if case.seen.workload is None or (case.active and not case.moving):
         return None
     until = case.now + case.settings.hold
-    for secret in filter(None, map(case.secret, live)):
+    for secret in filter(None, map(case.secret, _live(case, needed))):
         end = needed[secret.id].until
         if secret.expires is None or (end and secret.expires >= end):
             continue
@@ -144,7 +146,7 @@ def _verdicts(case: Case, needed: Mapping[str, needs.Need]) -> Iterator[Verdict]
         yield from diagnosis.of_token(case, needed)
         yield from _of_clouds(case)
         yield from diagnosis.of_clock(case)
-        yield from _of_homes(case)
+        yield from _of_homes(case, needed)
         yield _baseline(case)
 
 
@@ -215,7 +217,7 @@ def _of_trouble(case: Case, place: memory.Publication) -> Iterator[Verdict]:
         yield Verdict(State.WAITING if waiting else State.BLOCKED, place.trouble)
 
 
-def _of_homes(case: Case) -> Iterator[Verdict]:
+def _of_homes(case: Case, needed: Mapping[str, needs.Need]) -> Iterator[Verdict]:
     title = case.seen.key.title
     if case.contested:
         message = f"{title} is unpaused in two management clusters, so no token is ended."
@@ -224,12 +226,10 @@ def _of_homes(case: Case) -> Iterator[Verdict]:
         message = f"The move of {title} did not finish within move_deadline."
         remedy = "Finish the move, or unpause the Cluster where it is to stay."
         yield verdict(None, Reason.MOVE_DEADLINE_PASSED, message, remedy)
+    held = "Its tokens are held." if _safe_until(case, needed) else "Its tokens are not held yet."
     if case.moving:
-        yield verdict(
-            State.MOVING, Reason.HELD_FOR_MOVE, f"{title} is moving. Its tokens are held."
-        )
+        yield verdict(State.MOVING, Reason.HELD_FOR_MOVE, f"{title} is moving. {held}")
     elif not case.active:
-        held = "Its tokens are held." if case.mode is not Mode.OBSERVE else "Nothing renews it."
         yield verdict(State.PAUSED, Reason.HELD_FOR_PAUSE, f"{title} is paused. {held}")
 
 

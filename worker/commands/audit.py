@@ -1,12 +1,13 @@
 """`tokenkeeper audit`"""
 
 import asyncio
+import collections
 import datetime as dt
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Annotated, Literal
 
 from tokenkeeper import owners
-from tokenkeeper.reasons import State
+from tokenkeeper.reasons import Finding, State
 from tokenkeeper.status import Status
 from worker import config, kubeconfigs, roster, survey, terminal
 from worker.commands import options, status
@@ -40,33 +41,49 @@ async def audit(
                 return (await surveyor.look(key)).plan.status
 
         statuses = await asyncio.gather(*map(look, await roster.all_wanted(home, home.keys())))
-    status.show(statuses, output)
+    status.Printer(output).show(statuses)
     if output == "table":
         _summarize(statuses)
     return int(any(each.can_join is False for each in statuses))
 
 
 def _summarize(statuses: Sequence[Status]) -> None:
+    if not statuses:
+        terminal.say("No Machine is waiting to join, and there is no MachinePool.")
+        return
     failing = [each for each in statuses if each.can_join is False]
     troubled = [
         each
         for each in statuses
         if each.state in (State.BLOCKED, State.UNKNOWN) and each.can_join is not False
     ]
-    _section("Could not join now", ((e, f"{e.message} {e.remedy}") for e in failing))
-    _section("Needs attention", ((e, f"{e.message} {e.remedy}") for e in troubled))
-    _section(
+    remarks = (finding for each in statuses for finding in each.findings)
+    terminal.section("Could not join now", _diagnoses(failing))
+    terminal.section("Needs attention", _diagnoses(troubled))
+    terminal.section("Also", _diagnoses(remarks))
+    terminal.section(
         "Tokens that outlive their need",
-        ((e, t.id) for e in statuses for t in e.tokens if t.valid and not t.needed),
+        (_about(e, t.id) for e in statuses for t in e.tokens if t.valid and not t.needed),
     )
-    _section(
+    terminal.section(
         "Only tokenkeeper would renew these",
-        ((e, ", ".join(t.id for t in e.tokens if t.needed)) for e in statuses if e.depends_on_us),
+        (_about(e, t.id) for e in statuses if e.depends_on_us for t in e.tokens if t.needed),
     )
-    _section("The worker would write", ((e, write) for e in statuses for write in e.pending))
+    terminal.section(
+        "The worker would write", (_about(e, write) for e in statuses for write in e.pending)
+    )
 
 
-def _section(title: str, entries: Iterable[tuple[Status, str]]) -> None:
-    lines = [f"  {each.namespace}/{status.name(each)}: {text}".rstrip() for each, text in entries]
-    for line in ("", f"{title}:", *lines) if lines else ():
-        terminal.say(line)
+def _diagnoses(found: Iterable[Status | Finding]) -> Iterator[str]:
+    """Each message once, and each remedy once, after all the messages that it answers."""
+    by_remedy: dict[str, dict[str, None]] = collections.defaultdict(dict)
+    for each in found:
+        by_remedy[each.remedy][each.message] = None
+    for remedy, messages in by_remedy.items():
+        yield from messages
+        if remedy:
+            yield f"  Fix: {remedy}"
+
+
+def _about(owner: Status, text: str) -> str:
+    return f"{owner.namespace} {status.name(owner)}: {text}"

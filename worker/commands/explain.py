@@ -8,6 +8,8 @@ from tokenkeeper.status import Status, Token
 from worker import config, kubeconfigs, survey, terminal
 from worker.commands import options
 
+_NO_WORKFLOW = "none answers, so this is from the clusters alone"
+
 
 async def explain(
     owner: options.Owner,
@@ -33,7 +35,9 @@ async def explain(
     if output == "json":
         terminal.document(status.model_dump(mode="json"), output)
     else:
-        _describe(key, status, has_workflow=remembered is not None)
+        _describe(
+            key, status, _NO_WORKFLOW if remembered is None else key.workflow_id(configured.fleet)
+        )
 
 
 def _stamped_actions(seen: observation.Observation) -> tuple[memory.Action, ...]:
@@ -45,49 +49,40 @@ def _stamped_actions(seen: observation.Observation) -> tuple[memory.Action, ...]
     return tuple(sorted(actions, key=lambda action: action.at))
 
 
-def _describe(key: owners.OwnerKey, status: Status, *, has_workflow: bool) -> None:
+def _describe(key: owners.OwnerKey, status: Status, workflow: str) -> None:
     fields = {
         "Owner": key.title,
         "Cluster": status.cluster,
         "State": f"{status.state} ({status.reason})",
         "Can join": terminal.answer(status.can_join),
-        "Cause": status.message,
+        "Cause" if status.remedy else "Summary": status.message,
         "Remedy": status.remedy,
-        "Workflow": "running" if has_workflow else "none answers; this is from the clusters alone",
+        "Workflow": workflow,
     }
     for label, text in fields.items():
         if text:
             terminal.say(f"{label + ':':<10} {text}")
+    now = status.checked_at
     if status.tokens:
-        _heading("Tokens")
+        terminal.heading("Tokens")
         header = ("ID", "ROLES", "ORIGIN", "VALID", "EXPIRES", "NEEDED")
-        terminal.table(header, map(_token_row, status.tokens), indent="  ")
-    _list("Also", [f"{finding.reason}: {finding}" for finding in status.findings])
-    _list("Writes that are due", list(status.pending))
+        terminal.table(header, (_token_row(token, now) for token in status.tokens), indent="  ")
+    terminal.section("Also", (f"{finding.reason}: {finding}" for finding in status.findings))
+    terminal.section("Writes that are due", status.pending)
     if status.actions:
-        _heading("Recent actions")
-        rows = ((_time(a.at), a.action, a.token or "-", a.reason or "-") for a in status.actions)
+        terminal.heading("Recent actions")
+        rows = (
+            (_time(a.at, now), a.action, a.token or "-", a.reason or "-") for a in status.actions
+        )
         terminal.table(("TIME", "ACTION", "TOKEN", "WHY"), rows, indent="  ")
 
 
-def _token_row(token: Token) -> tuple[str, ...]:
-    until = f"until {_time(token.needed_until)}" if token.needed_until else "yes"
+def _token_row(token: Token, now: dt.datetime) -> tuple[str, ...]:
+    until = f"for {terminal.span(token.needed_until - now)}" if token.needed_until else "yes"
     valid = "revoked" if token.revoked else terminal.answer(token.valid)
     needed = until if token.needed else "no"
-    return token.id, ",".join(token.roles), token.origin, valid, _time(token.expires), needed
+    return token.id, ",".join(token.roles), token.origin, valid, _time(token.expires, now), needed
 
 
-def _time(time: dt.datetime | None) -> str:
-    return durations.moment(time) if time else "-"
-
-
-def _heading(title: str) -> None:
-    terminal.say()
-    terminal.say(f"{title}:")
-
-
-def _list(title: str, lines: list[str]) -> None:
-    if lines:
-        _heading(title)
-    for line in lines:
-        terminal.say(f"  {line}")
+def _time(time: dt.datetime | None, now: dt.datetime) -> str:
+    return f"{durations.moment(time)} ({terminal.relative(time, now)})" if time else "-"

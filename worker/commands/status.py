@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 
 from cyclopts import Parameter
 
-from tokenkeeper.status import Status
+from tokenkeeper.status import Status, Token
 from worker import config, temporal, terminal
 from worker.commands import options
 from workflows import client
@@ -15,6 +15,10 @@ from workflows import client
 _WATCH_SECONDS = 2
 _HEADER = ("NAMESPACE", "NAME", "CLUSTER", "STATE", "REASON", "CAN-JOIN", "EXPIRES")
 _WIDE = ("TOKENS", "CHECKED", "MESSAGE")
+_OUTDATED = (
+    "Some rows are out of date, so the worker may be down. "
+    "`tokenkeeper audit` reads the clusters themselves."
+)
 
 
 async def status(
@@ -30,27 +34,46 @@ async def status(
         watch: Go on, and print each owner again when its state or tokens change.
     """
     fleet = client.Fleet(await temporal.connect(temporal.find()), config.load(flags))
-    shown: set[object] = set()
-    first = True
-    while first or watch:
-        statuses = [each.status for each in await fleet.running(namespace) if each.status]
-        news = [each for each in statuses if _gist(each) not in shown]
-        shown = set(map(_gist, statuses))
-        if news or first:
-            show(news, output)
-        first = False
-        await asyncio.sleep(_WATCH_SECONDS if watch else 0)
+    printer = Printer(output)
+    statuses = await _list(fleet, namespace)
+    printer.show(statuses)
+    if not statuses:
+        where = f" in namespace {namespace}" if namespace else ""
+        terminal.warn(f"No owner{where} has a workflow. If one should, run `tokenkeeper doctor`.")
+    elif any(map(_outdated, statuses)):
+        terminal.warn(_OUTDATED)
+    while watch:
+        await asyncio.sleep(_WATCH_SECONDS)
+        shown, statuses = set(map(_gist, statuses)), await _list(fleet, namespace)
+        if news := [each for each in statuses if _gist(each) not in shown]:
+            printer.show(news)
 
 
-def show(statuses: Sequence[Status], output: str) -> None:
-    if output in ("json", "yaml"):
-        terminal.document([each.model_dump(mode="json") for each in statuses], output)
-    elif not statuses:
-        terminal.warn("No Machine is waiting to join, and there is no MachinePool.")
-    elif output == "wide":
-        terminal.table((*_HEADER, *_WIDE), ((*_row(each), *_more(each)) for each in statuses))
-    else:
-        terminal.table(_HEADER, map(_row, statuses))
+class Printer:
+    def __init__(self, output: str) -> None:
+        self._output = output
+        self._table = terminal.Table((*_HEADER, *_WIDE) if output == "wide" else _HEADER)
+
+    def show(self, statuses: Sequence[Status]) -> None:
+        if self._output in ("json", "yaml"):
+            terminal.document([each.model_dump(mode="json") for each in statuses], self._output)
+        elif statuses:
+            wide = self._output == "wide"
+            self._table.add((*_row(each), *(_more(each) if wide else ())) for each in statuses)
+
+
+async def _list(fleet: client.Fleet, namespace: str | None) -> list[Status]:
+    return [each.status for each in await fleet.running(namespace) if each.status]
+
+
+def _outdated(status: Status) -> bool:
+    """A worker looks again before a token that must be renewed expires."""
+    renewed = (t for t in status.tokens if t.needed and t.valid and _outlives_expiry(t))
+    return any(token.expires and token.expires < _now(status) for token in renewed)
+
+
+def _outlives_expiry(token: Token) -> bool:
+    return not (token.needed_until and token.expires and token.needed_until <= token.expires)
 
 
 def name(status: Status) -> str:
