@@ -83,6 +83,7 @@ class Proxy:
         self._listener: _Listener | None = None
         self._flowing = threading.Event()
         self._lock = threading.Lock()
+        self._identities: dict[tuple[str, ...], ssl.SSLContext] = {}
         self._traps: list[Trap] = []
         self._clients: set[socket.socket] = set()
         self._watches: set[socket.socket] = set()
@@ -156,11 +157,14 @@ class Proxy:
         return trap.status
 
     def _tls_as(self, user: str, groups: list[str]) -> ssl.SSLContext:
-        tls = ssl.create_default_context(cafile=self.server.authority.certificate_path)
-        if user:
-            with self._lock:
-                tls.load_cert_chain(self._issue(user, groups))
-        return tls
+        identity = (user, *groups)
+        with self._lock:
+            if identity not in self._identities:
+                tls = ssl.create_default_context(cafile=self.server.authority.certificate_path)
+                if user:
+                    tls.load_cert_chain(self._issue(user, groups))
+                self._identities[identity] = tls
+            return self._identities[identity]
 
     def _issue(self, user: str, groups: list[str]) -> Path:
         return self.server.authority.issue(user, groups).write(self._directory / "pair.pem")

@@ -1,0 +1,133 @@
+"""Every fault. Each lasts `seconds`, and returns once what it broke is running again."""
+
+import dataclasses
+import random
+import time
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+from lab import controlplane, proxy
+from lab.soak import fleet, uptime
+
+
+@dataclasses.dataclass(frozen=True)
+class Stage:
+    """Faults of servers and connections hit all `fleets`; those of workers hit only the first."""
+
+    fleets: Sequence[fleet.Fleet]
+    other_build: Path
+
+    @property
+    def first(self) -> fleet.Fleet:
+        return self.fleets[0]
+
+    @property
+    def home_proxies(self) -> list[proxy.Proxy]:
+        return [each.home_proxy for each in self.fleets]
+
+    @property
+    def workload_proxies(self) -> list[proxy.Proxy]:
+        return [each.workload_proxy for each in self.fleets]
+
+
+Fault = Callable[[Stage, float], None]
+
+
+def kill_worker(stage: Stage, seconds: float) -> None:
+    stage.first.worker.kill()
+    time.sleep(seconds)
+    stage.first.worker.start()
+
+
+def two_replicas(stage: Stage, seconds: float) -> None:
+    """Run a second replica beside the first, then kill the first."""
+    older, stage.first.worker = stage.first.worker, stage.first.start_worker()
+    with stage.first.recovering():
+        time.sleep(seconds)
+    older.kill()
+
+
+def upgrade_and_roll_back(stage: Stage, seconds: float) -> None:
+    with stage.first.recovering():
+        stage.first.worker.stop()
+        upgraded = stage.first.start_worker(stage.other_build)
+    time.sleep(seconds)
+    upgraded.stop()
+    stage.first.worker.start()
+
+
+def kill_temporal(stage: Stage, seconds: float) -> None:
+    server = stage.first.scene.temporal.server
+    server.kill()
+    time.sleep(seconds)
+    server.start()
+
+
+def kill_home(stage: Stage, seconds: float) -> None:
+    _kill(stage.first.scene.home, stage.first.uptime.home, seconds)
+
+
+def kill_workload(stage: Stage, seconds: float) -> None:
+    _kill(stage.first.scene.workload, stage.first.uptime.workload, seconds)
+
+
+def cut_home(stage: Stage, seconds: float) -> None:
+    _disturb(stage.home_proxies, proxy.Proxy.refuse, seconds)
+
+
+def cut_workload(stage: Stage, seconds: float) -> None:
+    _disturb(stage.workload_proxies, proxy.Proxy.refuse, seconds)
+
+
+def stall_home(stage: Stage, seconds: float) -> None:
+    _disturb(stage.home_proxies, proxy.Proxy.stall, seconds)
+
+
+def stall_workload(stage: Stage, seconds: float) -> None:
+    _disturb(stage.workload_proxies, proxy.Proxy.stall, seconds)
+
+
+def expire_watches(stage: Stage, _seconds: float) -> None:
+    for each in (*stage.home_proxies, *stage.workload_proxies):
+        each.expire_watches()
+
+
+def renew_kubeconfig(stage: Stage, _seconds: float) -> None:
+    for each in stage.fleets:
+        each.renew_kubeconfigs()
+
+
+OF_WORKERS = (kill_worker, two_replicas, upgrade_and_roll_back)
+OF_SERVERS = (kill_temporal, kill_home, kill_workload)
+OF_CONNECTIONS = (
+    cut_home,
+    cut_workload,
+    stall_home,
+    stall_workload,
+    expire_watches,
+    renew_kubeconfig,
+)
+ALL: tuple[Fault, ...] = (*OF_WORKERS, *OF_SERVERS, *OF_CONNECTIONS)
+
+
+def sequence(chance: random.Random) -> Iterator[Fault]:
+    """Yield faults for ever: each once, in a new order, before any comes again."""
+    while True:
+        yield from chance.sample(ALL, len(ALL))
+
+
+def _kill(server: controlplane.ApiServer, up: uptime.Uptime, seconds: float) -> None:
+    with up.interrupted():
+        server.stop()
+        time.sleep(seconds)
+        server.start()
+
+
+def _disturb(
+    proxies: Sequence[proxy.Proxy], how: Callable[[proxy.Proxy], None], seconds: float
+) -> None:
+    for each in proxies:
+        how(each)
+    time.sleep(seconds)
+    for each in proxies:
+        each.restore()

@@ -1,0 +1,42 @@
+"""The soak can fail: it sees a dead token and growing memory for what they are."""
+
+import os
+
+import pytest
+
+from lab import objects
+from lab.soak import boots, memory, report, scale
+
+
+def gauge(samples):
+    made = memory.Gauge(os.getpid())
+    made.samples = samples
+    return made
+
+
+def test_a_boot_with_a_dead_token_fails_the_soak(make_scene):
+    scene = make_scene(ttl=600)
+    machine = scene.cluster.add_machine("m")
+    data, file = machine.user_data(), scene.workload.discovery_file(machine.token()).encode()
+    assert boots.with_user_data(scene.workload, data)
+    assert boots.with_file(scene.workload, file)
+
+    scene.workload.expire_token(machine.token())
+
+    verdicts = [boots.with_user_data(scene.workload, data), boots.with_file(scene.workload, file)]
+    booted = [boots.Boot(objects.now(), machine.workflow_id, each) for each in verdicts]
+    seen = report.Report(scale.Scale(90), booted, 0, 0, 0, [], [], [], gauge([100]))
+    assert len(seen.problems) == 2
+    assert str(seen).endswith("FAILED")
+
+
+@pytest.mark.parametrize(
+    ("samples", "flat"),
+    [
+        pytest.param([min(100 + n, 200) for n in range(360)], True, id="warm-up only"),
+        pytest.param([200 + n / 10 for n in range(360)], False, id="a steady leak"),
+        pytest.param([200 + n for n in range(30)], None, id="too short to tell"),
+    ],
+)
+def test_memory_is_judged_after_the_warm_up(samples, flat):
+    assert gauge(samples).flat is flat
