@@ -58,6 +58,8 @@ class Bootstrap(controller.Controller):
             raise ValueError(f"the stand-in knows {' and '.join(VERSIONS)}, not {version}")
         super().__init__(home, namespace)
         self.ttl, self.version = ttl, version
+        # Upstream backs off to 1000 s, about its TTL, so it is slow to notice a restored token.
+        self.longest_retry = ttl
         self.rotations: list[Rotation] = []
 
     def changed(self, kind: str, obj: Json) -> None:

@@ -19,7 +19,6 @@ MANAGER = "manager"
 Key = tuple[str, str]
 
 _FIRST_RETRY = 0.1
-_LONGEST_RETRY = 2.0
 
 _log = logging.getLogger(__name__)
 
@@ -40,6 +39,8 @@ class Controller(abc.ABC):
 
     kinds: tuple[str, ...]
     """The kinds to watch."""
+    longest_retry = 2.0
+    """The seconds up to which the wait after a failure doubles."""
 
     def __init__(self, home: controlplane.Home, namespace: str) -> None:
         self.home, self.namespace = home, namespace
@@ -115,7 +116,7 @@ class Controller(abc.ABC):
                     _log.exception("%s failed on %s", type(self).__name__, key)
                 self.errors.append(Failure(objects.now(), key[1], str(error)))
                 delay = self._retries.get(key, _FIRST_RETRY)
-                self._retries[key] = min(2 * delay, _LONGEST_RETRY)
+                self._retries[key] = min(2 * delay, self.longest_retry)
             if delay is not None:
                 self.enqueue(*key, delay)
 

@@ -82,7 +82,9 @@ class Core(controller.Controller):
         missing = objects.dig(pool, "spec.replicas", 1) - len(references)
         phase = "ScalingUp" if missing > 0 else "ScalingDown" if missing < 0 else "Running"
         status: Json = {"phase": phase, "replicas": len(instances)}
-        if references or objects.dig(pool, "status.nodeRefs"):
+        emptied = not instances and objects.dig(pool, "spec.replicas", 1) == 0
+        # While no instance has a Node, upstream leaves the references to earlier ones in place.
+        if references or (emptied and objects.dig(pool, "status.nodeRefs")):
             status["nodeRefs"] = references or None
         return objects.merge(
             {"status": status},

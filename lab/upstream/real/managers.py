@@ -1,0 +1,58 @@
+"""One of upstream's controllers, as a process that serves one namespace and listens nowhere."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from lab import controlplane, process
+from lab.upstream import controller
+from lab.upstream.real import releases
+
+AGENT = controller.MANAGER
+"""How the controllers appear in an audit log, where they share a user with the worker."""
+
+_WITH_CRD_MIGRATION = 10
+
+
+class Manager(process.Process):
+    def __init__(
+        self,
+        release: releases.Release,
+        program: str,
+        home: controlplane.Home,
+        namespace: str,
+        directory: Path,
+        flags: Sequence[str] = (),
+    ) -> None:
+        directory.mkdir(parents=True)
+        # A real install has this name for the program, and the field manager is taken from it.
+        link = directory / controller.MANAGER
+        link.symlink_to(release.directory / program)
+        # No flag keeps the webhook server off other interfaces, and nothing here calls it. It
+        # reads its certificate before it listens, so a pipe that nobody writes keeps it closed.
+        for name in ("tls.crt", "tls.key"):
+            os.mkfifo(directory / name)
+        command: list[str | Path] = [
+            link,
+            f"--kubeconfig={home.kubeconfig_file(program)}",
+            f"--namespace={namespace}",
+            f"--webhook-cert-dir={directory}",
+            "--health-addr=0",
+            "--diagnostics-address=0",
+            *flags,
+        ]
+        if release.minor >= _WITH_CRD_MIGRATION:
+            command.append(
+                "--skip-crd-migration-phases=StorageVersionMigration,CleanupManagedFields"
+            )
+        super().__init__(command, directory / f"{program}.log", release.env)
+
+    def working(self) -> bool:
+        return "Starting workers" in self.log()
+
+    def errors(self, *words: str) -> list[str]:
+        """Return the failed reconciliations whose log line has all the words."""
+        lines = self.log().splitlines()
+        return [
+            line for line in lines if all(word in line for word in ("Reconciler error", *words))
+        ]

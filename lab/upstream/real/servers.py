@@ -1,0 +1,62 @@
+"""A lab whose two homes serve all that one release's controllers and clusterctl look for."""
+
+from pathlib import Path
+
+from lab import controlplane, kinds, lab, objects
+from lab.controlplane import crds
+from lab.objects import Json
+from lab.upstream.real import releases
+
+CONTROL_PLANE = kinds.Kind("LabControlPlane", kinds.CONTROL_PLANE, "v1beta1")
+
+# The core controller watches these. They stay empty, so they need no schema.
+_UNUSED = {
+    kinds.CORE: (
+        "ClusterClass",
+        "MachineDeployment",
+        "MachineDrainRule",
+        "MachineHealthCheck",
+        "MachineSet",
+    ),
+    f"addons.{kinds.CORE}": ("ClusterResourceSet", "ClusterResourceSetBinding"),
+    f"ipam.{kinds.CORE}": ("IPAddress", "IPAddressClaim"),
+}
+
+
+class RealLab(lab.Lab):
+    """`schemas` must hold the real CRDs of the release's API version."""
+
+    def __init__(self, release: releases.Release, schemas: Path) -> None:
+        self.release = release
+        source = "legacy" if release.api_version == "v1beta1" else "home"
+        super().__init__((source, "target", "workload", "temporal"), schemas=schemas)
+
+    def _server(self, part: str, directory: Path) -> lab.Server:
+        if part in lab.HOMES:
+            return _Home(directory, self.release.api_version, schemas=self.schemas)
+        return super()._server(part, directory)
+
+
+class _Home(controlplane.Home):
+    def _prepare(self) -> None:
+        unused = [kinds.Kind(name, group) for group, names in _UNUSED.items() for name in names]
+        manifests = [
+            *crds.manifests(self.api_version, self.schemas),
+            *(crds.schemaless(kind, self.api_version) for kind in unused),
+            crds.schemaless(CONTROL_PLANE, "v1beta1"),
+        ]
+        self.install_crds(
+            _on_old_contract(each) if _is_provider(each) else each for each in manifests
+        )
+
+
+def _is_provider(crd: Json) -> bool:
+    spec = crd["spec"]
+    return kinds.INFRASTRUCTURE in spec["group"] or CONTROL_PLANE.name in spec["names"]["kind"]
+
+
+def _on_old_contract(crd: Json) -> Json:
+    """As CAPA and CAPZ are, so that `status.ready` is what every release reads."""
+    (version,) = crd["spec"]["versions"]
+    labels = {f"{kinds.CORE}/v1beta1": version["name"], f"clusterctl.{kinds.CORE}": ""}
+    return crd | {"metadata": {"name": objects.name_of(crd), "labels": labels}}
