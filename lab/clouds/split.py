@@ -1,0 +1,61 @@
+"""The person and the machine in the story of a split pool: one converts it, the other boots."""
+
+import json
+import os
+import shlex
+import tempfile
+from pathlib import Path
+
+import yaml
+
+from lab import controlplane, owners, process, userdata
+from lab.clouds import aws, azure
+from worker import binaries
+
+_SCRIPT = "/etc/tokenkeeper/fetch-discovery.sh"
+
+
+def apply(pool: owners.Pool, printed: str) -> None:
+    """Apply the manifests that `tokenkeeper split` printed."""
+    kube = pool.home.kube
+    for manifest in yaml.safe_load_all(printed):
+        kube.patch(kube.path_of(manifest), manifest)
+
+
+def render_again(pool: owners.Pool, printed: str) -> None:
+    """Make the status patch that the printed steps end with."""
+    (command,) = [line for line in printed.splitlines() if "--subresource=status" in line]
+    patch = json.loads(shlex.split(command.removeprefix("#"))[-1])
+    pool.home.kube.patch(f"{pool.config_path}/status", patch)
+
+
+def fetch(user_data: bytes, cloud: aws.AwsCloud | azure.AzureCloud) -> bytes:
+    """Run the script and the command in cloud-config data, and return the file that they write."""
+    (command,) = [line for line in yaml.safe_load(user_data)["runcmd"] if _SCRIPT in line]
+    with tempfile.TemporaryDirectory(prefix="tokenkeeper-node-") as folder:
+        script, file = Path(folder, "fetch.sh"), Path(folder, "discovery.yaml")
+        script.write_text(userdata.files(user_data)[_SCRIPT])
+        env = _node_env(cloud) | {
+            "HOME": folder,
+            "TOKENKEEPER_DISCOVERY_FILE": str(file),
+            "TOKENKEEPER_FETCH_SECONDS": "30",
+            "TOKENKEEPER_FETCH_INTERVAL": "0.5",
+        }
+        process.run(["sh", "-c", command.replace(_SCRIPT, str(script))], env=env).check_returncode()
+        return file.read_bytes()
+
+
+def join(workload: controlplane.Workload, file: bytes) -> controlplane.Join:
+    with tempfile.NamedTemporaryFile(prefix="tokenkeeper-discovery-") as copy:
+        Path(copy.name).write_bytes(file)
+        return workload.join_with_file(Path(copy.name))
+
+
+def token(file: bytes) -> str:
+    return str(yaml.safe_load(file)["users"][0]["user"]["token"])
+
+
+def _node_env(cloud: aws.AwsCloud | azure.AzureCloud) -> dict[str, str]:
+    if isinstance(cloud, aws.AwsCloud):
+        return cloud.env | {"PATH": f"{binaries.find('aws').parent}{os.pathsep}{os.defpath}"}
+    return cloud.node_env | {"PATH": os.defpath}

@@ -1,0 +1,149 @@
+"""A scene with both clouds, and the few things that most tests of pools do in it."""
+
+from lab import objects, tokens, userdata, wait
+from lab.clouds import aws, azure, capa, capz, split
+
+NEVER = 3600
+PATIENCE = 90
+SCALED_OUTSIDE = {"cluster.x-k8s.io/replicas-managed-by": "external-autoscaler"}
+STORE = "capi-tokenkeeper/store"
+FILE_DISCOVERY = {
+    "joinConfiguration": {"discovery": {"file": {"kubeConfigPath": "/run/discovery.yaml"}}}
+}
+
+
+class Site:
+    """Each pool gets a Cluster of its own. Providers have no resync, so only events wake them.
+
+    Upstream rotates a pool with no replicas. It only renews one that waits for a node.
+    """
+
+    def __init__(self, scene):
+        self.scene, self.workload = scene, scene.workload
+        self.aws = scene.cleanup.enter_context(aws.AwsCloud())
+        self.azure = scene.cleanup.enter_context(azure.AzureCloud())
+        self.env = self.aws.env | self.azure.env
+
+    def aws_pool(self, name, **options):
+        return capa.AwsPool(self.scene, self.aws, name, **self._options(name, options))
+
+    def azure_pool(self, name, **options):
+        return capz.AzurePool(self.scene, self.azure, name, **self._options(name, options))
+
+    def split_pool(self, add, name, **options):
+        """`add` is `aws_pool` or `azure_pool`."""
+        built = add(name, config=FILE_DISCOVERY, **options)
+        built.pool.annotate({STORE: self.store_of(built)})
+        return built
+
+    def store_of(self, built):
+        if built.cloud is self.aws:
+            return f"aws-ssm:{built.name}"
+        return f"azure-key-vault:{self.azure.url}/secrets/{built.name}"
+
+    def start_worker(self, *homes, **settings):
+        return self.scene.start_worker(*homes, env=self.env, **self._settings(settings))
+
+    def cli(self, *arguments):
+        arguments = (*arguments, "-n", self.scene.namespace)
+        return self.scene.cli(*arguments, env=self.env, timeout=PATIENCE, **self._settings({}))
+
+    def run(self, *arguments):
+        """Run a command that must succeed, and return what it printed."""
+        result = self.cli(*arguments)
+        assert result.returncode == 0, result.stderr
+        return result.stdout
+
+    def wait_for(self, *owners, **fields):
+        """Takes Machines, pools and cloud pools. Returns the last one's status."""
+        for owner in owners:
+            status = self.scene.wait_for(getattr(owner, "pool", owner), timeout=PATIENCE, **fields)
+        return status
+
+    def wait_for_finding(self, pool, reason):
+        def found():
+            findings = (self.scene.status(pool) or {}).get("findings", ())
+            return next((each for each in findings if each["reason"] == reason), None)
+
+        return until(found, f"{pool} to report {reason}")
+
+    def wait_until_kept(self, *built):
+        """Until the worker has read each cloud and has no job left, the fingerprint included."""
+        for each in built:
+            until(lambda each=each: fingerprint(each.pool), f"the fingerprint of {each.name}")
+        self.wait_for(*built, state="Ready", can_join=True, pending=[])
+
+    def wait_until_ended(self, *values):
+        until(lambda: not any(map(self.workload.token, values)), "the tokens to end")
+
+    def rotate_upstream(self, pool):
+        """Bring the token to the age at which upstream rotates it. Returns the new one."""
+        old = pool.token()
+
+        def rotated():
+            if pool.token() != old:
+                return pool.token()
+            expiry = tokens.expiration(self.scene.ttl / 2 - 1)
+            self.workload.kube.patch(tokens.path(old), {"stringData": {"expiration": expiry}})
+            self.scene.bootstrap.enqueue("KubeadmConfig", pool.name)
+            return None
+
+        return until(rotated, f"upstream to rotate {pool}")
+
+    def _options(self, name, options):
+        cluster = options.pop("cluster", None) or self.scene.add_cluster(name)
+        return {"cluster": cluster, "resync": NEVER, "annotations": SCALED_OUTSIDE} | options
+
+    def _settings(self, settings):
+        return {"hold": f"{4 * self.scene.ttl}s"} | settings
+
+
+def until(predicate, what):
+    return wait.until(predicate, what, PATIENCE)
+
+
+def published(built):
+    """The token that an instance would be launched with."""
+    return userdata.token(built.versions()[-1])
+
+
+def stored(built):
+    """The token in a split pool's store, if there is one."""
+    file = built.cloud.stored(built.name)
+    return split.token(file) if file else None
+
+
+def wait_until_published(*built):
+    for each in built:
+        until(
+            lambda each=each: each.versions()[-1] == each.pool.user_data(),
+            f"the cloud to have the data of {each.name}",
+        )
+
+
+def wait_for_new_token(pool, old):
+    return until(lambda: (new := pool.token()) != old and new, f"{pool} to get a new token")
+
+
+def launch_and_join(built):
+    return built.pool.boot(built.launch())
+
+
+def set_data(pool, data):
+    pool.home.kube.patch(pool.data_path, {"data": {"value": objects.encode(data)}})
+
+
+def edit_provisioning(pool, comment=b"edited"):
+    set_data(pool, pool.user_data() + b"# " + comment + b"\n")
+
+
+def annotation(obj, name):
+    return objects.dig(obj, "metadata.annotations", {}).get(f"capi-tokenkeeper/{name}")
+
+
+def fingerprint(pool):
+    return annotation(pool.read(), "fingerprint")
+
+
+def count(built, action):
+    return sum(write.action == action for write in built.writes)

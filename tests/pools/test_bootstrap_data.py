@@ -1,0 +1,70 @@
+"""A rotation changes only the token's bytes, in every format, and never the fingerprint."""
+
+import base64
+import gzip
+import re
+
+import pytest
+
+from lab import userdata, wait
+from tests.pools import sites
+
+
+def decoded(data):
+    """Bottlerocket's data has the token inside base64."""
+    return re.sub(rb'(?<=user-data = ")[^"]+', lambda blob: base64.b64decode(blob[0]), data)
+
+
+def without_token(data):
+    return decoded(data).replace(userdata.token(data).encode(), b"TOKEN")
+
+
+@pytest.mark.parametrize("api_version", ["v1beta1", "v1beta2"])
+def test_each_format_is_rotated_in_place_and_only_an_edit_moves_the_fingerprint(
+    make_site, api_version
+):
+    site = make_site(api_version=api_version)
+    pools = [site.scene.cluster.add_pool(name, format=name) for name in userdata.FORMATS]
+    rendered = {pool: (pool.token(), pool.user_data()) for pool in pools}
+    site.start_worker()
+    fingerprints = [
+        sites.until(lambda pool=pool: sites.fingerprint(pool), "a fingerprint") for pool in pools
+    ]
+    site.scene.bootstrap.stop()
+
+    for old, _ in rendered.values():
+        site.workload.delete_token(old)
+
+    for pool, (old, data) in rendered.items():
+        new = sites.wait_for_new_token(pool, old)
+        assert userdata.token(pool.user_data()) == new
+        assert without_token(pool.user_data()) == without_token(data)
+        assert pool.boot()
+    site.wait_for(*pools, state="Ready", pending=[])
+    assert list(map(sites.fingerprint, pools)) == fingerprints
+
+    edited = pools[0]
+    edited.home.kube.patch(edited.config_path, {"spec": {"preKubeadmCommands": ["true"]}})
+    site.scene.bootstrap.start()
+    site.rotate_upstream(edited)
+    sites.until(lambda: sites.fingerprint(edited) != fingerprints[0], "a new fingerprint")
+
+
+def test_data_that_hides_its_token_is_never_rewritten_and_the_token_is_kept_alive(make_site):
+    site = make_site(ttl=20)
+    pool = site.scene.cluster.add_pool("compressed", replicas=1)
+    plain = pool.user_data()
+    compressed = gzip.compress(plain)
+    sites.set_data(pool, compressed)
+    site.start_worker(rotate_after="1s")
+    site.wait_for_finding(pool, "TokenNotInData")
+    site.scene.bootstrap.stop()
+    value = pool.token()
+    expiry = site.workload.token(value).remaining
+
+    refused = site.cli("rotate", pool.ref)
+
+    assert (refused.returncode, "shows no token" in refused.stderr) == (2, True)
+    wait.throughout(lambda: site.workload.is_valid(value), "the token to be valid", expiry)
+    assert (pool.user_data(), pool.token()) == (compressed, value)
+    assert pool.boot(plain)
