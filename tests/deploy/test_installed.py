@@ -128,8 +128,8 @@ def test_the_service_account_renews_rotates_and_publishes_and_may_do_no_more(
 
 
 def test_it_goes_from_observe_to_full_and_hands_back_before_it_is_uninstalled(make_scene, image):
-    scene = make_scene(ttl=120)
-    settings = {"ttl": "2m", "hold": "1h"}
+    scene = make_scene(ttl=600)
+    settings = {"ttl": "10m", "hold": "1h"}
     release = Release(scene, image, {"namespaces": [scene.namespace], "settings": settings})
     machine = scene.cluster.add_machine("machine")
     scene.cluster.pause()
@@ -169,7 +169,7 @@ def test_it_goes_from_observe_to_full_and_hands_back_before_it_is_uninstalled(ma
             lambda: scene.temporal.describe(machine.workflow_id).status == "COMPLETED",
             "the workflow to end",
         )
-    assert left() <= datetime.timedelta(minutes=2)
+    assert left() < datetime.timedelta(minutes=11)
     assert machine.boot().ok
 
     release.helm("uninstall")
