@@ -1,0 +1,95 @@
+"""`doctor` names each failure with its fix, and one failure hides no other."""
+
+import re
+
+import pytest
+
+from lab import process
+from lab.clouds import aws, capa, server
+
+_RESULT = re.compile(r"^(ok|warn|FAIL) +([^:]+): (.*(?:\n +Fix: .*)?)", re.MULTILINE)
+
+
+def doctor(scene, **options):
+    """Return the exit status, and each subject's grade and text."""
+    result = scene.cli("doctor", "-n", scene.namespace, **options)
+    assert result.stderr == ""
+    found = {subject: (grade, text) for grade, subject, text in _RESULT.findall(result.stdout)}
+    assert all("Fix: " in text for grade, text in found.values() if grade != "ok")
+    return result.returncode, found
+
+
+def said(found, subject, grade, *words):
+    return found[subject][0] == grade and all(word in found[subject][1] for word in words)
+
+
+@pytest.fixture
+def cloud(calm_scene):
+    return calm_scene.cleanup.enter_context(aws.AwsCloud())
+
+
+def test_a_sound_installation_passes_with_a_word_about_the_absent_worker(calm_scene, cloud):
+    scene = calm_scene
+    capa.AwsPool(scene, cloud)
+    status, found = doctor(scene, env=cloud.env)
+    assert status == 0
+    assert said(found, "Cluster API", "ok", "v1beta2")
+    assert said(found, "Permissions", "ok")
+    assert said(found, f"Cluster {scene.namespace}/cluster", "ok", "reachable")
+    assert said(found, f"Cloud of {scene.namespace}/cluster", "ok", "acting as")
+    assert said(found, "Worker", "warn", "tokenkeeper run")
+    assert said(found, "Search attributes", "warn", "TokenkeeperState")
+
+
+def test_temporal_clusters_and_clouds_fail_side_by_side(calm_scene, cloud):
+    scene, nowhere = calm_scene, f"{process.LOOPBACK}:{process.free_port()}"
+    capa.AwsPool(scene, cloud)
+    scene.add_cluster("down").set_kubeconfig(url=f"https://{nowhere}")
+    scene.add_cluster("garbled").set_kubeconfig("{")
+    scene.add_cluster("weak").set_kubeconfig(scene.workload.kubeconfig_for("weak", groups=()))
+    with cloud.failing(server.Fault.DENY):
+        status, found = doctor(scene, env=cloud.env | {"TEMPORAL_ADDRESS": nowhere})
+    cluster = f"Cluster {scene.namespace}"
+    assert status == 1
+    assert said(found, "Temporal", "FAIL", nowhere, "TEMPORAL_ADDRESS")
+    assert said(found, f"{cluster}/cluster", "ok")
+    assert said(found, f"{cluster}/down", "FAIL", nowhere)
+    assert said(found, f"{cluster}/garbled", "FAIL", "garbled-kubeconfig")
+    assert said(found, f"{cluster}/weak", "FAIL")
+    assert said(found, f"Cloud of {scene.namespace}/cluster", "FAIL")
+
+
+def test_missing_permissions_and_a_missing_temporal_namespace_are_named(calm_scene):
+    scene = calm_scene
+    nobody = scene.directory / "nobody.kubeconfig"
+    nobody.write_text(scene.home.kubeconfig_for("nobody", groups=()))
+    status, found = doctor(scene, home=nobody, env={"TEMPORAL_NAMESPACE": "absent"})
+    assert status == 1
+    assert said(found, "Permissions", "FAIL", "watch machines.cluster.x-k8s.io", "RBAC")
+    assert said(found, "Temporal", "FAIL", "no namespace absent", "TEMPORAL_NAMESPACE")
+
+
+def test_a_cluster_without_cluster_api_is_named(calm_scene):
+    status, found = doctor(calm_scene, home=calm_scene.workload.kubeconfig)
+    assert status == 1
+    assert said(found, "Management cluster", "FAIL", "does not serve", "clusterctl init")
+
+
+def test_a_ttl_that_differs_from_the_bootstrap_controllers_is_named(make_scene):
+    scene = make_scene(api_version="v1beta1")
+    labels = {"cluster.x-k8s.io/provider": "bootstrap-kubeadm"}
+    container = {"name": "manager", "image": "none", "args": ["--bootstrap-token-ttl=30s"]}
+    template = {"metadata": {"labels": labels}, "spec": {"containers": [container]}}
+    deployment = {
+        "metadata": {"name": "bootstrap-controller", "labels": labels},
+        "spec": {"selector": {"matchLabels": labels}, "template": template},
+    }
+    path = f"/apis/apps/v1/namespaces/{scene.namespace}/deployments"
+    scene.home.kube.create(path, deployment)
+    scene.cleanup.callback(scene.home.kube.delete, path)
+
+    status, found = doctor(scene, ttl="40s")
+    assert status == 1
+    assert said(found, "Cluster API", "ok", "v1beta1")
+    assert said(found, "ttl", "FAIL", "Set ttl to 30s")
+    assert said(doctor(scene, ttl="30s")[1], "ttl", "ok")
