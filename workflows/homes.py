@@ -11,7 +11,7 @@ ABANDONED_AFTER = dt.timedelta(days=7)
 
 
 class Homes:
-    """The home that served last comes first, so a workflow stays with it through a pause."""
+    """Where the owner was last unpaused comes first: only that home can say why it has gone."""
 
     def __init__(self, homes: Sequence[Home]) -> None:
         self._homes = {home.id: home.but(silent_since=None) for home in homes}
@@ -31,6 +31,16 @@ class Homes:
 
     def having(self, presence: Presence) -> list[Home]:
         return [home for home in self._homes.values() if home.presence == presence]
+
+    def rivals(self, serving: Home) -> list[Home]:
+        """Other unpaused copies and, while there is none here, the homes that may come back."""
+        stands_in = self._homes.get(serving.id, serving).presence != Presence.ACTIVE
+        return [
+            home
+            for home in self._homes.values()
+            if home.id != serving.id
+            if home.presence == Presence.ACTIVE or (stands_in and self.is_silent(home))
+        ]
 
     def others(self, asked: Home) -> dict[str, str]:
         """What a round is told of the other homes. A silent one no longer counts as active."""
@@ -59,13 +69,15 @@ class Homes:
             self._silent_since.setdefault(asked.id, now)
 
     def served(self, id: str, now: dt.datetime) -> None:
-        """Puts a home first, and forgets those that are abandoned or that the owner left for it."""
-        first, *rest = sorted(self._homes.values(), key=lambda home: home.id != id)
-        self._homes = {home.id: home for home in (first, *rest)}
-        for home in rest:
-            left = first.presence == Presence.ACTIVE and home.presence == Presence.GONE
-            if left or now - self._silent_since.get(home.id, now) >= ABANDONED_AFTER:
-                self.drop(home.id)
+        """Forgets the homes that are abandoned, and those that the owner has left for this one."""
+        serving = self._homes[id]
+        lives_here = serving.presence == Presence.ACTIVE
+        if lives_here:
+            self._homes = {id: serving} | self._homes
+        for other in self.others(serving):
+            left = lives_here and self._homes[other].presence == Presence.GONE
+            if left or now - self._silent_since.get(other, now) >= ABANDONED_AFTER:
+                self.drop(other)
 
     def drop(self, id: str) -> None:
         self._homes.pop(id, None)

@@ -102,16 +102,19 @@ class TokenKeeper:
         return answer
 
     async def _rest(self, answer: rounds.Answer) -> None:
-        """Rule 17: another unpaused copy has tokens that only its home knows, so it gets a turn."""
+        """Rule 17: another unpaused copy has tokens that only its home knows, so it gets a turn.
+
+        A silent home is asked during the sleep, which ends if it answers.
+        """
         began = workflow.now()
-        rivals = [home for home in self._homes.having(Presence.ACTIVE) if home.id != answer.home.id]
         with self._side_round() as asking:
-            await asking.ask_all(rivals, "the other unpaused copy")
+            await asking.ask_all(self._homes.rivals(answer.home), "the other unpaused copy")
+            prompt = len(asking.answers)
             results = [each.result for each in (answer, *asking.answers)]
             soonest = min(results, key=lambda result: result.wake_after)
             await waiting.at_most(
                 began + soonest.wake_after - workflow.now(),
-                lambda: self._outdated(answer),
+                lambda: self._outdated(answer) or len(asking.answers) > prompt,
                 soonest.wake_for,
             )
         if asking.answers:

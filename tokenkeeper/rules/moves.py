@@ -28,9 +28,12 @@ def _forget_another_workload(case: Case) -> Case:
 
 def _note_leftovers(case: Case) -> Case:
     """Rule 17: an unpaused copy outranks a paused one, and one in a home that is dead."""
+    homes, move = case.hints.other_homes, case.memory.move
+    if case.owner is None and move and move.left and len(homes) == 1:
+        return case.remember(leftovers=())  # A second attempt has overwritten the first's copy.
     if not case.active or case.moving:
         return case
-    homes, outranked = case.hints.other_homes, (Presence.PAUSED, Presence.UNKNOWN)
+    outranked = (Presence.PAUSED, Presence.UNKNOWN)
     return case.remember(leftovers=tuple(sorted(h for h in homes if homes[h] in outranked)))
 
 
