@@ -57,8 +57,8 @@ class Move:
             "wait": self._wait_for_blocks,
             "create-half": lambda: self._copy(_halves(self._objects)[0]),
             "create": lambda: self._copy(_halves(self._objects)[1]),
-            "delete-half": lambda: self._delete(_halves(self._objects[::-1])[0]),
-            "delete": lambda: self._delete(_halves(self._objects[::-1])[1]),
+            "delete-half": lambda: self._leave(_halves(self._objects[::-1])[0]),
+            "delete": lambda: self._leave(_halves(self._objects[::-1])[1]),
             "unpause": lambda: self._set_paused(self.target, None),
         }
         for step in STEPS[len(self.done) : STEPS.index(until) + 1]:
@@ -71,6 +71,10 @@ class Move:
             self._set_paused(self.source, None)
         self.done = []
         self.run(until)
+
+    def remove_copy(self, home: controlplane.Home) -> None:
+        """Clear away the paused copy that a failed move left in a home, as docs/moving.md says."""
+        self._delete(home, self._objects[::-1])
 
     def to_directory(self, directory: Path) -> None:
         """Write every object to a file. The source is paused meanwhile, and loses nothing."""
@@ -152,20 +156,23 @@ class Move:
         path = self.target.path(reference["kind"], self.namespace, reference["name"])
         return str(objects.dig(self.target.kube.get(path), "metadata.uid", reference["uid"]))
 
-    def _delete(self, batch: Iterable[Json]) -> None:
+    def _leave(self, batch: Iterable[Json]) -> None:
         self._follow()
+        self._delete(self.source, batch)
+
+    def _delete(self, home: controlplane.Home, batch: Iterable[Json]) -> None:
         # The patch replaces every annotation, as clusterctl's does.
         mark = [{"op": "add", "path": "/metadata/annotations", "value": {DELETE_FOR_MOVE: ""}}]
         for obj in batch:
-            path = self._path(self.source, obj)
+            path = self._path(home, obj)
             with kube.ignoring(404):
-                self.source.kube.request(
+                home.kube.request(
                     "PATCH", path, mark, "application/json-patch+json", fieldManager=_MANAGER
                 )
                 if self._recent:
-                    self.source.kube.delete(path)
-                self.source.kube.patch(path, {"metadata": {"finalizers": None}}, _MANAGER)
-                self.source.kube.delete(path)
+                    home.kube.delete(path)
+                home.kube.patch(path, {"metadata": {"finalizers": None}}, _MANAGER)
+                home.kube.delete(path)
 
     def _follow(self) -> None:
         for handle in self._clusters:

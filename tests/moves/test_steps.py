@@ -1,0 +1,39 @@
+"""A plain `clusterctl move`, with no signal, between two workers that share a Temporal."""
+
+from lab import objects
+
+PAUSED_STEPS = ("pause", "wait", "create-half", "create", "delete-half", "delete")
+
+
+def test_a_move_may_stop_after_any_step_for_longer_than_the_ttl(scene, add_cast):
+    move = scene.move(preconditions=False)
+    for home in (move.source, move.target):
+        scene.start_worker(home, hold="36s")
+    cast = add_cast(scene)
+    joined = scene.cluster.add_machine("joined")
+    spent = joined.token()
+    scene.wait_for(joined, timeout=90, state="Waiting")
+    joined.set_node_ref()
+    cast.wait_until_gone(spent)
+
+    move.run("check")
+    cast.keeps([cast.machine.token(), cast.growing.token()], scene.ttl + 1)
+    needed = cast.pause_for(move)
+    paused_at = objects.now()
+    for step in PAUSED_STEPS:
+        move.run(step)
+        cast.keeps(needed, scene.ttl + 1)
+        if step == "create":
+            cast.wait_for(state="Moving", reason="HeldForMove")
+
+    cast.wait_for(state="Moving")
+    assert cast.writes_to(move.source, since=paused_at) == []
+    assert cast.writes_to(move.target) == []
+    assert [owner for owner in cast.owners if not owner.boot()] == []
+    assert cast.record.lapses(*needed) == []
+
+    move.run("unpause")
+    cast.wait_until_settled()
+    cast.keeps(needed[:2], scene.ttl + 1)
+    assert cast.same_workflows()
+    assert not cast.returned(spent)
