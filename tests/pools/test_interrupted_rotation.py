@@ -108,9 +108,9 @@ def test_a_worker_killed_at_any_step_finishes_with_one_new_token(make_site):
 
 
 def test_upstream_rotating_at_the_same_moment_wins_and_our_token_ends(make_site):
-    site = make_site(ttl=120)
+    site = make_site(ttl=36)
     scene, home = site.scene, site.scene.proxy_home()
-    at_data, at_spec = site.aws_pool("data"), site.aws_pool("spec")
+    at_data, at_spec = site.aws_pool("data", replicas=1), site.aws_pool("spec", replicas=1)
     pools = [at_data, at_spec]
     site.start_worker(home, join_grace="2s", provider_resync="3s")
     site.wait_until_kept(*pools)
@@ -135,6 +135,7 @@ def test_upstream_rotating_at_the_same_moment_wins_and_our_token_ends(make_site)
         wait_until_converged(built)
         ours = made_for(built.pool, record) - {tokens.id_of(old[built])}
         (lost,) = ours - {tokens.id_of(theirs[built])}
+        # One that reached the data Secret may have been launched with, so it is left to lapse.
         site.wait_until_ended(lost)
         assert built.pool.token() == theirs[built]
         assert built.rollouts == []
