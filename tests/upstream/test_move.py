@@ -34,7 +34,7 @@ def test_a_pool_can_launch_during_and_after_a_long_move(scene, aws_cloud, start)
     scene.start_worker(scene.source, scene.target, env=aws_cloud.env, hold="10m", join_grace="1m")
     scene.wait_for(pool, state="Ready", can_join=True, timeout=PATIENCE)
     wait.until(lambda: not scene.workload.token(machine.token()), "the join", PATIENCE)
-    runs = [scene.temporal.describe(pool.workflow_id)]
+    run = scene.temporal.describe(pool.workflow_id)
 
     def launchable():
         return scene.workload.is_valid(userdata.token(built.versions()[-1]))
@@ -48,7 +48,9 @@ def test_a_pool_can_launch_during_and_after_a_long_move(scene, aws_cloud, start)
         pool.annotate({move.BLOCK_MOVE: None})
         while not moving.done():
             wait.throughout(launchable, "a valid token in the template", 1)
-    assert moving.result().returncode == 0, moving.result().stderr
+    result = moving.result()
+    assert result.returncode == 0, result.stderr
+    assert ("are safe until" in result.stdout + result.stderr) == (start is not plain)
     assert scene.source.kube.get(pool.path) is None
     scene.follow_move()
 
@@ -59,7 +61,7 @@ def test_a_pool_can_launch_during_and_after_a_long_move(scene, aws_cloud, start)
     assert pool.boot(built.launch())
     wait.until(lambda: objects.dig(machine.read(), "status.nodeRef"), "the nodeRef", PATIENCE)
     assert len([w for w in scene.cluster.workload_writes() if is_creation(w, machine)]) == 1
-    assert [scene.temporal.describe(pool.workflow_id)] == runs
+    assert scene.temporal.describe(pool.workflow_id) == run
     assert built.rollouts == []
 
 
