@@ -3,12 +3,19 @@
 import prometheus_client
 import structlog
 
+from tokenkeeper import plans
+
 LOGGER = "tokenkeeper.audit"
+
+_OTHER_ACTIONS = ("Erase", "Event", "Fingerprint", "Nudge", "Publish", "RewriteData", "RewriteSpec")
 
 _log = structlog.get_logger(LOGGER)
 _writes = prometheus_client.Counter(
     "tokenkeeper_writes", "Writes to clusters and clouds, by what they were for.", ["reason"]
 )
+# A series that first appears at 1 has no rate, which would hide the first write of each kind.
+for _action in (*plans.Verb, *_OTHER_ACTIONS):
+    _writes.labels(_action)
 
 
 def record(action: str, *, owner: object, target: str, why: str, **details: object) -> None:

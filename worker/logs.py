@@ -1,5 +1,6 @@
 """Structured logs on stderr. Libraries' lines take the same path, and so the same redaction."""
 
+import asyncio
 import logging
 import sys
 
@@ -62,6 +63,8 @@ def configure(configured: settings.Settings, *, quiet: bool = False) -> None:
 def _worth_logging(record: logging.LogRecord) -> bool:
     """The cloud SDKs log request bodies and replies. We report their failures in our own words."""
     package = record.name.partition(".")[0]
+    if record.exc_info and isinstance(record.exc_info[1], asyncio.CancelledError):
+        return False  # Temporal's SDK reports an activity that was called off as a failure.
     return package in _OURS or (record.levelno >= logging.WARNING and package not in _CLOUD_SDKS)
 
 

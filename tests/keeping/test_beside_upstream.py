@@ -70,6 +70,7 @@ def test_every_write_leaves_one_audit_line_at_any_log_level(make_scene):
 
     for owner in (*machines, pool):
         scene.wait_for(owner, can_join=True)
+    assert 'tokenkeeper_writes_total{reason="Hold"} 0.0' in worker.metrics()
     scene.cluster.pause()
     await_line("Hold")
     scene.cluster.unpause()

@@ -60,7 +60,7 @@ def test_selectors_and_fleets_divide_one_home_and_one_temporal_namespace(make_sc
     wait.until(lambda: {run.id for run in scene.temporal.workflows()} == expected, "one run each")
 
     def listed():
-        result = scene.cli("status", "-o", "json", fleet="red")
+        result = scene.cli("status", "-o", "json", fleet="red", hold="1h")
         assert result.returncode == 0, result.stderr
         return [entry["name"] for entry in json.loads(result.stdout)]
 

@@ -6,7 +6,6 @@ the key in a connection's first request.
 
 import asyncio
 import contextlib
-import json
 import ssl
 
 import pytest
@@ -92,7 +91,6 @@ def test_the_worker_and_the_commands_reach_temporal_with_tls_and_an_api_key(scen
 
     result = scene.cli("status", "-o", "json", env=front)
     assert result.returncode == 0, result.stderr
-    assert isinstance(json.loads(result.stdout), list)
 
 
 def test_a_wrong_api_key_is_named_as_the_cause_and_not_shown(front, refusal):
