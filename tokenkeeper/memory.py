@@ -24,6 +24,8 @@ class Token(records.Record):
     superseded_at: AwareDatetime | None = None
     promised_until: AwareDatetime | None = None
     """The end of its need by a stamp that we found. Its writer may have known more than we do."""
+    registered_at: AwareDatetime | None = None
+    """When a Node appeared that looks like its Machine's, but cannot be matched."""
     spent_at: AwareDatetime | None = None
     """When its Machine joined, or its owner was really deleted."""
 
@@ -75,6 +77,9 @@ class Memory(records.Record):
     uid: str | None = None
     mode: str | None = None
     """The last mode that was not `off`, which says what may be written to hand back."""
+    annotated_mode: str | None = None
+    """A move takes the annotations away before it has finished."""
+    blind_since: AwareDatetime | None = None
     state: str | None = None
     reason: str | None = None
 
@@ -90,6 +95,8 @@ class Memory(records.Record):
     template: Publication = Publication()
     store: Publication = Publication()
     store_address: str | None = None
+    stranded: dict[str, str] = Field(default_factory=dict)
+    """Tokens in a store that the pool no longer names, with the hash of the data that reads it."""
     home_trouble: reasons.Finding | None = None
     home_retry_at: AwareDatetime | None = None
 

@@ -78,7 +78,7 @@ def _candidate(home: Home, key: OwnerKey) -> observation.Owner | None:
     config = home.config_of(owner) if owner else None
     if owner is None or cluster is None or config is None:
         return None
-    if cases.mode_of(cluster, owner, home.settings.mode) is Mode.OFF:
+    if (cases.annotated_mode(cluster, owner) or home.settings.mode) is Mode.OFF:
         return None
     return owner if config.token or config.token_malformed or owner.store else None
 

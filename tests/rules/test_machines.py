@@ -172,3 +172,29 @@ def test_going_to_off_brings_a_hold_down_and_finishes():
     leaving = machine(pause=True, secrets=[held()]).then(mode="off")
     assert (leaving.writes, leaving.plan.done) == (["Shorten oldold 15"], False)
     assert leaving.then(secrets=[secret(expires=15)]).plan.done
+
+
+def test_a_read_that_fails_when_a_renewal_is_due_is_tried_again_in_time():
+    blind = machine().then(minute=6.25, workload=None)
+    assert blind.plan.wake_at == at(6.75)
+    assert blind.then(minute=9).plan.wake_at == at(9.5)
+    assert blind.then(minute=20).plan.wake_at > at(24)
+
+
+def test_a_token_that_an_unmatched_node_has_used_stays_ended():
+    disarmed = held(armed=False, stamp={"disarmed": True})
+    blocked = machine(**PROVISIONED, nodes=[node(None)], secrets=[disarmed])
+    assert blocked.then(seen={"home_readable": False}).writes == []
+    assert (blocked.then(nodes=[]).writes, blocked.then(nodes=[]).verdict) == (
+        [],
+        "Blocked/TokenDead",
+    )
+    asked_back = secret(stamp=disarmed.stamp.but(requested=at(0), held=None))
+    assert blocked.then(secrets=[asked_back]).plan.status.tokens[0].needed
+
+
+def test_an_annotation_that_opts_in_lasts_through_a_move():
+    paused = machine(settings={"mode": "off"}, mode="full", pause=True, secrets=[held()])
+    marked = paused.then(mode=None, moved=True)
+    gone = marked.then(gone=True, cluster_gone=True, minute=20)
+    assert (marked.writes, gone.writes, gone.plan.done) == ([], ["Hold oldold 80"], False)

@@ -164,3 +164,25 @@ def test_a_split_pool_gets_a_token_that_only_we_renew():
     assert (stored.task, stored.writes) == (None, ["Hold spare0 60"])
     assert stored.then(gone=True).task == "Erase"
     assert stored.then(gone=True, pause=True).task is None
+
+
+@pytest.mark.parametrize("annotation", ["aws-ssm:/other", "aws-ssm:?secret", None])
+def test_a_stored_token_stays_valid_until_the_user_data_reads_another_store(annotation):
+    empty = pool(**SPLIT).finds(None, digest="empty").finds(None, digest="tokenless")
+    stored = empty.finds(SPARE, secrets=[held(SPARE, owner=POOL, expires=60)])
+    renamed = stored.then(store=annotation).then(minute=30)
+    assert renamed.writes == ["Hold spare0 90"]
+    assert "?secret" not in str(renamed.memory.to_json())
+
+
+def test_a_look_that_succeeds_ends_the_reliance_on_the_provider():
+    failed = healthy().then(**ROTATED).fails("CloudCredentialsMissing").then(minute=2, mode="keep")
+    later = failed.finds(OLD).then(minute=40, secrets=[secret(expires=45), secret(NEW, expires=50)])
+    assert later.writes == ["Hold oldold 100"]
+
+
+def test_handing_back_gives_up_on_a_cloud_that_never_answers():
+    leaving = healthy().then(**ROTATED, mode="off").fails("CloudUnavailable")
+    secrets = [secret(expires=70), secret(NEW, expires=70)]
+    assert not leaving.then(minute=60, secrets=secrets).plan.done
+    assert leaving.then(minute=61, secrets=secrets).plan.done

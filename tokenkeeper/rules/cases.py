@@ -3,6 +3,7 @@
 import dataclasses
 import datetime as dt
 import hashlib
+from collections.abc import Iterable
 from typing import Any, NamedTuple, Self
 
 from tokenkeeper import memory, observation, owners, plans, settings, stamps
@@ -15,12 +16,15 @@ class Alarm(NamedTuple):
     why: str
 
 
-def mode_of(
-    cluster: observation.Cluster | None, owner: observation.Owner | None, default: Mode
-) -> Mode:
+def annotated_mode(
+    cluster: observation.Cluster | None, owner: observation.Owner | None
+) -> Mode | None:
     """The owner's annotation, else its Cluster's. One that we cannot read changes nothing."""
-    annotations = [part.mode for part in (owner, cluster) if part]
-    return next((Mode(text) for text in annotations if text in tuple(Mode)), default)
+    return _first_mode(part.mode for part in (owner, cluster) if part)
+
+
+def _first_mode(texts: Iterable[str | None]) -> Mode | None:
+    return next((Mode(text) for text in texts if text in tuple(Mode)), None)
 
 
 def short_hash(text: str) -> str:
@@ -114,19 +118,21 @@ class Case:
         return self.active and not self.moving and not self.contested
 
     @property
+    def annotated_mode(self) -> Mode | None:
+        if self.owner is None or self.owner.moved:
+            return _first_mode([self.memory.annotated_mode])
+        return annotated_mode(self.seen.cluster, self.owner)
+
+    @property
     def wanted_mode(self) -> Mode:
-        if self.owner is None and self.memory.mode and self.settings.mode is not Mode.OFF:
-            return self._last_mode  # The annotations went with the owner.
-        return mode_of(self.seen.cluster, self.owner, self.settings.mode)
+        return self.annotated_mode or self.settings.mode
 
     @property
     def mode(self) -> Mode:
         """What may be written. Handing back may write what the mode before it could."""
-        return self._last_mode if self.wanted_mode is Mode.OFF else self.wanted_mode
-
-    @property
-    def _last_mode(self) -> Mode:
-        return Mode(self.memory.mode) if self.memory.mode in tuple(Mode) else Mode.OBSERVE
+        if self.wanted_mode is Mode.OFF:
+            return _first_mode([self.memory.mode]) or Mode.OBSERVE
+        return self.wanted_mode
 
     @property
     def unmanaged(self) -> bool:
@@ -151,7 +157,11 @@ class Case:
 
     @property
     def published(self) -> frozenset[str]:
-        return frozenset((*self.memory.template.candidates, *self.memory.store.candidates))
+        return self.stored.union(self.memory.template.candidates)
+
+    @property
+    def stored(self) -> frozenset[str]:
+        return frozenset((*self.memory.store.candidates, *self.memory.stranded))
 
     def secret(self, token: str | None) -> observation.TokenSecret | None:
         workload = self.seen.workload

@@ -83,6 +83,13 @@ def of_machine_node(case: Case, owner: observation.Owner) -> Iterator[Verdict]:
     elif strays:
         settling = case.now < strays[0].created + case.settings.revoke_delay
         yield Verdict(State.WAITING if settling else State.BLOCKED, _stray(owner, strays[0]))
+    elif any(token.registered_at for token in case.memory.tokens.values()):
+        yield verdict(
+            State.BLOCKED,
+            Reason.TOKEN_DEAD,
+            f"The token of {title} was ended when a Node registered, and that Node is gone.",
+            f"Replace the Machine, or let it join again with `{_command(case, 'restore')}`.",
+        )
     elif deadline and deadline <= case.now:
         yield verdict(
             State.BLOCKED,

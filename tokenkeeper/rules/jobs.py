@@ -60,8 +60,10 @@ def note(case: Case, job: plans.Job | None) -> Case:
 
 def hand_back_pending(case: Case) -> bool:
     """Going to `off` first publishes, so that the cloud has the token that upstream renews."""
-    trouble = case.memory.template.trouble
+    trouble, since = case.memory.template.trouble, case.memory.template.failing_since
     if trouble is not None and not publications.passing(trouble.reason):
+        return False
+    if since is not None and case.now >= since + case.settings.hold:
         return False
     return case.is_pool and case.settled and case.mode is Mode.FULL and _can_catch_up(case)
 

@@ -10,6 +10,8 @@ from tokenkeeper.rules.cases import Case
 
 
 def learn(case: Case) -> Case:
+    blind_since = None if case.seen.workload else case.memory.blind_since or case.now
+    case = case.remember(annotated_mode=case.annotated_mode, blind_since=blind_since)
     if case.memory.yielding:
         return case
     case = _adopt_stamped(_read_current(case))
@@ -26,7 +28,7 @@ def forget_ended(case: Case, needed: Mapping[str, needs.Need]) -> Case:
     """Keeps memory bounded. A token that some source still names is never forgotten."""
     if case.seen.workload is None:
         return case
-    named = case.current | case.published
+    named = {*case.current, *case.published, case.memory.template.token}
     return case.remember(
         tokens={
             id: token

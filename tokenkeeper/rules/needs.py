@@ -106,11 +106,17 @@ def _note_role(case: Case, id: str, token: memory.Token, spent: bool) -> memory.
     in_use = id in case.current or id in case.published
     replaced = publications.presumed_replaced_at(case, id) or case.now
     superseded_at = None if in_use else token.superseded_at or min(replaced, case.now)
-    asked_back = token.spent_at and (_requested(case) or token.spent_at) > token.spent_at
-    spent_at = (None if asked_back else token.spent_at) or (case.now if spent else None)
+    spent_at = _unless_asked_back(case, token.spent_at) or (case.now if spent else None)
     if case.is_pool and case.owner and in_use:
         spent_at = None  # The pool was deleted, and has been put back with the same token.
-    return token.but(superseded_at=superseded_at, spent_at=spent_at)
+    times = (token.registered_at, *(node.created for node in stray_nodes(case) if not case.is_pool))
+    registered_at = min(filter(None, (_unless_asked_back(case, t) for t in times)), default=None)
+    return token.but(superseded_at=superseded_at, spent_at=spent_at, registered_at=registered_at)
+
+
+def _unless_asked_back(case: Case, ended: dt.datetime | None) -> dt.datetime | None:
+    """`tokenkeeper restore` outweighs what ended a need before it."""
+    return None if ended and (_requested(case) or ended) > ended else ended
 
 
 def _of_spent(case: Case, token: memory.Token) -> Need | None:
@@ -124,10 +130,8 @@ def _of_spent(case: Case, token: memory.Token) -> Need | None:
 def _of_machine(case: Case, id: str, token: memory.Token) -> Need:
     if presumed_joined(case):
         return Need("its Machine has probably joined", case.now, lingering=True)
-    requested = _requested(case)
-    strays = [n.created for n in stray_nodes(case) if requested is None or n.created > requested]
-    if strays:
-        until = min(strays) + case.settings.revoke_delay
+    if token.registered_at:
+        until = token.registered_at + case.settings.revoke_delay
         return Need("its Machine's Node has registered", until, lingering=True)
     deadline = join_deadline(case)
     if deadline and deadline <= case.now:
@@ -141,8 +145,7 @@ def _of_pool(case: Case, id: str, token: memory.Token) -> Need:
         return Need("it is the pool's current token")
     if token.superseded_at is None:
         replaced = publications.presumed_replaced_at(case, id)
-        split = id in case.memory.store.candidates
-        until = replaced + case.settings.join_grace if replaced and not split else None
+        until = replaced + case.settings.join_grace if replaced and id not in case.stored else None
         return Need("the cloud may launch a machine with it", until)
     grace = token.superseded_at + case.settings.join_grace
     if any(token.born <= first_seen <= grace for first_seen in case.memory.unjoined.values()):

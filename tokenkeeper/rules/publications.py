@@ -2,9 +2,9 @@
 
 import datetime as dt
 
-from tokenkeeper import memory, observation, plans
+from tokenkeeper import memory, observation, plans, stores
 from tokenkeeper.plans import Task
-from tokenkeeper.reasons import Reason
+from tokenkeeper.reasons import Reason, Trouble
 from tokenkeeper.rules import cases
 from tokenkeeper.rules.cases import Case
 from tokenkeeper.settings import Mode
@@ -101,27 +101,25 @@ def _presumed_replaced(case: Case, id: str) -> bool:
 
 
 def _follow_store(case: Case) -> Case:
-    """Rule 14. A config that does not read the store makes the annotation mean nothing."""
-    owner, config = case.owner, case.config
-    if owner is None or config is None:
+    """Rule 14. Machines read the store that their user data names, whatever the annotation says."""
+    if case.owner is None or case.config is None or case.data is None:
         return case
-    address = owner.store if config.file_discovery else None
-    if address == case.memory.store_address:
-        return case
-    template, stored = case.memory.template, case.memory.store.candidates
-    if address is not None:
-        return case.remember(store_address=address, store=memory.Publication(candidates=stored))
-    # Machines read the store until the template has user data that no longer tells them to.
-    tokens = {
-        id: token.but(current_until=case.now) if id in stored else token
-        for id, token in case.memory.tokens.items()
-    }
-    return case.remember(
-        store_address=None,
-        store=memory.Publication(),
-        template=template.but(candidates=(*template.candidates, *stored)),
-        tokens=tokens,
-    )
+    was = case.memory
+    in_use = (case.data.digest, was.template.digest)
+    stranded = {id: at for id, at in was.stranded.items() if at in in_use and id != was.store.token}
+    address = _store_address(case.owner) if case.config.file_discovery else None
+    if address == was.store_address:
+        return case.remember(stranded=stranded)
+    stranded |= dict.fromkeys(was.store.candidates, was.template.digest or case.data.digest)
+    return case.remember(store_address=address, store=memory.Publication(), stranded=stranded)
+
+
+def _store_address(owner: observation.Owner) -> str | None:
+    """A malformed annotation could hold anything, so it is not remembered."""
+    try:
+        return str(stores.parse(owner.store)) if owner.store else None
+    except Trouble:
+        return None
 
 
 def _note_instances(case: Case) -> Case:
@@ -231,7 +229,7 @@ def _confirmed(
 def _still_cannot_write(case: Case, was: memory.Publication, sighting: plans.Sighting) -> bool:
     """Being able to read does not show that a refused write would now succeed."""
     caught_up = case.data is not None and sighting.digest == case.data.digest
-    return was.trouble_writing and not caught_up
+    return was.trouble_writing and not caught_up and not no_access(was)
 
 
 def _returned(case: Case, was: memory.Publication, sighting: plans.Sighting) -> bool:

@@ -3,9 +3,9 @@
 import datetime as dt
 from collections.abc import Iterator, Mapping
 
-from tokenkeeper import memory, plans
+from tokenkeeper import memory, plans, stores
 from tokenkeeper import status as statuses
-from tokenkeeper.reasons import Reason, State
+from tokenkeeper.reasons import Reason, State, Trouble
 from tokenkeeper.rules import diagnosis, jobs, needs, publications, upkeep
 from tokenkeeper.rules.cases import Case
 from tokenkeeper.rules.diagnosis import Verdict, verdict
@@ -36,7 +36,7 @@ def status(
     key = case.seen.key
     changes = [job for job in due if job.task != plans.Task.INSPECT]
     if (changes or case.hints.job_running) and _mends(case, first.reason):
-        state = State.WAITING
+        state, first = State.WAITING, first.but(remedy="Let the worker replace it.")
     return statuses.Status(
         kind=key.kind,
         namespace=key.namespace,
@@ -168,6 +168,11 @@ def _of_sources(case: Case) -> Iterator[Verdict]:
         message = f"Secret {owner.key.namespace}/{data.name} does not show the token of {name}."
         remedy = "The token is kept alive, but only Cluster API can rotate it."
         yield verdict(None, Reason.TOKEN_NOT_IN_DATA, message, remedy)
+    try:
+        if owner.store:
+            stores.parse(owner.store)
+    except Trouble as trouble:
+        yield Verdict(State.BLOCKED, trouble.finding)
     if owner.store and not config.file_discovery:
         message = f"{owner.key.title} names a store, but {name} does not use discovery.file."
         remedy = "Apply what `tokenkeeper split` prints, or remove the store annotation."
@@ -191,7 +196,8 @@ def _of_clouds(case: Case) -> Iterator[Verdict]:
     if case.seen.workload is None:
         return
     if template.checked_at and case.valid(case.boot_token) and _published_dead(case):
-        message = f"The cloud launches the machines of {title} with a token that is not valid."
+        launches = "launches" if template.known else "may launch"
+        message = f"The cloud {launches} the machines of {title} with a token that is not valid."
         remedy = "Run the worker in full mode, with credentials for that cloud."
         yield verdict(State.BLOCKED, Reason.PUBLISHED_TOKEN_DEAD, message, remedy)
     if publications.sparing(case) and case.mode is Mode.KEEP:

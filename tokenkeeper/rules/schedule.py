@@ -1,5 +1,6 @@
 """When the next round is, and whether there is one."""
 
+import datetime as dt
 from collections.abc import Iterator, Mapping
 
 from tokenkeeper.observation import Origin
@@ -55,7 +56,16 @@ def _alarms(case: Case, needed: Mapping[str, needs.Need]) -> Iterator[Alarm]:
     if case.seen.troubles or case.memory.yielding:
         # Secrets in the home are not watched, so nothing tells us when one is mended.
         yield Alarm(case.now + settings.ttl / 3, "look again")
+    if case.memory.blind_since:
+        yield Alarm(case.now + _blind_delay(case, case.memory.blind_since), "look again")
     if move is not None:
         yield Alarm(move.since + settings.move_deadline, "move_deadline")
     if move is not None and not move.paused:
         yield Alarm(move.since + settings.hold, "the announced move has not begun")
+
+
+def _blind_delay(case: Case, since: dt.datetime) -> dt.timedelta:
+    """One failed read must not cost a token its renewal, nor a dead cluster many rounds."""
+    expiries = (token.expires for token in case.memory.tokens.values() if token.expires)
+    margins = ((expires - case.now) / 2 for expires in expiries if expires > case.now)
+    return max(min((case.now - since, *margins)), case.settings.retry_delay)
