@@ -91,6 +91,9 @@ def _from_file(path: pathlib.Path) -> dict[str, tuple[object, str]]:
         where = f"{key} in {path}"
         if (name := _known(key, where)) in sources:
             raise reasons.UsageError(f"{where} sets {name} a second time. Remove one of the two.")
+        if value is None and _FIELDS[name].default is not None:
+            # An empty `mode:` must not quietly mean the default, which writes the most.
+            raise reasons.UsageError(f"{where} has no value. Give it one, or remove the line.")
         sources[name] = (value, where)
     return sources
 

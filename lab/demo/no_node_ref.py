@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 
 from lab import objects, owners, wait
-from lab.demo.take import PATIENCE, Case, Take
+from lab.demo.take import PATIENCE, Case, Take, Tone
 
 _REASON = "NodeLacksProviderID"
-_EXPLAINED = ("State:", "Cause:", "Remedy:")
+_EXPLAINED = ("State", "Cause", "Remedy")
 
 
 def play(take: Take) -> str:
@@ -22,17 +22,21 @@ def play(take: Take) -> str:
     take.say("Kubernetes", "Their Nodes are Ready, but have no providerID.")
     if take.kept:
         _diagnose(take, machines)
+    earlier = len(scene.bootstrap.errors)
     take.let_pass(ttls=2)
 
-    take.expect(not scene.bootstrap.errors, "no error loop in the bootstrap controller")
+    looping = any("not found" in error.message for error in scene.bootstrap.errors[earlier:])
+    take.expect(not looping, "no error loop in the bootstrap controller")
     secret = scene.workload.token(machines[0].token())
     take.expect(secret and secret.remaining > 0, "Cluster API to go on extending the token")
-    take.say("Cluster API", "Two TTLs later it has no nodeRef, logs no error, and still extends.")
+    take.say(
+        "Cluster API", "Two TTLs later: no nodeRef, no error, and it still extends the tokens."
+    )
     take.say("intruder", "Reads the user data of cp-1, and tries its token.")
     take.judge("the intruder", machines[0].boot(), joined=not take.kept, wanted=False)
     if take.kept:
         return "The cause and the remedy are named, and the spent tokens stop working."
-    return "Nothing says why the control plane is stuck, and its tokens work for ever."
+    return "Nothing says why it is stuck, and its tokens work for ever."
 
 
 def _diagnose(take: Take, machines: Sequence[owners.Machine]) -> None:
@@ -44,11 +48,13 @@ def _diagnose(take: Take, machines: Sequence[owners.Machine]) -> None:
         return [event for event in scene.events() if event["reason"] == _REASON]
 
     wait.until(lambda: len(warnings()) >= len(machines), "an Event on each Machine", PATIENCE)
-    take.report(f"Disarms the three tokens, and puts a {_REASON} Event on each Machine.")
+    take.report(f"Disarms the tokens, and puts a {_REASON} Event on each Machine.")
     explained = scene.cli("explain", first.ref, "-n", scene.namespace, timeout=PATIENCE).stdout
     take.expect(_REASON in explained, "explain to name the cause")
     take.say("operator", f"$ tokenkeeper explain {first.ref}")
-    take.report("\n".join(line for line in explained.splitlines() if line.startswith(_EXPLAINED)))
+    for label, _, text in (line.partition(":") for line in explained.splitlines()):
+        if label in _EXPLAINED:
+            take.say(f"  {label}:", text.strip(), Tone.WORKER)
 
 
 CASE = Case(

@@ -117,10 +117,9 @@ class Screen:
 
     def _wrap(self, lead: str, words: str, style: str = "", lead_style: str = "dim") -> None:
         room = max(self._width - len(lead), 30)
-        for paragraph in words.splitlines():
-            for row in textwrap.wrap(terminal.clean(paragraph), room, break_on_hyphens=False):
-                self._console.print(text.Text.assemble((lead, lead_style), (row, style)))
-                lead = " " * len(lead)
+        for row in textwrap.wrap(terminal.clean(words), room, break_on_hyphens=False):
+            self._console.print(text.Text.assemble((lead, lead_style), (row, style)))
+            lead = " " * len(lead)
 
     def _print(self, words: str = "", style: str = "") -> None:
         self._console.print(text.Text(words, style))

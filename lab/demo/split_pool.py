@@ -40,13 +40,13 @@ def play(take: Take) -> str:
 def _fill_store(take: Take) -> str:
     if take.kept:
         token = wait.until(lambda: _stored_id(take), "the worker to fill the store", PATIENCE)
-        take.report(f"Makes token {token}, and stores a discovery file in SSM at {_PARAMETER}.")
+        take.report(f"Makes token {token}, and stores a discovery file in AWS SSM.")
         return token
     workload = take.scene.workload
     made = workload.create_token(ttl=TTL)
     file = workload.discovery_file(made.value)
     take.clouds.aws.ssm.put_parameter(Name=_PARAMETER, Value=file, Type="SecureString")
-    take.say("operator", f"Makes token {made.id}, and stores a discovery file in SSM by hand.")
+    take.say("operator", f"Makes token {made.id}, and stores a discovery file in AWS SSM by hand.")
     return made.id
 
 

@@ -55,7 +55,7 @@ def play(take: Take) -> str:
 def _scale_up(take: Take, pools: Pools) -> None:
     take.say("autoscaler", "Adds an instance to each, through the cloud's own API.")
     for name, each in pools.items():
-        take.judge(f"the instance of {name}", each.pool.boot(each.launch()), joined=take.kept)
+        take.judge(f"{name}'s instance", each.pool.boot(each.launch()), joined=take.kept)
 
 
 def _published(each: pool.CloudPool) -> str:

@@ -73,6 +73,7 @@ def test_the_variables_of_a_service_named_tokenkeeper_are_not_settings(load):
         ("listen: localhost", {}, "listen in .* 'localhost' is not well formed"),
         ("join_grace: 5m\njoin-grace: 6m", {}, "sets join_grace a second time"),
         ("ttl: 15m\n\tmode: keep", {}, "not valid YAML at line 2"),
+        ("mode:\nttl: 15m", {}, "mode in .* has no value"),
         ("ttl=15m", {}, "not a mapping"),
     ],
 )

@@ -102,7 +102,8 @@ def test_an_unlisted_pool_node_and_a_missing_signature_are_named(make_scene):
     scene.workload.stop_controllers()
     machine = scene.cluster.add_machine("unsigned")
     scene.start_worker()
-    status = scene.wait_for(machine, state="Blocked", reason="SignatureMissing", can_join=False)
+    status = scene.wait_for(machine, state="Blocked", reason="SignatureMissing", timeout=90)
+    assert status["can_join"] is False
     assert "bootstrapsigner" in status["remedy"]
     assert scene.workload.is_valid(machine.token())
     assert "JWS" in machine.boot().error

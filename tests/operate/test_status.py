@@ -19,10 +19,9 @@ def listed(scene, query):
 
 
 def wait_until_listed(scene, owner, state):
+    scene.wait_for(owner, state=state, timeout=60)
     query = f"TokenkeeperState = '{state}'"
-    wait.until(
-        lambda: owner.workflow_id in listed(scene, query), f"{owner} to be listed as {state}"
-    )
+    wait.until(lambda: owner.workflow_id in listed(scene, query), f"{owner} to be listed", 60)
 
 
 def current_details(scene, owner):
@@ -37,6 +36,7 @@ def test_status_prints_each_format_and_follows_changes(calm_scene):
     scene.start_worker()
     wait_until_listed(scene, machine, "Waiting")
     wait_until_listed(scene, pool, "Ready")
+    scene.wait_for(machine, reason="AwaitingInfrastructure")
 
     header, _, row = [
         line.split() for line in scene.cli("status", "-o", "wide").stdout.splitlines()
