@@ -91,8 +91,11 @@ class Gatherer:
 
     async def _promptly(self, reading: Awaitable[T]) -> T:
         """Rule 22: a home that stalls may take only part of the quarter in which we renew."""
+        settings = self._home.settings
         try:
-            async with asyncio.timeout(self._home.settings.ttl.total_seconds() / 6):
+            async with asyncio.timeout(
+                min(settings.ttl / 6, settings.request_timeout).total_seconds()
+            ):
                 return await reading
         except TimeoutError:
             message = f"The {self._home.api.name} did not answer in time."

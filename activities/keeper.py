@@ -39,6 +39,44 @@ class Keeper:
     @activity.defn(name=payloads.KEEP)
     async def keep(self, request: payloads.KeepRequest) -> payloads.KeepResult:
         key = owners.OwnerKey.from_workflow(request.owner)
+        try:
+            return await self._keep(key, request)
+        except Exception as error:
+            return self._failed(
+                key, request, reasons.finding_of(error, f"The round of {key.title}")
+            )
+        finally:
+            self._on_round(key)
+
+    def _failed(
+        self, key: owners.OwnerKey, request: payloads.KeepRequest, finding: reasons.Finding
+    ) -> payloads.KeepResult:
+        """A bug must show in the status. Retrying inside Temporal would leave the last good one."""
+        log.error(str(finding), owner=str(key), reason=finding.reason)
+        unknown = status.Status(
+            kind=key.kind,
+            namespace=key.namespace,
+            name=key.name,
+            cluster=str(request.memory.get("cluster", "")),
+            home=self._home.id,
+            state=State.UNKNOWN,
+            checked_at=self._home.api.clock.now(),
+            **finding.model_dump(),
+        )
+        return payloads.KeepResult(
+            memory=request.memory,
+            status=unknown.model_dump(mode="json"),
+            presence=self._home.presence(key),
+            blind=True,
+            wake_after=self._settings.retry_delay,
+            wake_for="try again",
+            pace=payloads.Pace.of(self._settings),
+            searchable=self._searchable,
+        )
+
+    async def _keep(
+        self, key: owners.OwnerKey, request: payloads.KeepRequest
+    ) -> payloads.KeepResult:
         remembered = memory.Memory.model_validate(request.memory)
         hints = plans.Hints(
             signal=request.signal,
@@ -49,7 +87,6 @@ class Keeper:
         )
         seen, plan = await self._round(key, _with_job(remembered, hints.outcome), hints)
         self._announce(seen, remembered, plan)
-        self._on_round(key)
         return payloads.KeepResult(
             memory=plan.memory.but(state=plan.status.state, reason=plan.status.reason).to_json(),
             status=plan.status.model_dump(mode="json"),

@@ -10,6 +10,9 @@ import pydantic
 _GO_DURATION = re.compile(r"(\d{1,9}(\.\d{1,9})?(ms|s|m|h)){1,4}")
 _LONGEST = dt.timedelta(days=3650)
 
+EARLIEST, LATEST = (dt.datetime(year, 1, 1, tzinfo=dt.UTC) for year in (1970, 3000))
+"""Times from a cluster are kept between these, so that no arithmetic on them overflows."""
+
 
 def parse(value: object) -> dt.timedelta:
     if isinstance(value, dt.timedelta):

@@ -3,32 +3,35 @@
 It is how a worker with an empty Temporal, or one in another home, learns what was being held.
 """
 
-from typing import Self
+from typing import Annotated, Self
 
 import pydantic
-from pydantic import AwareDatetime
 
-from tokenkeeper import records
+from tokenkeeper import durations, records
 
 ANNOTATION = "capi-tokenkeeper/stamp"
+
+_Time = Annotated[
+    pydantic.AwareDatetime, pydantic.Field(ge=durations.EARLIEST, le=durations.LATEST)
+]
 
 
 class Stamp(records.Record):
     owner: str
     home: str
-    at: AwareDatetime
+    at: _Time
     action: str = ""
     active: bool = False
     """The home's copy of the owner was unpaused, and no move was under way."""
-    held: AwareDatetime | None = None
+    held: _Time | None = None
     """The expiry that was written, if only we were renewing the token."""
-    until: AwareDatetime | None = None
+    until: _Time | None = None
     """The end of the token's need, if known."""
-    superseded: AwareDatetime | None = None
-    born: AwareDatetime | None = None
+    superseded: _Time | None = None
+    born: _Time | None = None
     """When the value was made. A restored Secret is younger than its value."""
     disarmed: bool = False
-    requested: AwareDatetime | None = None
+    requested: _Time | None = None
     """When a person asked for this token, with `rotate` or `restore`."""
     replaces: str | None = None
     """The ID of the token in whose place we minted this one."""

@@ -1,5 +1,6 @@
 """An owner's status, as it stands in its workflow's memo and in `-o json`."""
 
+import datetime as dt
 import enum
 
 from pydantic import AwareDatetime
@@ -51,3 +52,13 @@ class Status(records.Record):
     """If every needed token is held, the time until which they outlast an outage of ours."""
     pending: tuple[str, ...] = ()
     actions: tuple[memory.Action, ...] = ()
+
+    def renewal_deadline(self) -> dt.datetime | None:
+        """The nearest expiry, by the home's clock, of a token whose need lasts longer than that."""
+        expiries = [
+            token.expires
+            for token in self.tokens
+            if token.needed and token.expires
+            if token.needed_until is None or token.needed_until > token.expires
+        ]
+        return min(expiries) - dt.timedelta(seconds=self.clock_skew_seconds) if expiries else None

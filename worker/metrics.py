@@ -5,6 +5,7 @@ The gauges come from the workflows' memos, so every replica exports the same one
 
 import collections
 import importlib.metadata
+import math
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
@@ -12,7 +13,6 @@ from prometheus_client import core, registry
 
 from activities.kube.home import Home
 from tokenkeeper import status
-from tokenkeeper.reasons import State
 
 _GROUP = ("cluster_namespace", "cluster", "kind")
 
@@ -68,9 +68,8 @@ class Collector(registry.Collector):
             for token in each.tokens:
                 if token.born and token.valid:
                     age[group] = max(age.get(group, 0), time.time() + skew - token.born.timestamp())
-                if token.expires and _must_be_renewed(each, token):
-                    at = token.expires.timestamp() - skew
-                    expiry[group] = min(expiry.get(group, at), at)
+            if deadline := each.renewal_deadline():
+                expiry[group] = min(expiry.get(group, math.inf), deadline.timestamp())
         yield _gauge("owners", "Owners by state and reason.", [*_GROUP, "state", "reason"], counts)
         yield _gauge("can_join", "0 if a machine of some owner could not join.", _GROUP, can_join)
         yield _gauge(
@@ -80,11 +79,6 @@ class Collector(registry.Collector):
             expiry,
         )
         yield _gauge("token_age_seconds", "The age of the oldest valid token.", _GROUP, age)
-
-
-def _must_be_renewed(owner: status.Status, token: status.Token) -> bool:
-    lapses = token.needed_until and token.expires and token.needed_until <= token.expires
-    return token.needed and not lapses and owner.state != State.JOINED
 
 
 def _gauge(

@@ -12,6 +12,7 @@ from temporalio import service
 
 from activities.kube.home import Home
 from tokenkeeper.owners import OwnerKey
+from tokenkeeper.settings import Mode
 from worker import roster
 from workflows import client, messages
 
@@ -64,10 +65,8 @@ class Watcher:
         """Wakes workflows whose owner changed unwatched, and replaces those that went missing."""
         listed = {each.key: each for each in running}
         for key, each in listed.items():
-            ours = each.status is not None and each.status.home == self.home.id
-            namespaces = self.home.scope.namespaces or (key.namespace,)
             unknown = not self._surveyed and key not in self._digests
-            if unknown and key.namespace in namespaces and (ours or self.home.owner(key)):
+            if self._concerns_us(each) and (unknown or self._overdue(each)):
                 self._digests[key] = None
                 self._touch([key], False)
         self._surveyed = True
@@ -77,6 +76,27 @@ class Watcher:
             del self._digests[key]
             self._touch([key], False)
         self._unlisted = unlisted - self._unlisted
+
+    def _concerns_us(self, running: client.Running) -> bool:
+        """Another worker may serve other namespaces or other Clusters of this home."""
+        key, scope = running.key, self.home.scope
+        if key.namespace not in (scope.namespaces or (key.namespace,)):
+            return False
+        if (
+            scope.cluster_selector
+            and (key.namespace, running.cluster) not in self.home.clusters.items
+        ):
+            return False
+        served_here = running.status is not None and running.status.home == self.home.id
+        return served_here or self.home.owner(key) is not None
+
+    def _overdue(self, running: client.Running) -> bool:
+        """It has missed a renewal, perhaps because it was sent to a queue that nobody serves."""
+        status = running.status
+        if status is None or not status.can_join or status.mode == Mode.OBSERVE:
+            return False
+        expires, margin = status.renewal_deadline(), self.home.settings.ttl / 8
+        return expires is not None and expires - self.home.api.clock.now() < margin
 
     def _touch(self, keys: Iterable[OwnerKey], forced: bool) -> None:
         for key in keys:

@@ -10,7 +10,7 @@ import http
 import json
 import urllib.parse
 import urllib.request
-from collections.abc import AsyncIterator, Iterator, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Mapping
 from typing import Any
 
 import aiohttp
@@ -26,6 +26,7 @@ Configuration = kube_configuration.Configuration
 FIELD_MANAGER = "tokenkeeper"
 MAX_RESPONSE_BYTES = 64 * 1024 * 1024
 _PAGE = 500
+_MAX_PAGES = 1000
 _VERBS = {"GET": "read", "POST": "create", "PATCH": "patch", "DELETE": "delete"}
 
 
@@ -83,14 +84,18 @@ class Api:
     async def delete(self, path: str, *, preconditions: Mapping[str, str] | None = None) -> None:
         await self._call("DELETE", path, body={"preconditions": dict(preconditions or {})})
 
-    async def pages(self, path: str, query: Mapping[str, str] | None = None) -> AsyncIterator[Json]:
+    async def pages(
+        self, path: str, query: Mapping[str, str] | None = None
+    ) -> AsyncGenerator[Json, None]:
         marker = ""
-        while True:
+        for _ in range(_MAX_PAGES):
             paged = {**(query or {}), "limit": str(_PAGE), "continue": marker}
             page = await self._call("GET", path, paged, patience=3)
             yield page
             if not (marker := page.get("metadata", {}).get("continue")):
                 return
+        message = f"The {self.name} lists {path} without end."
+        raise Trouble(self._down, message, "Check that it is a Kubernetes API server.")
 
     async def watch(self, path: str, query: Mapping[str, str], seconds: int) -> AsyncIterator[Json]:
         """Ends when the server ends it. Silence past that time is a stalled connection."""

@@ -4,7 +4,7 @@ import datetime as dt
 from typing import Any
 
 from activities.kube.api import Json
-from tokenkeeper import annotations, observation, owners, tokens
+from tokenkeeper import annotations, durations, observation, owners, tokens
 
 CORE_GROUP = "cluster.x-k8s.io"
 BOOTSTRAP_GROUP = "bootstrap.cluster.x-k8s.io"
@@ -29,7 +29,7 @@ def time(text: str) -> dt.datetime:
     parsed = dt.datetime.fromisoformat(text)
     if parsed.tzinfo is None:
         raise ValueError("a time without a zone")
-    return parsed
+    return min(max(parsed, durations.EARLIEST), durations.LATEST)
 
 
 def cluster(item: Json) -> observation.Cluster:

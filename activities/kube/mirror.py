@@ -5,6 +5,7 @@ Rounds read from mirrors, so that a round with nothing to write makes no request
 
 import asyncio
 import collections
+import contextlib
 import dataclasses
 import http
 import random
@@ -117,8 +118,9 @@ class Mirror(Generic[T]):
         )
         known = self._versions.get(key)
         path = apis.path(self.prefix, key[0], self.plural)
-        pages = self._api.pages(path, {**self._query, "fieldSelector": selector})
-        found = [item async for page in pages for item in page.get("items") or ()]
+        query = {**self._query, "fieldSelector": selector}
+        async with contextlib.aclosing(self._api.pages(path, query)) as pages:
+            found = (await anext(pages)).get("items")
         if found:
             self.put(found[0])
         elif self._versions.get(key) == known:
@@ -130,6 +132,8 @@ class Mirror(Generic[T]):
         key, version = _identify(item)
         if version and version < self._versions.get(key, 0):
             return
+        if len(self._versions) >= MAX_OBJECTS and key not in self._versions:
+            raise ValueError(f"more than {MAX_OBJECTS} {self.plural}")
         self._versions[key] = version
         self._set(key, self._read(item))
 
@@ -139,11 +143,13 @@ class Mirror(Generic[T]):
 
     def _read(self, item: Json) -> T | None:
         try:
-            return self._parse(item)
+            parsed = self._parse(item)
+            hash(parsed)  # A tenant's server may put a list where a string belongs.
         except (AttributeError, LookupError, TypeError, ValueError):
-            name = "/".join(_identify(item)[0])
+            name = "/".join(_identify(item)[0])[:320]
             log.warning("Skipping an object that is not well formed", kind=self.plural, name=name)
             return None
+        return parsed
 
     def _set(self, key: Key, new: T | None, last: T | None = None) -> None:
         change = Change(key, self.items.get(key), new, last)
@@ -151,10 +157,8 @@ class Mirror(Generic[T]):
             return
         if new is None:
             self.items.pop(key, None)
-        elif len(self.items) < MAX_OBJECTS or key in self.items:
-            self.items[key] = new
         else:
-            raise ValueError(f"more than {MAX_OBJECTS} {self.plural}")
+            self.items[key] = new
         for index in self._indexes:
             index.update(change)
         self._on_change(change)
@@ -224,5 +228,5 @@ class Mirror(Generic[T]):
 def _identify(item: Json) -> tuple[Key, int]:
     metadata = item["metadata"]
     version = str(metadata.get("resourceVersion", ""))
-    key = (metadata.get("namespace", ""), metadata.get("name", ""))
+    key = (str(metadata.get("namespace", "")), str(metadata.get("name", "")))
     return key, int(version) if version.isdecimal() else 0

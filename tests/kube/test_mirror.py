@@ -153,3 +153,17 @@ async def test_a_live_read_corrects_the_copy_in_both_directions(idle):
     assert await idle.mirror.fetch((idle.namespace, "a")) is None
     assert await idle.mirror.fetch((idle.namespace, "b")) == 2
     await idle.shows(b=2)
+
+
+async def test_an_object_that_could_not_be_indexed_is_skipped(idle):
+    unhashable = mirror.Mirror(idle.api, SETTINGS, prefix="", plural="", parse=lambda _: (["x"],))
+    unhashable.put({"metadata": {"name": "a"}})
+    assert unhashable.items == {}
+
+
+async def test_skipped_objects_count_towards_the_limit(idle, monkeypatch):
+    monkeypatch.setattr(mirror, "MAX_OBJECTS", 2)
+    for name in "ab":
+        idle.mirror.put({"metadata": {"name": name}})
+    with pytest.raises(ValueError, match="more than 2"):
+        idle.mirror.put({"metadata": {"name": "c"}})

@@ -48,7 +48,6 @@ def test_a_secrets_fields_are_read(data, expected):
         "2030-01-31T12:00Z",
         "2030-01-31T12:00:00+0100",
         "2030-02-31T12:00:00Z",
-        "0001-01-01T00:00:00+01:00",
     ],
 )
 def test_an_expiry_that_is_not_rfc_3339_counts_as_past(expiration):
@@ -60,3 +59,10 @@ def test_an_expiry_that_is_not_rfc_3339_counts_as_past(expiration):
 @pytest.mark.parametrize("name", ["abcdef", "bootstrap-token-", "bootstrap-token-too-long"])
 def test_a_secret_that_is_not_named_for_a_token_is_none(name):
     assert read({}, name=name) is None
+
+
+@pytest.mark.parametrize("year", ["0001", "9999"])
+def test_a_time_at_the_edge_of_the_calendar_can_be_reckoned_with(year):
+    expires = read({"expiration": f"{year}-01-01T00:00:00+01:00"}).expires
+    assert (expires - dt.timedelta(days=999) < NOON) == (year == "0001")
+    assert expires + dt.timedelta(days=999) > expires

@@ -198,3 +198,9 @@ def test_an_annotation_that_opts_in_lasts_through_a_move():
     marked = paused.then(mode=None, moved=True)
     gone = marked.then(gone=True, cluster_gone=True, minute=20)
     assert (marked.writes, gone.writes, gone.plan.done) == ([], ["Hold oldold 80"], False)
+
+
+def test_a_machine_that_joins_with_its_token_gone_finishes_after_revoke_delay():
+    joined = machine(**PROVISIONED).then(minute=10, node_refs=1, secrets=[])
+    assert joined.plan.wake_at == at(10.5)
+    assert joined.then(minute=10.5).plan.done

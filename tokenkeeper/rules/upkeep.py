@@ -34,8 +34,10 @@ def hand_back(case: Case, needed: Mapping[str, Need]) -> tuple[plans.Write, ...]
 
 def alarm(case: Case, id: str, need: Need) -> Alarm | None:
     secret = case.secret(id)
-    if secret is None or need.over(case.now):
+    if need.over(case.now):
         return None
+    if secret is None:
+        return Alarm(need.until, "finish") if need.lingering and need.until else None
     alarms = []
     if need.live(case.now) and (due := _renewal_due(case, secret, need)):
         alarms.append(Alarm(due, f"renew token {id}"))

@@ -1,0 +1,53 @@
+"""Workflows that were led astray, terminated or wedged come back, or say that they cannot."""
+
+from lab import temporal, wait
+
+
+def test_a_workflow_that_was_sent_astray_or_terminated_carries_on(scene):
+    astray, ended = (scene.cluster.add_machine(name) for name in ("astray", "ended"))
+    scene.cluster.pause()
+    scene.start_worker(hold="16s")
+    home = scene.wait_for(astray, state="Paused")["home"]
+    scene.wait_for(ended, state="Paused")
+    first = scene.temporal.describe(ended.workflow_id)
+
+    scene.temporal.signal(astray.workflow_id, "observed", {"id": home, "queue": "nobody"})
+    temporal.call(scene.temporal.client.get_workflow_handle(ended.workflow_id).terminate())
+    for machine in (astray, ended):
+        held_until = scene.workload.token(machine.token()).expires
+        wait.until(
+            lambda machine=machine, held_until=held_until: (
+                (token := scene.workload.token(machine.token())) and token.expires > held_until
+            ),
+            f"the hold of {machine} to be extended",
+            60,
+        )
+    assert scene.temporal.describe(ended.workflow_id).run_id != first.run_id
+
+
+def test_a_round_that_cannot_finish_shows_in_the_status(scene):
+    machine = scene.cluster.add_machine("machine")
+    carried = {"owner": machine.workflow_id, "memory": {"tokens": "garbled"}}
+    client = scene.temporal.client
+    temporal.call(
+        client.start_workflow(
+            "TokenKeeper", carried, id=machine.workflow_id, task_queue="tokenkeeper"
+        )
+    )
+    scene.start_worker()
+    assert (
+        "ValidationError"
+        in scene.wait_for(machine, state="Unknown", reason="InternalError")["message"]
+    )
+
+
+def test_a_worker_leaves_the_workflows_of_another_selection_alone(make_scene):
+    scene = make_scene(ttl=300)
+    red, blue = (
+        scene.add_cluster(team, labels={"team": team}).add_machine(team) for team in ("red", "blue")
+    )
+    for machine in (red, blue):
+        scene.start_worker(arguments=["--cluster-selector", f"team={machine.name}"], hold="1h")
+        scene.wait_for(machine, state="Waiting")
+    wait.throughout(lambda: scene.status(red)["state"] == "Waiting", "red to be left alone", 3)
+    assert len(scene.temporal.workflows()) == 2
