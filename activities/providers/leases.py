@@ -29,6 +29,3 @@ class Leases(Generic[_Value]):
         self._held.move_to_end(key)
         if len(self._held) > _CAPACITY:
             self._held.popitem(last=False)
-
-    def clear(self) -> None:
-        self._held.clear()

@@ -162,8 +162,8 @@ async def test_an_object_that_could_not_be_indexed_is_skipped(idle):
 
 
 async def test_skipped_objects_count_towards_the_limit(idle, monkeypatch):
-    monkeypatch.setattr(mirror, "MAX_OBJECTS", 2)
+    monkeypatch.setattr(mirror, "MAX_OBJECTS", len(idle.mirror.items) + 2)
     for name in "ab":
         idle.mirror.put({"metadata": {"name": name}})
-    with pytest.raises(ValueError, match="more than 2"):
+    with pytest.raises(ValueError, match="more than"):
         idle.mirror.put({"metadata": {"name": "c"}})

@@ -135,7 +135,7 @@ def test_upstream_rotating_at_the_same_moment_wins_and_our_token_ends(make_site)
         wait_until_converged(built)
         ours = made_for(built.pool, record) - {tokens.id_of(old[built])}
         (lost,) = ours - {tokens.id_of(theirs[built])}
-        # One that reached the data Secret may have been launched with, so it is left to lapse.
+        # One that reached the data Secret may have been launched with, so it gets join_grace.
         site.wait_until_ended(lost)
         assert built.pool.token() == theirs[built]
         assert built.rollouts == []

@@ -64,11 +64,25 @@ class Home:
         return self.secrets.get((namespace, name))
 
 
+def forget_aws_clients():
+    """They hold the environment that they were made in."""
+    aws_sdk._client.cache_clear()
+    aws_sdk._session.cache_clear()
+
+
 @pytest.fixture(scope="session")
 def clouds():
     with aws.AwsCloud() as aws_cloud, azure.AzureCloud() as azure_cloud:
-        aws_sdk.forget()
+        forget_aws_clients()
         yield aws_cloud, azure_cloud
+
+
+@pytest.fixture
+def without_aws_keys(environment, monkeypatch):
+    monkeypatch.delenv("AWS_ACCESS_KEY_ID")
+    forget_aws_clients()
+    yield
+    forget_aws_clients()
 
 
 @pytest.fixture(autouse=True)

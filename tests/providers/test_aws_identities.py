@@ -1,7 +1,6 @@
 import pytest
 
 from activities import providers
-from activities.providers.aws import sdk
 from lab.clouds import aws
 from tokenkeeper.reasons import Reason
 
@@ -113,7 +112,5 @@ async def test_an_invalid_identity_writes_nothing(home, group, on_aws, refused, 
     assert on_aws.writes == []
 
 
-async def test_a_worker_without_credentials_says_so(home, on_aws, refused, monkeypatch):
-    monkeypatch.delenv("AWS_ACCESS_KEY_ID")
-    sdk.forget()
+async def test_a_worker_without_credentials_says_so(home, on_aws, refused, without_aws_keys):
     await refused(providers.template(home.pool()), Reason.CLOUD_CREDENTIALS_MISSING)

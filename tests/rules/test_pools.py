@@ -186,3 +186,12 @@ def test_handing_back_gives_up_on_a_cloud_that_never_answers():
     secrets = [secret(expires=70), secret(NEW, expires=70)]
     assert not leaving.then(minute=60, secrets=secrets).plan.done
     assert leaving.then(minute=61, secrets=secrets).plan.done
+
+
+def test_a_token_whose_rotation_was_overtaken_may_have_been_published():
+    rotating = healthy(secrets=[secret(created=-60)])
+    minted = secret(SPARE, stamp=held(owner=POOL, stamp={"action": "Mint"}).stamp)
+    theirs = {"token": NEW, "secrets": [secret(), secret(NEW), minted]}
+    assert (
+        "Hold spare0 60" in rotating.then(outcome=Outcome(job=rotating.plan.job), **theirs).writes
+    )

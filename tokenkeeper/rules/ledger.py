@@ -54,21 +54,27 @@ def _read_current(case: Case) -> Case:
 def _adopt_stamped(case: Case) -> Case:
     """Rule 18: take over what another worker, or a lost workflow, was holding."""
     secrets = case.seen.workload.secrets.values() if case.seen.workload else ()
-    split = bool(case.owner and case.owner.store)
+    split = bool(case.owner and case.owner.store and case.config and case.config.file_discovery)
+    rotated = case.hints.outcome.job.token if case.hints.outcome else None
     for secret in secrets:
         stamp = secret.stamp
         if stamp is None or stamp.owner != str(case.seen.key) or secret.origin is Origin.USER:
             continue
-        minted = stamp.action == plans.Verb.MINT
-        if secret.id in case.memory.tokens or secret.id in case.current or (minted and not split):
+        # Whoever minted it may still be writing it to the data Secret or to the store.
+        in_flight = stamp.action == plans.Verb.MINT and secret.id != rotated
+        if (
+            secret.id in case.memory.tokens
+            or secret.id in case.current
+            or (in_flight and not split)
+        ):
             continue
         token = memory.Token(born=secret.created)
         if stamp.until is not None:
             superseded = stamp.superseded or stamp.until - case.settings.join_grace
             token = token.but(superseded_at=superseded, promised_until=stamp.until)
         elif case.is_pool:
-            # Whoever minted it may still be writing it to the store.
-            token = token.but(current_until=stamp.at + minted * case.settings.job_timeout)
+            until = stamp.at + case.settings.job_timeout if in_flight else case.now
+            token = token.but(current_until=until)
             case = _may_be_published(case, secret.id, "store" if split else "template")
         case = case.remember(tokens={**case.memory.tokens, secret.id: token})
     return case

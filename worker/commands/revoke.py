@@ -70,8 +70,9 @@ async def _workload(home: Home, namespace: str, cluster: str) -> Workload:
 
 async def _of_owner(home: Home, key: owners.OwnerKey) -> set[str]:
     remembered = await survey.recall(key, home.settings) if key.kind is owners.Kind.POOL else None
-    status = (await survey.Surveyor(home).look(key, remembered)).plan.status
-    return {token.id for token in status.tokens}
+    look = await survey.Surveyor(home).look(key, remembered)
+    stamped = look.seen.workload.secrets if look.seen.workload else {}
+    return {*stamped, *(token.id for token in look.plan.status.tokens)}
 
 
 async def _of_cluster(home: Home, namespace: str, cluster: str) -> set[str]:

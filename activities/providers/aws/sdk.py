@@ -106,12 +106,6 @@ async def call(
         raise failures.trouble(_unanswered(error), action, type(error).__name__) from None
 
 
-def forget() -> None:
-    """Drop the clients, and the configuration that they were made from."""
-    _client.cache_clear()
-    _session.cache_clear()
-
-
 def _answered(code: str, status: int) -> Reason:
     for reason, prefixes in _CODES.items():
         if code.startswith(prefixes):
