@@ -28,7 +28,7 @@ class Keeper:
         self,
         home: Home,
         *,
-        searchable: bool = False,
+        searchable: Callable[[], bool] = lambda: False,
         on_round: Callable[[owners.OwnerKey], None] = lambda _: None,
     ) -> None:
         self._on_round = on_round
@@ -71,7 +71,7 @@ class Keeper:
             wake_after=self._settings.retry_delay,
             wake_for="try again",
             pace=payloads.Pace.of(self._settings),
-            searchable=self._searchable,
+            searchable=self._searchable(),
         )
 
     async def _keep(
@@ -96,9 +96,10 @@ class Keeper:
             job_summary=str(plan.job or ""),
             wake_after=max(plan.wake_at - seen.now, _SHORTEST_SLEEP),
             wake_for=plan.wake_for,
+            did=_news(remembered, plan.memory),
             done=plan.done,
             pace=payloads.Pace.of(self._settings),
-            searchable=self._searchable,
+            searchable=self._searchable(),
         )
 
     async def look(
@@ -199,6 +200,11 @@ def _with_job(remembered: memory.Memory, outcome: plans.Outcome | None) -> memor
 
 def _with_actions(remembered: memory.Memory, *actions: memory.Action) -> memory.Memory:
     return remembered.but(actions=(*remembered.actions, *actions)[-_REMEMBERED_ACTIONS:])
+
+
+def _news(before: memory.Memory, after: memory.Memory) -> str:
+    fresh = (action for action in after.actions if action not in before.actions)
+    return ", ".join(f"{action.action} {action.token or ''}".strip() for action in fresh)
 
 
 def _sighted(hints: plans.Hints) -> list[str]:

@@ -59,6 +59,7 @@ class KeepResult(records.Record):
     job_summary: str = ""
     wake_after: dt.timedelta = dt.timedelta(minutes=1)
     wake_for: str = ""
+    did: str = ""
     done: bool = False
     pace: Pace = Pace()
     searchable: bool = False

@@ -126,7 +126,7 @@ class Service:
             return  # Two kubeconfigs lead to the same cluster.
         queue = self._queue(fleet, home)
         watching = watcher.Watcher(home, queue, fleet)
-        rounds = keeper.Keeper(home, searchable=fleet.searchable, on_round=watching.served)
+        rounds = keeper.Keeper(home, searchable=lambda: fleet.searchable, on_round=watching.served)
         self._work(fleet, queue, activities=[rounds.keep], slots=_ROUNDS_AT_ONCE)
         job = jobs.Jobs(home, rounds).job
         self._work(fleet, payloads.job_queue(queue), activities=[job], slots=_JOBS_AT_ONCE)
@@ -183,6 +183,7 @@ class Service:
                 await asyncio.sleep(min(interval, 5))
                 continue
             self._temporal_answers = True
+            fleet.searchable = fleet.searchable or await fleet.has_search_attributes()
             self._metrics.update(each.status for each in running if each.status)
             for watching in self._watchers:
                 watching.compare(running)

@@ -64,7 +64,7 @@ class Fleet:
         return True
 
     async def _await_search_attributes(self) -> bool:
-        """The server's caches take a moment. If it is longer, the next start uses them."""
+        """The server's caches take a moment. If it is longer, they are noticed later."""
         for _ in range(25):
             if await self.has_search_attributes():
                 return True
@@ -89,6 +89,7 @@ class Fleet:
             memo={messages.CLUSTER_MEMO: cluster},
             search_attributes=common.TypedSearchAttributes(attributes if self.searchable else []),
             static_summary=story.summary(f"Keeps the bootstrap tokens of {key.title}"),
+            static_details=f"`tokenkeeper explain {key.kind.lower()}/{key.name} -n {key.namespace}`",
             rpc_timeout=_RPC_TIMEOUT,
         )
 

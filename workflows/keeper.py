@@ -116,6 +116,7 @@ class TokenKeeper:
                 began + soonest.wake_after - workflow.now(),
                 lambda: self._outdated(answer) or len(asking.answers) > prompt,
                 soonest.wake_for,
+                story.headline(answer.result.status, answer.result.did),
             )
         if asking.answers:
             self._carried = self._carried.but(memory=asking.answers[-1].result.memory)
@@ -161,13 +162,25 @@ class TokenKeeper:
         """The memo changes with the status, and after a move signal, whose sender waits for it."""
         before, status = self._carried.status, answer.result.status
         workflow.set_current_details(story.details(status))
+        if answer.result.searchable:
+            _make_searchable(status)
         same = {**before, "checked_at": None} == {**status, "checked_at": None}
         if same and answer.request.signal is None:
             return
         self._carried = self._carried.but(status=status)
         workflow.upsert_memo({messages.STATUS: status})
-        if answer.result.searchable and before.get("state") != status.get("state"):
-            workflow.upsert_search_attributes([messages.STATE_KEY.value_set(status["state"])])
+
+
+def _make_searchable(status: payloads.Opaque) -> None:
+    """The attributes may have been registered after this workflow started."""
+    values = {
+        messages.CLUSTER_KEY: f"{status.get('namespace')}/{status.get('cluster')}",
+        messages.KIND_KEY: str(status.get("kind")),
+        messages.STATE_KEY: str(status.get("state")),
+    }
+    known = workflow.info().typed_search_attributes
+    if changes := [key.value_set(text) for key, text in values.items() if known.get(key) != text]:
+        workflow.upsert_search_attributes(changes)
 
 
 def _run_is_long() -> bool:

@@ -9,10 +9,12 @@ from temporalio import workflow
 from workflows import story
 
 
-async def at_most(timeout: dt.timedelta, condition: Callable[[], bool], why: str) -> None:
-    """Starts no timer if there is nothing to wait for. The UI shows `why` on the timer."""
+async def at_most(
+    timeout: dt.timedelta, condition: Callable[[], bool], why: str, headline: str = ""
+) -> None:
+    """Starts no timer if there is nothing to wait for. The UI shows the words on the timer."""
     if timeout > dt.timedelta(0) and not condition():
         with contextlib.suppress(TimeoutError):
             await workflow.wait_condition(
-                condition, timeout=timeout, timeout_summary=story.summary(f"Next: {why}")
+                condition, timeout=timeout, timeout_summary=story.summary(f"{headline}Next: {why}")
             )

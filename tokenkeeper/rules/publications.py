@@ -35,6 +35,8 @@ def learn(case: Case) -> Case:
     case = _note_instances(_follow_store(case))
     if outcome := case.hints.outcome:
         case = _absorb(case, outcome)
+    elif _home_write_dropped(case):
+        case = case.remember(home_trouble=None, home_retry_at=None)
     template, remembered = case.memory.template, case.memory
     # The provider's own controller can publish the data Secret at any moment.
     candidates = {*template.candidates, remembered.data_token or remembered.spec_token}
@@ -93,6 +95,13 @@ def held_still(case: Case) -> bool:
         return False
     lasting = case.now - template.failing_since >= case.settings.ttl
     return lasting or not passing(template.trouble.reason)
+
+
+def _home_write_dropped(case: Case) -> bool:
+    """A write that failed has not been tried again, so it is no longer wanted."""
+    retry_at = case.memory.home_retry_at
+    idle = retry_at is not None and case.now > retry_at + case.settings.ttl / 3
+    return idle and not case.hints.job_running
 
 
 def _presumed_replaced(case: Case, id: str) -> bool:

@@ -185,8 +185,10 @@ def _of_sources(case: Case) -> Iterator[Verdict]:
 
 def _of_clouds(case: Case) -> Iterator[Verdict]:
     template, title = case.memory.template, case.seen.key.title
-    if case.memory.home_trouble:
-        yield Verdict(State.BLOCKED, case.memory.home_trouble)
+    if (trouble := case.memory.home_trouble) and case.settled:
+        yield Verdict(
+            State.WAITING if publications.passing(trouble.reason) else State.BLOCKED, trouble
+        )
     yield from _of_trouble(case, case.memory.store)
     if publications.delegated(case) and template.trouble:
         message = f"The provider's controller publishes for {title}. {template.trouble.message}"
