@@ -41,6 +41,11 @@ class OwnerKey:
     def title(self) -> str:
         return f"{self.kind} {self.namespace}/{self.name}"
 
+    @property
+    def arguments(self) -> str:
+        """As the command line takes it."""
+        return f"{self.kind.lower()}/{self.name} -n {self.namespace}"
+
     def workflow_id(self, fleet: str | None) -> str:
         return f"{fleet}/{self}" if fleet else str(self)
 

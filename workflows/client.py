@@ -89,7 +89,7 @@ class Fleet:
             memo={messages.CLUSTER_MEMO: cluster},
             search_attributes=common.TypedSearchAttributes(attributes if self.searchable else []),
             static_summary=story.summary(f"Keeps the bootstrap tokens of {key.title}"),
-            static_details=f"`tokenkeeper explain {key.kind.lower()}/{key.name} -n {key.namespace}`",
+            static_details=f"`tokenkeeper explain {key.arguments}`",
             rpc_timeout=_RPC_TIMEOUT,
         )
 

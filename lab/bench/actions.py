@@ -3,6 +3,7 @@
 import datetime
 import time
 from collections.abc import Iterator
+from typing import Any
 
 from temporalio.api.enums.v1 import EventType
 
@@ -51,8 +52,8 @@ def actions(on: Stage) -> Iterator[Figure]:
             ),
             "other pool": (scene.cluster.add_pool("other"), 60),
         }
-        scaled = {name: f"{value:g}s" for name, value in seconds.items()}
-        scene.start_worker(env={**amazon.env, **microsoft.env}, **scaled)  # type: ignore[arg-type]
+        scaled: dict[str, Any] = {name: f"{value:g}s" for name, value in seconds.items()}
+        scene.start_worker(env={**amazon.env, **microsoft.env}, **scaled)
         time.sleep(seconds["ttl"] * 1.5)
         since = objects.now()
         time.sleep(3600 / _SPEED)

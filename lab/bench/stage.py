@@ -5,7 +5,7 @@ import contextlib
 import datetime
 import time
 from collections.abc import Callable, Iterable
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar
 
 import psutil
 
@@ -16,7 +16,7 @@ from lab.objects import Json
 
 T = TypeVar("T")
 
-DEFAULTS = dict.fromkeys(worker.FAST_SETTINGS)
+DEFAULTS: dict[str, Any] = dict.fromkeys(worker.FAST_SETTINGS)
 NAMESPACE = "bench"
 TTL = 900
 

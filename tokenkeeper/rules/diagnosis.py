@@ -120,8 +120,7 @@ def of_pool_nodes(case: Case, owner: observation.Owner) -> Iterator[Verdict]:
 
 
 def _command(case: Case, verb: str) -> str:
-    key = case.seen.key
-    return f"tokenkeeper {verb} {key.kind.lower()}/{key.name} -n {key.namespace}"
+    return f"tokenkeeper {verb} {case.seen.key.arguments}"
 
 
 def _replace(case: Case) -> str:
