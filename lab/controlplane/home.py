@@ -86,6 +86,11 @@ class Home(server.ApiServer):
         if self._needs_crds:
             self.install_crds(crds.manifests(self.api_version, self.schemas))
             self._needs_crds = False
+            return
+        # After a restart, the server is ready a moment before it serves its custom kinds.
+        for crd in self.kube.items(_CRDS):
+            served = functools.partial(self._serves, crd["spec"])
+            wait.until(served, f"the CRD {objects.name_of(crd)}", timeout=120)
 
     def _serves(self, spec: Json) -> bool:
         version = next(version["name"] for version in spec["versions"] if version["storage"])

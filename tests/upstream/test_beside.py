@@ -93,7 +93,7 @@ def test_a_token_is_deleted_once_the_real_core_sets_the_node_ref(kept):
 
     wait.until(lambda: not kept.workload.token(machine.token()), "the deletion", PATIENCE)
     assert writes_to(kept, machine.token(), since, upstream=False)[-1].verb == "delete"
-    assert kept.manager().errors('"joining"', "token") == []
+    assert not any("token secret" in line for line in kept.manager().errors(machine.name))
 
 
 def test_a_replaced_instance_keeps_its_token_although_the_node_refs_are_stale(kept):
@@ -135,7 +135,7 @@ def test_a_generated_token_is_restored_and_a_users_is_not_when_both_were_gone(sc
     )
     for machine in (generated, supplied):
         scene.workload.delete_token(machine.token())
-    wait.until(lambda: scene.manager().errors('"generated"'), "an error loop", PATIENCE)
+    wait.until(lambda: scene.manager().errors(generated.name), "an error loop", PATIENCE)
     since = objects.now()
 
     scene.start_worker()

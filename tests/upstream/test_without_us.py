@@ -23,13 +23,13 @@ def test_a_long_pause_loses_every_token_and_few_come_back(scene, aws_cloud):
     scene.cluster.unpause()
 
     wait.until(lambda: joined.pool.token() != lost[joined.pool], "a new token", PATIENCE)
-    wait.until(lambda: len(scene.manager().errors('"slow"')) >= 3, "an error loop", PATIENCE)
+    wait.until(lambda: len(scene.manager().errors("slow")) >= 3, "an error loop", PATIENCE)
     assert machine.token() == lost[machine]
     assert not machine.boot()
     if scene.release.minor >= 10:
         wait.until(lambda: unjoined.token() != lost[unjoined], "a new token", PATIENCE)
     else:
-        wait.until(lambda: len(scene.manager().errors('"unjoined"')) >= 3, "errors", PATIENCE)
+        wait.until(lambda: len(scene.manager().errors("unjoined")) >= 3, "errors", PATIENCE)
         assert unjoined.token() == lost[unjoined]
 
 

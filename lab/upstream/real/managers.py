@@ -50,9 +50,7 @@ class Manager(process.Process):
     def working(self) -> bool:
         return "Starting workers" in self.log()
 
-    def errors(self, *words: str) -> list[str]:
-        """Return the failed reconciliations whose log line has all the words."""
+    def errors(self, name: str) -> list[str]:
+        """Return the log lines of an object's failed reconciliations."""
         lines = self.log().splitlines()
-        return [
-            line for line in lines if all(word in line for word in ("Reconciler error", *words))
-        ]
+        return [line for line in lines if "Reconciler error" in line and f'/{name}"' in line]
