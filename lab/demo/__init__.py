@@ -4,6 +4,7 @@ All takes play at once, and are printed in order. A new case is a module and a l
 """
 
 import contextlib
+import os
 import signal
 import threading
 
@@ -21,13 +22,15 @@ CASES = (
     split_pool.CASE,
 )
 
+_STDERR = 2
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 _INTERRUPTED = 128 + signal.SIGINT
 
 
 def run(name: str | None = None, *, keep: bool = False) -> int:
     """Play one case or all of them, and return the exit status."""
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, signal.default_int_handler)
+    for number in _STOP_SIGNALS:
+        signal.signal(number, _interrupt)
     cases = [case for case in CASES if name in (None, case.name)]
     screen, status = Screen(), int(_INTERRUPTED)
     screen.introduce()
@@ -43,6 +46,15 @@ def run(name: str | None = None, *, keep: bool = False) -> int:
             screen.invite(stage)
             threading.Event().wait()
     return status
+
+
+def _interrupt(*_: object) -> None:
+    """A second signal ends this process outright, and the lab's guard then does the tidying."""
+    for number in _STOP_SIGNALS:
+        signal.signal(number, signal.SIG_DFL)
+    # Not through sys.stderr, whose lock the interrupted code may hold.
+    os.write(_STDERR, b"\nStopping the lab. Press Ctrl-C again to end it at once.\n")
+    raise KeyboardInterrupt
 
 
 def _build(stage: Stage, screen: Screen) -> Stage:

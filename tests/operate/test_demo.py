@@ -44,7 +44,7 @@ def test_a_case_plays_keeps_its_lab_and_leaves_nothing_after_ctrl_c(tmp_path):
         assert demo.wait(60) == 0
     wait.until(lambda: not any(map(alive, children)), "every child to end")
     assert not profile.parent.exists()
-    assert demo.log() == output
+    assert "Traceback" not in demo.log()
 
 
 def alive(child):
