@@ -7,18 +7,22 @@ import sys
 import threading
 from pathlib import Path
 
-from lab import controlplane, lab, process
+from lab import controlplane, lab, process, programs
 from worker import binaries
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m lab", description=__doc__)
-    parser.add_argument("command", choices=["up"])
+    parser.add_argument("command", choices=["up", "fetch"], help="fetch only installs the programs")
     parser.add_argument("--crds", type=Path, help="a folder of real CRDs, a subfolder per project")
     parser.add_argument("--parts", nargs="+", choices=lab.PARTS, default=lab.PARTS)
     arguments = parser.parse_args()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
+        if arguments.command == "fetch":
+            for name in programs.PACKAGES:
+                programs.find(name)
+            return
         with (
             contextlib.suppress(KeyboardInterrupt),
             lab.Lab(arguments.parts, schemas=arguments.crds, ui=True) as running,

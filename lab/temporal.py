@@ -15,9 +15,8 @@ from google.protobuf import duration_pb2
 from temporalio import service
 from temporalio.api import workflowservice
 
-from lab import process, wait
+from lab import process, programs, wait
 from lab.objects import Json
-from worker import binaries
 
 T = TypeVar("T")
 
@@ -111,7 +110,7 @@ class Temporal:
 
     def _command(self) -> process.Command:
         return [
-            binaries.find("temporal"),
+            programs.find("temporal"),
             "server",
             "start-dev",
             f"--ip={process.LOOPBACK}",

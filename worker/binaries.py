@@ -31,26 +31,13 @@ class Package:
         return f"{self.name} {self.version}"
 
 
-PACKAGES = {
-    "aws": Package("awscli", "2.36.47"),
-    "docker-compose": Package("docker-compose", "5.5.1"),
-    "etcd": Package("etcd", "3.4.16"),
-    "helm": Package("kubernetes-helm", "4.2.0"),
-    "kube-apiserver": Package("kubernetes-server", "1.34.3"),
-    "kube-controller-manager": Package("kubernetes-server", "1.34.3"),
-    "kubeadm": Package("kubernetes-node", "1.34.3"),
-    "kubectl": Package("kubernetes-client", "1.34.3"),
-    "temporal": Package("temporalio-cli", "1.7.0"),
-}
+TEMPORAL = Package("temporalio-cli", "1.7.0")
 
 
-def find(name: str) -> Path:
+def find(name: str, package: Package) -> Path:
     """Return the path of a program. Blocks while it is installed; safe from any thread."""
     if on_path := shutil.which(name):
         return Path(on_path).absolute()
-    package = PACKAGES.get(name)
-    if package is None:
-        raise MissingBinaryError(f"{name} is not on PATH. Install it and try again.")
     prefix = cache_directory() / "programs" / f"{package.name}-{package.version}"
     program = prefix / "bin" / name
     try:

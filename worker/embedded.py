@@ -97,7 +97,7 @@ async def serve() -> AsyncIterator[Server]:
 
 
 async def _start(folder: pathlib.Path, port: int, ui_port: int) -> asyncio.subprocess.Process:
-    binary = await asyncio.to_thread(binaries.find, "temporal")
+    binary = await asyncio.to_thread(binaries.find, "temporal", binaries.TEMPORAL)
     with _log_path().open("w") as log:
         return await asyncio.create_subprocess_exec(
             binary,

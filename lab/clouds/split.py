@@ -8,9 +8,8 @@ from pathlib import Path
 
 import yaml
 
-from lab import controlplane, owners, process, userdata
+from lab import controlplane, owners, process, programs, userdata
 from lab.clouds import aws, azure
-from worker import binaries
 
 _SCRIPT = "/etc/tokenkeeper/fetch-discovery.sh"
 
@@ -57,5 +56,5 @@ def token(file: bytes) -> str:
 
 def _node_env(cloud: aws.AwsCloud | azure.AzureCloud) -> dict[str, str]:
     if isinstance(cloud, aws.AwsCloud):
-        return cloud.env | {"PATH": f"{binaries.find('aws').parent}{os.pathsep}{os.defpath}"}
+        return cloud.env | {"PATH": f"{programs.find('aws').parent}{os.pathsep}{os.defpath}"}
     return cloud.node_env | {"PATH": os.defpath}

@@ -9,9 +9,8 @@ from pathlib import Path
 
 import yaml
 
-from lab import process, tokens
+from lab import process, programs, tokens
 from lab.objects import Json
-from worker import binaries
 
 KUBERNETES_VERSION = "v1.34.3"
 
@@ -82,7 +81,7 @@ def _preflight(discovery: Json, timeout: str) -> Join:
         }
         path = Path(folder, "join.yaml")
         path.write_text(yaml.safe_dump(config))
-        command = [str(binaries.find("kubeadm")), "join", "phase", "preflight", f"--config={path}"]
+        command = [str(programs.find("kubeadm")), "join", "phase", "preflight", f"--config={path}"]
         result = process.run(command, env={"PATH": folder, "HOME": folder}, cwd=Path(folder))
     return Join(True) if result.returncode == 0 else Join(False, _error_line(result.stderr))
 

@@ -8,9 +8,8 @@ from typing import Self
 
 import yaml
 
-from lab import kube, objects, process
+from lab import kube, objects, process, programs
 from lab.controlplane import audit, pki
-from worker import binaries
 
 LAB_USER = "lab"
 ADMINS = ("system:masters",)
@@ -134,7 +133,7 @@ class ApiServer:
 
     def _launch(self, program: str, flags: Sequence[str]) -> process.Process:
         log = self.directory / f"{program}.log"
-        child = process.Process([binaries.find(program), *flags], log, GO_ENV)
+        child = process.Process([programs.find(program), *flags], log, GO_ENV)
         self._processes.append(child)
         child.start()
         return child

@@ -5,11 +5,10 @@ import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
-from lab import controlplane, objects, scene, temporal, worker
+from lab import controlplane, objects, programs, scene, temporal, worker
 from lab.clouds import aws, azure
 from lab.demo.take import TTL, Case, Clouds, Take
 from lab.lab import Lab
-from worker import binaries
 
 # The product's defaults with a second for each minute, except the two that would then be too short
 # to watch or too long to wait for.
@@ -32,7 +31,7 @@ _EXPORTED = ("AWS_", "AZURE_", "TEMPORAL_", "TOKENKEEPER_")
 def install_programs() -> None:
     """Up front, so that a first run's progress bars have the terminal to themselves."""
     for program in _PROGRAMS:
-        binaries.find(program)
+        programs.find(program)
 
 
 class Stage:

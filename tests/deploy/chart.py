@@ -7,8 +7,7 @@ from pathlib import Path
 
 import yaml
 
-from lab import objects, process
-from worker import binaries
+from lab import objects, process, programs
 
 ROOT = Path(__file__).resolve().parents[2]
 CHART = ROOT / "deploy/helm/tokenkeeper"
@@ -39,7 +38,7 @@ def helm(*arguments, values=None, kubeconfig=os.devnull):
             Path(home, "values.json").write_text(json.dumps(values))
             arguments = (*arguments, "--values=values.json")
         env = {"HOME": home, "KUBECONFIG": str(kubeconfig)}
-        return process.run([binaries.find("helm"), *arguments], env=env, cwd=home, timeout=180)
+        return process.run([programs.find("helm"), *arguments], env=env, cwd=home, timeout=180)
 
 
 def render(values=None, namespace="system"):

@@ -7,11 +7,11 @@ import pytest
 
 from lab import process, temporal, wait
 from tests.deploy import chart
-from worker import binaries, config
+from worker import config
 
 
 def resolve(home, **variables):
-    command = [binaries.find("docker-compose"), "--env-file", os.devnull, "config", "--format=json"]
+    command = [programs.find("docker-compose"), "--env-file", os.devnull, "config", "--format=json"]
     result = process.run(command, env={"HOME": str(home), **variables}, cwd=chart.ROOT)
     assert (result.returncode, result.stderr) == (0, "")
     return json.loads(result.stdout)
@@ -72,7 +72,7 @@ def test_every_file_that_it_names_exists(project):
 
 def test_the_namespace_script_can_run_at_every_start(lab, tmp_path):
     namespace = temporal.Namespace(lab.temporal, f"compose-{os.urandom(4).hex()}")
-    path = os.pathsep.join([str(binaries.find("temporal").parent), os.defpath])
+    path = os.pathsep.join([str(programs.find("temporal").parent), os.defpath])
     env = {"PATH": path, "HOME": str(tmp_path), **namespace.env}
 
     for _ in range(2):

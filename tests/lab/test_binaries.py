@@ -4,6 +4,7 @@ import concurrent.futures
 
 import pytest
 
+from lab import programs
 from worker import binaries
 
 
@@ -28,13 +29,13 @@ def installs(monkeypatch, tmp_path):
 def test_a_program_on_path_is_not_installed(installs, tmp_path):
     (tmp_path / "etcd").touch(0o755)
 
-    assert binaries.find("etcd") == tmp_path / "etcd"
+    assert programs.find("etcd") == tmp_path / "etcd"
     assert installs.packages == []
 
 
 def test_concurrent_callers_share_one_install(installs):
     with concurrent.futures.ThreadPoolExecutor(4) as pool:
-        (found,) = set(pool.map(binaries.find, ["etcd"] * 4))
+        (found,) = set(pool.map(programs.find, ["etcd"] * 4))
 
     assert found.exists()
     assert installs.packages == ["etcd"]
@@ -44,7 +45,7 @@ def test_an_interrupted_install_names_cause_and_remedy_and_is_redone(installs):
     installs.failures.append(OSError("disk full"))
 
     with pytest.raises(binaries.MissingBinaryError, match=r"disk full.*put etcd on PATH"):
-        binaries.find("etcd")
+        programs.find("etcd")
 
-    assert binaries.find("etcd").exists()
+    assert programs.find("etcd").exists()
     assert installs.packages == ["etcd", "etcd"]

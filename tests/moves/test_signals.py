@@ -2,8 +2,7 @@
 
 import pytest
 
-from lab import process, wait
-from worker import binaries
+from lab import process, programs, wait
 
 
 @pytest.fixture
@@ -11,7 +10,7 @@ def send(scene):
     """Signals with Temporal's own CLI, as docs/moving.md does."""
 
     def send(owner, name, *payload):
-        command = [binaries.find("temporal"), "workflow", "signal", "--workflow-id"]
+        command = [programs.find("temporal"), "workflow", "signal", "--workflow-id"]
         result = process.run(
             [*command, owner.workflow_id, "--name", name, *payload],
             env={"HOME": str(scene.directory), **scene.temporal.env},

@@ -8,10 +8,10 @@ import pytest
 import yaml
 
 from activities import providers
+from lab import programs
 from lab.clouds.server import Fault
 from tokenkeeper import annotations, reasons, split, stores
 from tokenkeeper.split import fetch
-from worker import binaries
 
 TOKEN = "abcdef.0123456789abcdef"
 SSM = stores.parse("aws-ssm:/tokenkeeper/prod/web")
@@ -98,7 +98,7 @@ async def node(request, home, tmp_path):
     cloud = request.getfixturevalue(f"on_{request.param}")
     if request.param == "aws":
         address = stores.parse(f"aws-ssm:/tokenkeeper/{home.name}")
-        env = cloud.env | {"PATH": f"{binaries.find('aws').parent}:{os.defpath}"}
+        env = cloud.env | {"PATH": f"{programs.find('aws').parent}:{os.defpath}"}
     else:
         address = stores.parse(f"azure-key-vault:{cloud.url}/secrets/{home.name}")
         env = cloud.node_env | {"PATH": os.defpath}

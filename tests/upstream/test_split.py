@@ -2,17 +2,16 @@
 
 import shlex
 
-from lab import objects, process, tokens, userdata, wait
+from lab import objects, process, programs, tokens, userdata, wait
 from lab.clouds import capa, split
 from lab.upstream import real
-from worker import binaries
 
 PATIENCE = 180
 
 
 def kubectl(scene, *arguments):
     env = {"KUBECONFIG": str(scene.home.kubeconfig), "HOME": str(scene.directory)}
-    result = process.run([binaries.find("kubectl"), *arguments], env=env)
+    result = process.run([programs.find("kubectl"), *arguments], env=env)
     assert result.returncode == 0, result.stderr
 
 

@@ -246,4 +246,5 @@ def _annotations(case: Case) -> Iterator[_Wish]:
     if publications.delegated(case) and publications.needs_nudge(case, data):
         yield _Wish(Task.NUDGE, "the provider must publish the data Secret", case.now)
     if owner.fingerprint != data.fingerprint:
-        yield _Wish(Task.FINGERPRINT, "provisioning has changed", case.now)
+        why = "provisioning has changed" if owner.fingerprint else "the pool has none yet"
+        yield _Wish(Task.FINGERPRINT, why, case.now)

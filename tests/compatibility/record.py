@@ -1,0 +1,75 @@
+"""Records what this release stores, for every later release to open. Run it once per release."""
+
+import importlib.metadata
+import json
+import re
+import sys
+from pathlib import Path
+
+from lab import wait
+from lab.clouds import aws, capa
+from lab.lab import Lab
+from lab.scene import Scene
+from tokenkeeper import stamps
+
+FOLDER = Path(__file__).parent / importlib.metadata.version("capi-tokenkeeper")
+REVOKED = "/api/v1/namespaces/kube-system/configmaps/capi-tokenkeeper-revoked"
+SHORT_RUNS = {"limit.historyCount.suggestContinueAsNew": 90}
+
+
+def play(scene, cloud):
+    """A restore, a revocation, a join, jobs, a move between two homes, and a dead home."""
+    slow, revoked = scene.cluster.add_machine("slow"), scene.cluster.add_machine("revoked")
+    pool = capa.AwsPool(scene, cloud, replicas=1)
+    changes = scene.watch_tokens()
+    source = scene.start_worker(env=cloud.env, rotate_after="20s")
+    scene.wait_for(pool.pool, state="Ready")
+    scene.workload.expire_token(slow.token())
+    scene.workload.delete_token(revoked.token())
+    scene.wait_for(revoked, reason="TokenRevoked")
+    revoked.delete()
+    slow.set_node_ref()
+    wait.until(lambda: source.lines(action="Publish"), "a rotation", 90)
+
+    move = scene.move()
+    pool.move_to(scene.target)
+    scene.start_worker(scene.target, env=cloud.env)
+    scene.temporal.signal(pool.pool.workflow_id, "move-started")
+    move.run("delete")
+    scene.wait_for(pool.pool, state="Moving")
+    source.kill()
+    scene.temporal.signal(pool.pool.workflow_id, "wake")
+    home = scene.status(pool.pool)["home"]
+    wait.until(lambda: scene.status(pool.pool)["home"] != home, "the target to answer")
+    move.run()
+    scene.wait_for(pool.pool, state="Ready")
+    return {change.token.annotations.get(stamps.ANNOTATION) for change in changes.changes()} - {
+        None
+    }
+
+
+def save(name, value):
+    text = re.sub(r'"identity": "[^"]*"', '"identity": "worker"', json.dumps(value))
+    (FOLDER / f"{name}.json").write_text(text + "\n")
+
+
+def main():
+    if FOLDER.exists():
+        sys.exit(f"{FOLDER} exists, and recordings never change. Raise the version first.")
+    with (
+        Lab(["home", "target", "workload", "temporal"], dynamic_config=SHORT_RUNS) as lab,
+        Scene(lab, name="recorded") as scene,
+        aws.AwsCloud() as cloud,
+    ):
+        stamped = play(scene, cloud)
+        assert not scene.leaks()
+        FOLDER.mkdir()
+        for number, run in enumerate(reversed(scene.temporal.workflows())):
+            history = json.loads(scene.temporal.history_json(run.id, run.run_id))
+            save(f"history-{number}-{run.id.rpartition('/')[2]}", history)
+        save("stamps", sorted(stamped))
+        save("revocations", {"data": scene.workload.kube.read(REVOKED)["data"]})
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,109 @@
+"""What each release stored still opens: histories, memory, status, stamps and revocations."""
+
+import datetime as dt
+import json
+from pathlib import Path
+
+import pydantic
+import pytest
+from temporalio import client, worker, workflow
+from temporalio.contrib.pydantic import pydantic_data_converter
+
+from activities import payloads
+from activities.kube import revocations
+from tokenkeeper import memory, plans, stamps, status
+from worker import service
+from workflows import keeper
+
+RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/stamps.json"))
+HISTORIES = [path for release in RELEASES for path in sorted(release.glob("history-*.json"))]
+
+each_release = pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
+
+
+def load(path):
+    return client.WorkflowHistory.from_json("recorded", path.read_text())
+
+
+async def replay(history):
+    replayer = worker.Replayer(
+        workflows=[keeper.TokenKeeper],
+        data_converter=pydantic_data_converter,
+        workflow_runner=service.workflow_runner(),
+    )
+    await replayer.replay_workflow(history)
+
+
+def unknown_fields(value):
+    """A field that was renamed or removed would turn up as an extra one."""
+    if isinstance(value, pydantic.BaseModel):
+        return [*value.model_extra, *unknown_fields([field for _, field in value])]
+    if isinstance(value, dict | list | tuple):
+        parts = value.values() if isinstance(value, dict) else value
+        return [name for part in parts for name in unknown_fields(part)]
+    return []
+
+
+def test_there_are_recordings():
+    assert RELEASES and len(HISTORIES) > len(RELEASES)
+
+
+@pytest.mark.parametrize("path", HISTORIES, ids=lambda path: f"{path.parent.name}/{path.stem}")
+async def test_a_history_replays(path):
+    await replay(load(path))
+
+
+async def test_a_history_with_other_commands_does_not():
+    history = load(HISTORIES[0])
+    for event in history.events:
+        if event.HasField("activity_task_scheduled_event_attributes"):
+            event.activity_task_scheduled_event_attributes.activity_type.name = "other"
+    with pytest.raises(workflow.NondeterminismError):
+        await replay(history)
+
+
+@each_release
+def test_memory_status_and_outcomes_open_whole(release):
+    opened = []
+    for event in (event for path in release.glob("history-*") for event in load(path).events):
+        for payload in event.activity_task_completed_event_attributes.result.payloads:
+            result = json.loads(payload.data)
+            if "memory" in result:
+                opened.append(payloads.KeepResult.model_validate(result))
+                opened.append(memory.Memory.model_validate(result["memory"]))
+                opened.append(status.Status.model_validate(result["status"]))
+            else:
+                opened.append(plans.Outcome.model_validate(result))
+    assert len(set(map(type, opened))) == 4
+    assert unknown_fields(opened) == []
+
+
+@each_release
+def test_stamps_open_whole(release):
+    opened = list(map(stamps.Stamp.parse, json.loads((release / "stamps.json").read_text())))
+    assert opened and None not in opened
+    assert unknown_fields(opened) == []
+
+
+@each_release
+async def test_revocations_still_count(release):
+    config_map = json.loads((release / "revocations.json").read_text())
+
+    class Cluster:
+        async def get(self, path):
+            return (
+                config_map
+                if path.endswith("/kube-system/configmaps/capi-tokenkeeper-revoked")
+                else None
+            )
+
+    listed = revocations.Revocations(Cluster(), max_age=dt.timedelta(0))
+    ids = frozenset(config_map["data"])
+    assert ids and await listed.among(ids | {"other0"}, live=True) == ids
+
+
+def test_what_a_later_release_stored_survives_a_rollback():
+    later = {"novel": 1, "tokens": {"abcdef": {"born": "2030-01-01T00:00:00Z", "novel": 2}}}
+    assert memory.Memory.model_validate(later).but(uid="changed").to_json() == later | {
+        "uid": "changed"
+    }

@@ -1,0 +1,61 @@
+"""Installed outside the checkout, from a wheel and from a git URL, the product works."""
+
+import os
+import subprocess
+import sys
+import sysconfig
+import venv
+from pathlib import Path
+
+import pytest
+
+from lab import process, wait, worker
+
+ROOT = Path(__file__).parents[2]
+PIP = (sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check")
+OFFLINE = ("--no-deps", "--no-index", "--no-build-isolation")
+
+
+def build_wheel(source, folder):
+    subprocess.run([*PIP, "wheel", *OFFLINE, "--wheel-dir", folder, source], check=True)
+    return next(folder.glob("*.whl"))
+
+
+def install(wheel, folder):
+    """The dependencies are borrowed by path, which leaves out the editable link to the checkout."""
+    venv.create(folder)
+    python = folder / "bin/python"
+    subprocess.run([*PIP, "--python", python, "install", *OFFLINE, wheel], check=True)
+    packages = next(folder.glob("lib/*/site-packages"))
+    (packages / "dependencies.pth").write_text(sysconfig.get_path("purelib"))
+    return folder / "bin/tokenkeeper"
+
+
+@pytest.mark.parametrize("source", [str(ROOT), f"git+{ROOT.as_uri()}"], ids=["wheel", "git"])
+@pytest.mark.timeout(600)
+def test_run_and_the_demo_work(source, scene, tmp_path):
+    if source.startswith("git+") and not (ROOT / ".git").exists():
+        pytest.skip("this is not a git checkout")
+    command = install(build_wheel(source, tmp_path), tmp_path / "environment")
+    assert (command.parent / "clusterctl-tokenkeeper").exists()
+    assert list(tmp_path.glob("environment/lib/*/*/tokenkeeper/split/scripts/*.sh"))
+
+    machine = scene.cluster.add_machine("machine")
+    scene.cluster.pause()
+    wait.until(lambda: scene.workload.token(machine.token()) is None, "the token to lapse")
+    environment = worker.environment(
+        tmp_path, settings={"listen": f"127.0.0.1:{process.free_port()}"}
+    )
+    del environment["PYTHONPATH"]
+    arguments = ["run", "--kubeconfig", scene.home.worker_kubeconfig, "-n", scene.namespace]
+    running = process.Process([command, *arguments], tmp_path / "worker.log", environment)
+    scene.cleanup.callback(running.kill)
+    running.start()
+    running.wait_until(lambda: scene.workload.is_valid(machine.token()))
+    assert machine.boot().ok
+    assert running.stop() == 0
+
+    plain = {name: environment[name] for name in ("HOME", "TOKENKEEPER_CACHE_DIR")}
+    plain["PATH"] = os.environ["PATH"]
+    demo = process.run([command, "demo", "slow-machine"], env=plain, cwd=tmp_path, timeout=400)
+    assert demo.returncode == 0, demo.stdout + demo.stderr
