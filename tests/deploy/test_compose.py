@@ -5,7 +5,7 @@ import os
 
 import pytest
 
-from lab import process, temporal, wait
+from lab import process, programs, temporal, wait
 from tests.deploy import chart
 from worker import config
 
