@@ -65,6 +65,16 @@ HOST = pytest.StashKey[LabHost]()
 SCENES = pytest.StashKey[list[Scene]]()
 
 
+def pytest_addoption(parser):
+    parser.addoption("--extended", action="store_true", help="also run what CI has no time for")
+
+
+def pytest_collection_modifyitems(config, items):
+    for item in items:
+        if item.get_closest_marker("extended") and not config.getoption("--extended"):
+            item.add_marker(pytest.mark.skip(reason="run with --extended"))
+
+
 @pytest.hookimpl(optionalhook=True)
 def pytest_configure_node(node):
     if HOST not in node.config.stash:

@@ -37,6 +37,8 @@ def fleet(on: Stage) -> Iterator[Figure]:
     for size in (_WAITING // 10, _WAITING):
         stage.in_parallel(add, range(len(values), size))
         start = _cold_start(on, size)
+        if size == _WAITING:
+            yield from _commands(on, start.namespace)
         start.running.kill()
         costs.append((start.seconds, start.mebibytes))
     yield _growth("Cold start of 100, then 1,000 owners", *costs)
@@ -54,7 +56,6 @@ def fleet(on: Stage) -> Iterator[Figure]:
     start = _cold_start(on, _WAITING)
     yield Figure("Cold start with 10,000 joined Machines too", f"{start.seconds:.0f} s")
     yield _order(start.running, expiries)
-    yield from _commands(on, start.namespace)
     yield from _pause(on, start, changes)
 
 

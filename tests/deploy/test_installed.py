@@ -127,6 +127,7 @@ def test_the_service_account_renews_rotates_and_publishes_and_may_do_no_more(
         assert release.may(*asked) == (scope == "cluster")
 
 
+@pytest.mark.extended
 def test_it_goes_from_observe_to_full_and_hands_back_before_it_is_uninstalled(make_scene, image):
     scene = make_scene(ttl=600)
     settings = {"ttl": "10m", "hold": "1h"}

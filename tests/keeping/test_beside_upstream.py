@@ -2,6 +2,8 @@
 
 import collections
 
+import pytest
+
 from lab import tokens, wait
 from lab.controlplane.home import WORKER_USER
 
@@ -36,6 +38,7 @@ def test_a_healthy_upstream_costs_no_write_for_a_machine_and_still_rotates_a_poo
     assert pool.boot()
 
 
+@pytest.mark.extended
 def test_our_renewals_during_an_outage_of_upstream_leave_it_a_pool_to_rotate(make_scene):
     scene = make_scene(ttl=16)
     worker = scene.start_worker()

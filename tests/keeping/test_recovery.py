@@ -1,8 +1,11 @@
 """Workflows that were led astray, terminated or wedged come back, or say that they cannot."""
 
+import pytest
+
 from lab import temporal, wait
 
 
+@pytest.mark.extended
 def test_a_workflow_that_was_sent_astray_or_terminated_carries_on(scene):
     astray, ended = (scene.cluster.add_machine(name) for name in ("astray", "ended"))
     scene.cluster.pause()
@@ -41,6 +44,7 @@ def test_a_round_that_cannot_finish_shows_in_the_status(scene):
     )
 
 
+@pytest.mark.extended
 def test_a_worker_leaves_the_workflows_of_another_selection_alone(make_scene):
     scene = make_scene(ttl=300)
     red, blue = (

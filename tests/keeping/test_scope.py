@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from lab import kinds, objects, proxy, wait
 
 
@@ -76,6 +78,7 @@ def test_selectors_and_fleets_divide_one_home_and_one_temporal_namespace(make_sc
     assert not held(red)
 
 
+@pytest.mark.extended
 def test_another_workload_cluster_under_the_same_name_shares_no_memory(make_scene, lab):
     scene = make_scene(private=["workload"], ttl=60)
     machine = scene.cluster.add_machine("machine")

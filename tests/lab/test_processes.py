@@ -46,6 +46,7 @@ def test_nothing_survives_its_parent(ending, pytestconfig):
     wait.until(lambda: not Path(directory).exists(), "the folder to be removed")
 
 
+@pytest.mark.extended
 def test_private_servers_keep_their_state_across_a_crash(make_scene):
     scene = make_scene(private=["home", "temporal"])
     temporal.call(scene.temporal.client.start_workflow("Idle", id="idle", task_queue="none"))

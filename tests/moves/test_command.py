@@ -107,6 +107,7 @@ def test_a_dry_run_lists_machines_without_a_node_ref_and_changes_nothing(scene, 
     assert scene.workload.token(waiting.token()).remaining <= scene.ttl + 1
 
 
+@pytest.mark.extended
 def test_an_interrupt_or_a_dead_worker_ends_the_move_as_failed(scene, mover):
     machine = scene.cluster.add_machine("machine")
     running = scene.start_worker(hold="10m")

@@ -24,6 +24,7 @@ def test_a_pivot_may_destroy_the_source_and_its_worker(make_scene, add_cast):
     assert cast.same_workflows()
 
 
+@pytest.mark.extended
 def test_a_source_that_dies_before_it_can_report_the_move_is_left_behind(scene, add_cast):
     move = scene.move(preconditions=False)
     doomed = scene.start_worker(move.source, hold="10m")

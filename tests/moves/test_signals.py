@@ -78,6 +78,7 @@ def test_signals_may_come_twice_or_out_of_order(scene, add_cast):
     assert cast.record.lapses(*needed[:2]) == []
 
 
+@pytest.mark.extended
 def test_a_hold_ends_by_itself_if_no_move_follows(scene):
     machine = scene.cluster.add_machine("machine")
     scene.start_worker(hold="20s")

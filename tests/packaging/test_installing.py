@@ -1,6 +1,5 @@
 """Installed outside the checkout, from a wheel and from a git URL, the product works."""
 
-import os
 import subprocess
 import sys
 import sysconfig
@@ -31,12 +30,14 @@ def install(wheel, folder):
     return folder / "bin/tokenkeeper"
 
 
-@pytest.mark.parametrize("source", [str(ROOT), f"git+{ROOT.as_uri()}"], ids=["wheel", "git"])
-@pytest.mark.timeout(600)
-def test_run_and_the_demo_work(source, scene, tmp_path):
-    if source.startswith("git+") and not (ROOT / ".git").exists():
+@pytest.fixture(params=[str(ROOT), f"git+{ROOT.as_uri()}"], ids=["wheel", "git"])
+def command(request, tmp_path):
+    if request.param.startswith("git+") and not (ROOT / ".git").exists():
         pytest.skip("this is not a git checkout")
-    command = install(build_wheel(source, tmp_path), tmp_path / "environment")
+    return install(build_wheel(request.param, tmp_path), tmp_path / "environment")
+
+
+def test_run_works_with_its_embedded_temporal(command, scene, tmp_path):
     assert (command.parent / "clusterctl-tokenkeeper").exists()
     assert list(tmp_path.glob("environment/lib/*/*/tokenkeeper/split/scripts/*.sh"))
 
@@ -55,7 +56,10 @@ def test_run_and_the_demo_work(source, scene, tmp_path):
     assert machine.boot().ok
     assert running.stop() == 0
 
-    plain = {name: environment[name] for name in ("HOME", "TOKENKEEPER_CACHE_DIR")}
-    plain["PATH"] = os.environ["PATH"]
-    demo = process.run([command, "demo", "slow-machine"], env=plain, cwd=tmp_path, timeout=400)
+
+@pytest.mark.extended
+def test_the_demo_works(command, tmp_path):
+    environment = worker.environment(tmp_path)
+    plain = {name: environment[name] for name in ("HOME", "PATH", "TOKENKEEPER_CACHE_DIR")}
+    demo = process.run([command, "demo", "slow-machine"], env=plain, cwd=tmp_path, timeout=280)
     assert demo.returncode == 0, demo.stdout + demo.stderr

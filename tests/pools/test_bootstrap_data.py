@@ -50,6 +50,7 @@ def test_each_format_is_rotated_in_place_and_only_an_edit_moves_the_fingerprint(
     sites.until(lambda: sites.fingerprint(edited) != fingerprints[0], "a new fingerprint")
 
 
+@pytest.mark.extended
 def test_data_that_hides_its_token_is_never_rewritten_and_the_token_is_kept_alive(make_site):
     site = make_site(ttl=20)
     pool = site.scene.cluster.add_pool("compressed", replicas=1)

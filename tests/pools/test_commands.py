@@ -9,7 +9,7 @@ from lab.clouds import split
 from tests.pools import sites
 
 
-@pytest.fixture(params=["temporal-up", "temporal-down"])
+@pytest.fixture(params=[pytest.param("temporal-up", marks=pytest.mark.extended), "temporal-down"])
 def outage(request):
     return request.param == "temporal-down"
 

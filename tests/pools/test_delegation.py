@@ -1,5 +1,7 @@
 """Where the worker cannot publish, it wakes the provider, or else keeps the token from changing."""
 
+import pytest
+
 from lab import wait
 from tests.pools import sites
 
@@ -41,6 +43,7 @@ def test_the_provider_is_woken_and_the_old_token_outlasts_its_resync(site):
     assert (asg.writes, asg.rollouts) == ([], [])
 
 
+@pytest.mark.extended
 def test_an_azure_pool_without_credentials_is_blocked_and_its_token_held_still(make_site):
     site = make_site(ttl=24)
     drop_credentials(site)

@@ -1,5 +1,7 @@
 """Whoever rotates a pool's token, and however often, a new instance can join."""
 
+import pytest
+
 from lab import tokens, wait
 from tests.pools import sites
 
@@ -62,6 +64,7 @@ def test_instances_join_throughout_ten_rotations_by_the_worker(make_site):
     assert_nothing_was_disturbed(asg, vmss, record)
 
 
+@pytest.mark.extended
 def test_a_superseded_token_lasts_for_the_grace_and_for_an_instance_without_a_node(site):
     idle, busy = site.aws_pool("idle"), site.aws_pool("busy")
     site.start_worker(join_grace="8s")

@@ -1,5 +1,7 @@
 """A scale set tolerates only ten models, so the worker writes to one sparingly."""
 
+import pytest
+
 from lab import objects, wait
 from lab.clouds import capz
 from tests.pools import sites
@@ -30,6 +32,7 @@ def test_a_new_token_waits_until_it_is_due_but_new_provisioning_does_not(site):
         assert sites.launch_and_join(each)
 
 
+@pytest.mark.extended
 def test_without_the_hash_tag_each_data_is_published_once_and_no_tag_is_added(site):
     vmss = site.azure_pool("vmss", hash_tag=False)
     vmss.controller.stop()

@@ -62,13 +62,16 @@ class Life(RuleBasedStateMachine):
                 self.promise.check()
 
     @precondition(lambda self: alive(self) and (self.world.is_pool or not self.world.instances))
-    @rule()
-    def launch(self):
+    @rule(quickly=st.booleans())
+    def launch(self, quickly=False):
         instance = self.world.launch()
         if not self.world.is_pool:
             instance.listed, self.world.provisioned_at = True, self.world.now
             self.world.has_status = True
             self.happened()
+        if quickly:
+            self.boot()
+            self.wait(MINUTE)
 
     @precondition(lambda self: any(not each.joined for each in self.world.instances))
     @rule()

@@ -30,10 +30,13 @@ def explore(shapes, examples):
 
 
 @pytest.mark.parametrize("shape", world.SHAPES)
-def test_the_promise_holds_whatever_happens(shape):
-    assert explore([shape], examples=100 if shape == "machine" else 25) > WEEK
+@pytest.mark.parametrize("effort", [1, pytest.param(8, marks=pytest.mark.extended)])
+def test_the_promise_holds_whatever_happens(shape, effort):
+    examples = effort * (60 if shape == "machine" else 12)
+    assert explore([shape], examples) > effort * dt.timedelta(days=2)
 
 
+@pytest.mark.extended
 def test_a_scale_set_that_grows_for_two_weeks_stays_below_the_model_limit():
     life, chance = machine.Life(), random.Random(1)
     life.begin("azure", dt.timedelta(0))
