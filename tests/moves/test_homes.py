@@ -1,5 +1,7 @@
 """However workers and Temporals are arranged, and whichever of them is lost, tokens survive."""
 
+import pytest
+
 
 def test_a_pivot_may_destroy_the_source_and_its_worker(make_scene, add_cast):
     scene = make_scene(private=["home"])
