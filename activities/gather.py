@@ -49,8 +49,8 @@ class Gatherer:
         home = self._home
         seen = Observation(key=key, home=home.id, now=home.api.clock.now())
         try:
-            if home.trouble:
-                raise Trouble.of(home.trouble)
+            if finding := home.trouble_in(key.namespace):
+                raise Trouble.of(finding)
             seen = await self._promptly(self._objects(seen, remembered))
         except Trouble as trouble:
             owner = home.owner(key)
@@ -123,15 +123,15 @@ class Gatherer:
             return known
         name = data_secret_name(owner, config)
         value, _ = await read_data(self._home, owner, name)
-        token = userdata.find(value)
+        token, is_machine = userdata.find(value), owner.key.kind is Kind.MACHINE
         data = observation.Data(
             name=name,
             digest=userdata.digest(value),
             fingerprint=userdata.fingerprint(value),
             token=token,
-            initializes=token is None and b"InitConfiguration" in value,
+            initializes=is_machine and token is None and b"InitConfiguration" in value,
         )
-        if owner.key.kind is Kind.MACHINE:
+        if is_machine:
             self._machine_data[owner.uid, config] = data
         return data
 

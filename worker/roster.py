@@ -30,12 +30,9 @@ def wanted(home: Home, key: OwnerKey) -> bool:
     if owner is None or key.kind is Kind.POOL:
         return owner is not None
     secret = token_secret(home, key)
-    if owner.node_refs:
+    if owner.node_refs or _has_node(home, owner):
         return secret is not None and secret.origin is observation.Origin.GENERATED
-    if secret is not None or not owner.provider_ids:
-        return True
-    joined = any(node.provider_id in owner.provider_ids for node in _nodes(home, owner) or ())
-    return owner.has_status and not joined
+    return secret is not None or not owner.provider_ids or owner.has_status
 
 
 async def all_wanted(home: Home, keys: Iterable[OwnerKey]) -> list[OwnerKey]:
@@ -51,7 +48,7 @@ def digest(home: Home, key: OwnerKey) -> int:
     """Of everything that the rules read, except token Secrets: those say when they matter."""
     owner = home.owner(key)
     at_home = (
-        home.trouble is None,
+        home.trouble_in(key.namespace) is None,
         owner,
         owner and home.cluster_of(owner),
         owner and home.config_of(owner),
@@ -76,11 +73,24 @@ def _candidate(home: Home, key: OwnerKey) -> observation.Owner | None:
     owner = home.owner(key)
     cluster = home.cluster_of(owner) if owner else None
     config = home.config_of(owner) if owner else None
-    if owner is None or cluster is None or config is None:
+    if owner is None or cluster is None:
         return None
     if (cases.annotated_mode(cluster, owner) or home.settings.mode) is Mode.OFF:
         return None
+    if config is None:
+        return owner if _config_overdue(home, cluster, owner) else None
     return owner if config.token or config.token_malformed or owner.store else None
+
+
+def _config_overdue(home: Home, cluster: observation.Cluster, owner: observation.Owner) -> bool:
+    """An apply or a move creates objects one by one, so a config may be missing for a while."""
+    launched = owner.key.kind is Kind.MACHINE and bool(owner.provider_ids or owner.node_refs)
+    active = observation.presence(cluster, owner, None) is observation.Presence.ACTIVE
+    return active and not launched and home.api.clock.now() > owner.created + home.settings.ttl / 3
+
+
+def _has_node(home: Home, owner: observation.Owner) -> bool:
+    return any(node.provider_id in owner.provider_ids for node in _nodes(home, owner) or ())
 
 
 def _workload(home: Home, owner: observation.Owner) -> Workload | None:

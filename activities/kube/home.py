@@ -85,7 +85,12 @@ class Home:
 
     @property
     def trouble(self) -> reasons.Finding | None:
-        return next((each.trouble for each in self.mirrors if each.trouble), None)
+        """Why no namespace at all can be read."""
+        troubles = [self.trouble_in(namespace) for namespace in self.scope.namespaces or ("",)]
+        return troubles[0] if all(troubles) else None
+
+    def trouble_in(self, namespace: str) -> reasons.Finding | None:
+        return next(filter(None, (each.trouble_in(namespace) for each in self.mirrors)), None)
 
     def keys(self) -> list[OwnerKey]:
         return [owner.key for each in self.owners.values() for owner in each.items.values()]
@@ -101,7 +106,7 @@ class Home:
 
     def presence(self, key: OwnerKey) -> observation.Presence:
         owner = self.owner(key)
-        if self.trouble:
+        if self.trouble_in(key.namespace):
             return observation.Presence.UNKNOWN
         if owner is None:
             return observation.Presence.GONE
@@ -163,6 +168,11 @@ class Home:
     def _linked(self, *link: str) -> list[OwnerKey]:
         return [OwnerKey(kind, *key) for kind, by in self._owners_by.items() for key in by[link]]
 
+    def _without_config(self) -> list[OwnerKey]:
+        """No event says that a config has failed to appear, so these are looked at again."""
+        all_owners = (owner for each in self.owners.values() for owner in each.items.values())
+        return [owner.key for owner in all_owners if self.config_of(owner) is None]
+
     def _cluster_changed(self, change: mirror.Change[observation.Cluster]) -> None:
         self.touch(self.in_cluster(*change.key), False)
 
@@ -194,6 +204,7 @@ class Home:
             await asyncio.sleep(self.settings.ttl.total_seconds() / 3)
             if self.trouble:
                 await self._rediscover()
+            self.touch(self._without_config(), False)
             old = time.monotonic() - self.settings.hold.total_seconds()
             self.departures = {key: gone for key, gone in self.departures.items() if gone[0] > old}
             for key, each in list(self._connections.items()):

@@ -76,7 +76,7 @@ class Mirror(Generic[T]):
         self._on_change, self._on_health = on_change, on_health
         self._indexes: list[Index[T]] = []
         self._versions: dict[Key, int] = {}
-        self._scopes = list(namespaces) or [""]
+        self._scopes = sorted(set(namespaces)) or [""]
         self._listed: dict[str, str] = {}
         self._troubles: dict[str, reasons.Finding] = {}
         self._heard = dict.fromkeys(self._scopes, 0.0)
@@ -85,6 +85,9 @@ class Mirror(Generic[T]):
     def trouble(self) -> reasons.Finding | None:
         """Why the copy may be out of date."""
         return next(iter(self._troubles.values()), None)
+
+    def trouble_in(self, namespace: str) -> reasons.Finding | None:
+        return self._troubles.get(namespace) or self._troubles.get("")
 
     @property
     def heard_at(self) -> float:
@@ -98,7 +101,13 @@ class Mirror(Generic[T]):
         return apis.path(self.prefix, key[0], self.plural, key[1])
 
     async def load(self) -> None:
-        await asyncio.gather(*map(self._list, self._scopes))
+        """Fails only if no namespace can be listed, so that one tenant cannot stop the rest."""
+        results = await asyncio.gather(*map(self._list, self._scopes), return_exceptions=True)
+        errors = {s: e for s, e in zip(self._scopes, results, strict=True) if e is not None}
+        for scope, error in errors.items():
+            if len(errors) == len(self._scopes):
+                raise error
+            self._fail(scope, error)
 
     async def try_load(self) -> None:
         """Leaves a failure in `trouble`, for `follow` to mend."""
@@ -197,7 +206,7 @@ class Mirror(Generic[T]):
                 await asyncio.sleep(delay * random.uniform(0.5, 1))
                 delay = min(2 * delay + 0.1, longest)
 
-    def _fail(self, scope: str, error: Exception) -> None:
+    def _fail(self, scope: str, error: BaseException) -> None:
         finding = reasons.finding_of(error, f"Listing {self.plural} in the {self._api.name}")
         first = scope not in self._troubles
         self._troubles[scope] = finding

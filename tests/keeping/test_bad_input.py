@@ -54,9 +54,8 @@ def test_a_malformed_token_or_a_missing_part_affects_its_own_machine_until_it_is
     scene.secrets[malformed] = "a malformed token"
     home.kube.patch(garbled.config_path, objects.nest(kinds.TOKEN_FIELD, malformed))
     home.kube.delete(dataless.data_path)
-    scene.start_worker()
-    scene.wait_for(configless, can_join=True)
     configless.patch(objects.nest("spec.bootstrap.configRef.name", "absent"))
+    scene.start_worker()
 
     scene.wait_for(healthy, state="Waiting", can_join=True)
     assert_reported(scene, garbled, "TokenMalformed", f"KubeadmConfig {scene.namespace}/garbled")

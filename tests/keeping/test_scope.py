@@ -78,6 +78,27 @@ def test_selectors_and_fleets_divide_one_home_and_one_temporal_namespace(make_sc
     assert not held(red)
 
 
+def test_a_namespace_that_may_not_be_read_does_not_stop_the_others(scene, tmp_path):
+    home, user = scene.home, f"{scene.namespace}-worker"
+    for namespace in (scene.namespace, "kube-system"):
+        binding = {
+            "apiVersion": "rbac.authorization.k8s.io/v1",
+            "kind": "RoleBinding",
+            "metadata": {"namespace": namespace, "name": user},
+            "roleRef": {"kind": "ClusterRole", "name": "cluster-admin"},
+            "subjects": [{"kind": "User", "name": user}],
+        }
+        home.kube.apply(binding)
+    kubeconfig = tmp_path / "kubeconfig"
+    kubeconfig.write_text(home.kubeconfig_for(user, groups=()))
+    machine = scene.cluster.add_machine("machine")
+
+    worker = scene.start_worker(kubeconfig, arguments=["--namespace", "forbidden"])
+
+    scene.wait_for(machine, state="Waiting", can_join=True)
+    assert "/namespaces/forbidden/" in worker.lines(reason="PermissionDenied")[0]["event"]
+
+
 @pytest.mark.extended
 def test_another_workload_cluster_under_the_same_name_shares_no_memory(make_scene, lab):
     scene = make_scene(private=["workload"], ttl=60)

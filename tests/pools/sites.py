@@ -8,7 +8,8 @@ PATIENCE = 90
 SCALED_OUTSIDE = {"cluster.x-k8s.io/replicas-managed-by": "external-autoscaler"}
 STORE = "capi-tokenkeeper/store"
 FILE_DISCOVERY = {
-    "joinConfiguration": {"discovery": {"file": {"kubeConfigPath": "/run/discovery.yaml"}}}
+    "joinConfiguration": {"discovery": {"file": {"kubeConfigPath": "/run/discovery.yaml"}}},
+    "preKubeadmCommands": ["echo InitConfiguration"],  # A pool is never the init Machine.
 }
 
 
