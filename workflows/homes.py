@@ -29,8 +29,9 @@ class Homes:
             key=lambda home: (self.is_silent(home), home.presence != Presence.ACTIVE),
         )
 
-    def having(self, presence: Presence) -> list[Home]:
-        return [home for home in self._homes.values() if home.presence == presence]
+    def paused_beside(self, serving: Home) -> list[Home]:
+        paused = (home for home in self._homes.values() if home.presence == Presence.PAUSED)
+        return [home for home in paused if home.id != serving.id]
 
     def rivals(self, serving: Home) -> list[Home]:
         """Other unpaused copies and, while there is none here, the homes that may come back."""

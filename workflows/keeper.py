@@ -18,6 +18,7 @@ with workflow.unsafe.imports_passed_through():
     from workflows import homes, jobs, messages, rounds, story, waiting
 
 _RUN_LENGTH = dt.timedelta(days=1)
+_SPENT = (reasons.Reason.OWNER_DELETED, reasons.Reason.NODE_JOINED)
 
 
 @workflow.defn(name=messages.WORKFLOW)
@@ -129,19 +130,20 @@ class TokenKeeper:
 
     async def _may_finish(self, answer: rounds.Answer) -> bool:
         """A move that never ended may have left a copy in another home."""
-        if answer.result.status.get("reason") == reasons.Reason.OWNER_DELETED:
+        if answer.result.status.get("reason") in _SPENT:
             # A new workflow would know no better than to restore that copy's spent token.
-            return not await self._paused_copy_remains() and not self._woken
+            return not await self._paused_copy_remains(answer.home) and not self._woken
         elsewhere = set(self._homes.others(answer.home).values()) - {Presence.GONE}
         if answer.result.presence == Presence.GONE and elsewhere:
             self._homes.drop(answer.home.id)
             self._woken = True
         return not self._woken
 
-    async def _paused_copy_remains(self) -> bool:
+    async def _paused_copy_remains(self, serving: messages.Home) -> bool:
+        """A home that does not answer still has its copy, until it counts as abandoned."""
         with self._side_round() as asking:
-            await asking.ask_all(self._homes.having(Presence.PAUSED), "the paused copy")
-        return any(answer.result.presence == Presence.PAUSED for answer in asking.answers)
+            await asking.ask_all(self._homes.paused_beside(serving), "the paused copy")
+        return bool(self._homes.paused_beside(serving))
 
     def _start_job(self, answer: rounds.Answer) -> None:
         """A home that takes over ends another's job. One that only stands in for it does not."""

@@ -33,16 +33,19 @@ def test_a_paused_copy_left_for_good_keeps_no_token_alive(scene, add_cast):
     cast.keeps([kept], scene.ttl / 2)
     scene.cluster.unpause()
     scene.wait_for(cast.machine, timeout=90, state="Waiting")
+    cast.machine.set_node_ref()
+    cast.wait_until_gone(kept)
+    wait.throughout(cast.same_workflows, "the workflows to outlast their tokens", 4)
 
     assert token_in(move.target, cast.idle) == stale
-    assert not cast.returned(stale)
-    assert not cast.returned(doomed)
+    assert not any(map(cast.returned, (stale, doomed, kept)))
     assert cast.writes_to(move.target) == []
 
     move.remove_copy(move.target)
     cast.wait_until_finished(cast.growing)
-    cast.keeps([kept], 4)
-    assert scene.status(cast.machine)["state"] == "Waiting"
+    cast.wait_until_finished(cast.machine)
+    cast.keeps([cast.idle.token()], 2)
+    assert scene.status(cast.idle)["state"] == "Ready"
 
 
 def test_after_a_second_attempt_rotation_resumes_and_a_deletion_is_real(scene, add_cast):

@@ -204,3 +204,9 @@ def test_a_machine_that_joins_with_its_token_gone_finishes_after_revoke_delay():
     joined = machine(**PROVISIONED).then(minute=10, node_refs=1, secrets=[])
     assert joined.plan.wake_at == at(10.5)
     assert joined.then(minute=10.5).plan.done
+
+
+def test_once_a_leftover_copy_is_gone_too_and_no_other_home_remains_the_owner_is_deleted():
+    outranking = machine(other_homes={"left": "paused"})
+    last = outranking.then(gone=True, seen={"home": "left"})
+    assert last.verdict == "Unknown/OwnerDeleted"

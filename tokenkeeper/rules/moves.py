@@ -9,7 +9,7 @@ from tokenkeeper.settings import Mode
 
 
 def learn(case: Case) -> Case:
-    case = _forget_another_workload(case)
+    case = _believe_last_home(_forget_another_workload(case))
     was = case.memory
     case = _follow_copy(case)
     case = case.remember(move=_move(case, was))
@@ -24,6 +24,12 @@ def _forget_another_workload(case: Case) -> Case:
     if case.memory.workload not in (None, workload.id):
         case = dataclasses.replace(case, memory=memory.Memory(), hints=case.hints.spent())
     return case.remember(workload=workload.id, skew_seconds=round(case.seen.skew.total_seconds()))
+
+
+def _believe_last_home(case: Case) -> Case:
+    """A leftover that is gone, with no other home to outrank it, means that the owner is gone."""
+    last = case.seen.presence is Presence.GONE and not case.hints.other_homes
+    return case.remember(leftovers=()) if last else case
 
 
 def _note_leftovers(case: Case) -> Case:
