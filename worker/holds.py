@@ -76,15 +76,19 @@ def _unconfirmed(waiting: set[OwnerKey]) -> UsageError:
     names = ", ".join(sorted(map(str, waiting))[:_NAMED])
     return UsageError(
         f"No hold was confirmed for {count(waiting)} ({names}), so nothing was moved. "
-        "Check the worker with `tokenkeeper status`, or run `clusterctl move` itself."
+        "Check the worker with `tokenkeeper status`, or run `clusterctl move` itself. Annotate "
+        "a Cluster that the worker's --cluster-selector leaves out with capi-tokenkeeper/mode=off."
     )
 
 
 def _report(statuses: Collection[Status]) -> None:
-    held = [each.safe_until for each in statuses if each.safe_until and each.mode != Mode.OBSERVE]
+    kept = [each for each in statuses if each.mode != Mode.OBSERVE]
     if observed := [each for each in statuses if each.mode == Mode.OBSERVE]:
         terminal.warn(f"The tokens of {count(observed)} in observe mode are not held.")
-    if held:
+    for each in kept:
+        if each.can_join is False:
+            terminal.warn(f"{each.kind} {each.name} cannot join ({each.reason}): {each.message}")
+    if held := [each.safe_until for each in kept if each.safe_until and each.can_join is not False]:
         terminal.say(
             f"The tokens of {count(held)} are safe until {durations.moment(min(held))}, "
             "even if the worker stops. While it runs, it goes on extending them."

@@ -69,6 +69,8 @@ def move_signals(scene, owner):
 def test_clusterctl_runs_once_tokens_are_held_and_its_outcome_is_passed_on(scene, add_cast, mover):
     scene.start_worker(hold="10m")
     cast = add_cast(scene)
+    revoked = scene.cluster.add_machine("revoked")
+    assert scene.cli("revoke", revoked.ref, "-n", scene.namespace).returncode == 0
     arguments = ["--to-kubeconfig", "a file.yaml", "-v", "5", "--hide-api-warnings=all"]
 
     mover.start(*arguments)
@@ -76,6 +78,7 @@ def test_clusterctl_runs_once_tokens_are_held_and_its_outcome_is_passed_on(scene
     assert mover.arguments() == ["move", "-n", scene.namespace, *arguments]
     assert min(map(cast.remaining, [cast.machine.token(), cast.growing.token()])) > 300
     said = re.search(r"The tokens of 3 owners are safe until (\S+),", mover.process.log())
+    assert "Machine revoked cannot join (TokenRevoked)" in mover.process.log()
     safe_until = datetime.datetime.fromisoformat(said[1])
     assert objects.now() < safe_until <= scene.workload.token(cast.machine.token()).expires
     assert mover.finish(0) == 0
