@@ -42,12 +42,14 @@ class Pool:
     def data_secret(self) -> str:
         return gather.data_secret_name(self.owner, self.config)
 
+    @property
+    def paused(self) -> bool:
+        presence = observation.presence(self.cluster, self.owner, self.config)
+        return presence is observation.Presence.PAUSED
+
     def require_unpaused(self) -> None:
         """Rule 15."""
-        if (
-            observation.presence(self.cluster, self.owner, self.config)
-            != observation.Presence.ACTIVE
-        ):
+        if self.paused:
             raise Overtaken(f"{self.key.title} is paused")
 
     async def data(self) -> tuple[bytes, str]:
@@ -61,6 +63,7 @@ class Pool:
                 infrastructure=self.owner.infrastructure,
                 data_secret=self.data_secret,
                 data_format=data_format,
+                paused=self.paused,
             )
         )
 

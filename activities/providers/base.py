@@ -31,6 +31,7 @@ class Pool:
     data_format: str
     home: Reader
     settings: settings.Settings
+    paused: bool = False
 
 
 @dataclasses.dataclass(frozen=True)

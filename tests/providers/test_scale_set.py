@@ -83,6 +83,12 @@ async def test_an_unsafe_set_is_read_but_not_written(
     assert on_azure.writes == []
 
 
+async def test_an_operation_that_a_paused_capz_still_lists_is_not_waited_for(home, scale_set):
+    home.machine_pool["status"] = {"longRunningOperationStates": [{}]}
+    await (await providers.template(home.pool(paused=True))).write(home.second)
+    assert scale_set.launch() == home.second
+
+
 def provider_id(old, new):
     def change(home, scale_set):
         home.machine_pool["spec"]["providerID"] = f"azure://{scale_set.id}".replace(old, new)

@@ -52,10 +52,13 @@ def test_a_superseded_token_waits_for_an_instance_whatever_the_node_refs_say():
     assert straggling.then(minute=30, nodes=[node()], secrets=secrets).writes == ["Delete oldold"]
 
 
-def test_an_empty_temporal_takes_over_from_the_stamps():
+def test_an_empty_temporal_honours_a_stamp_until_every_instance_has_joined():
     stamp = {"until": at(100), "superseded": at(-20)}
     secrets = [held(owner=POOL, expires=20, stamp=stamp), secret(NEW)]
-    assert pool(token=NEW, secrets=secrets).writes == ["Hold oldold 60"]
+    straggling = pool(token=NEW, secrets=secrets, provider_ids=("id-1",))
+    assert straggling.writes == ["Hold oldold 60"]
+    assert straggling.then(nodes=None).writes == ["Hold oldold 60"]
+    assert straggling.then(nodes=[node()]).writes == ["Delete oldold"]
 
 
 ROTATIONS = {
@@ -131,6 +134,13 @@ def test_a_scale_set_is_published_to_at_once_for(change):
     assert healthy(AZURE).then(**{**ROTATED, **change}).task == "Publish"
 
 
+def test_a_failed_publish_to_a_scale_set_is_repeated_after_upstream_rotates_again():
+    requested = {**ROTATED, **AT_ONCE["a requested rotation"]}
+    failed = healthy(AZURE).then(**requested).fails("CloudBusy")
+    third = [secret(expires=60), secret(NEW, expires=60), secret("third0", expires=20)]
+    assert failed.then(minute=5, token="third0", secrets=third).task == "Publish"
+
+
 def test_a_hash_tag_that_comes_back_means_unknown():
     published = healthy(AZURE).then(**ROTATED, data_fingerprint="g", fingerprint="g")
     looking = published.finds(NEW, fingerprint="g").then(
@@ -164,6 +174,14 @@ def test_a_split_pool_gets_a_token_that_only_we_renew():
     assert (stored.task, stored.writes) == (None, ["Hold spare0 60"])
     assert stored.then(gone=True).task == "Erase"
     assert stored.then(gone=True, pause=True).task is None
+
+
+def test_with_an_empty_temporal_a_split_pool_keeps_only_what_its_cloud_holds():
+    ids = (OLD, NEW, "third0")
+    adopted = pool(**{**SPLIT, "secrets": [held(id, owner=POOL) for id in ids]})
+    looked = adopted.then(minute=1).finds(NEW).finds(OLD)
+    needed_until = {token.id: token.needed_until for token in looked.plan.status.tokens}
+    assert needed_until == {OLD: None, NEW: None, "third0": at(11)}
 
 
 @pytest.mark.parametrize("annotation", ["aws-ssm:/other", "aws-ssm:?secret", None])

@@ -229,6 +229,8 @@ def _sparing_publication(case: Case, template: memory.Publication) -> Iterator[_
         yield _Wish(Task.PUBLISH, "provisioning has changed", case.now)
     elif secret and secret.stamp and secret.stamp.requested:
         yield _Wish(Task.PUBLISH, "a rotation was requested", case.now)
+    elif template.trouble_writing:
+        yield _Wish(Task.PUBLISH, "the last publish failed", case.now)
     elif publications.crowded(case):
         return
     elif template.opaque:

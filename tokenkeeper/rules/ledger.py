@@ -75,7 +75,12 @@ def _adopt_stamped(case: Case) -> Case:
         elif case.is_pool:
             until = stamp.at + case.settings.job_timeout if in_flight else case.now
             token = token.but(current_until=until)
-            case = _may_be_published(case, secret.id, "store" if split else "template")
+            if split:
+                case = _may_be_published(case, secret.id, "store")
+            if (
+                not in_flight
+            ):  # A split pool's template has a token until its conversion is through.
+                case = _may_be_published(case, secret.id, "template")
         case = case.remember(tokens={**case.memory.tokens, secret.id: token})
     return case
 

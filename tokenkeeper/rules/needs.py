@@ -111,7 +111,19 @@ def _note_role(case: Case, id: str, token: memory.Token, spent: bool) -> memory.
         spent_at = None  # The pool was deleted, and has been put back with the same token.
     times = (token.registered_at, *(node.created for node in stray_nodes(case) if not case.is_pool))
     registered_at = min(filter(None, (_unless_asked_back(case, t) for t in times)), default=None)
-    return token.but(superseded_at=superseded_at, spent_at=spent_at, registered_at=registered_at)
+    return token.but(
+        superseded_at=superseded_at,
+        spent_at=spent_at,
+        registered_at=registered_at,
+        promised_until=None if _all_instances_joined(case) else token.promised_until,
+    )
+
+
+def _all_instances_joined(case: Case) -> bool:
+    """Then whichever instance an earlier worker was waiting for has joined, or is gone."""
+    workload = case.seen.workload
+    visible = case.owner is not None and workload is not None and workload.nodes is not None
+    return visible and not case.memory.unjoined
 
 
 def _unless_asked_back(case: Case, ended: dt.datetime | None) -> dt.datetime | None:

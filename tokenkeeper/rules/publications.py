@@ -119,6 +119,10 @@ def _follow_store(case: Case) -> Case:
     address = _store_address(case.owner) if case.config.file_discovery else None
     if address == was.store_address:
         return case.remember(stranded=stranded)
+    if was.store_address is None:
+        # Its candidates, if it has any, come from stamps and belong to the store that we now learn.
+        store = memory.Publication(candidates=was.store.candidates)
+        return case.remember(store_address=address, store=store, stranded=stranded)
     stranded |= dict.fromkeys(was.store.candidates, was.template.digest or case.data.digest)
     return case.remember(store_address=address, store=memory.Publication(), stranded=stranded)
 

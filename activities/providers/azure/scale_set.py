@@ -92,13 +92,14 @@ class ScaleSet:
             Reason.UPGRADE_MODE_UNSAFE,
             f"The upgrade mode of {self._title} is {mode or 'not set'}, "
             "so new custom data could restart its instances.",
-            "Set the mode to Manual, or take the token out of the data with `tokenkeeper split`.",
+            "Set the mode to Manual. After `tokenkeeper split` it may be set back.",
         )
 
     async def _require_idle(self, found: objects.Json) -> None:
-        """Our update could preempt a scale-out."""
+        """Our update could preempt a scale-out. Paused, CAPZ never notes that one has ended."""
         machine_pool = await objects.infrastructure(self._pool, self._pool.infrastructure)
-        if machine_pool.get("status", {}).get("longRunningOperationStates"):
+        in_flight = machine_pool.get("status", {}).get("longRunningOperationStates")
+        if in_flight and not self._pool.paused:
             raise Trouble(Reason.CLOUD_BUSY, f"CAPZ has an operation in flight on {self._title}.")
         if not _is_settled(found):
             raise Trouble(Reason.CLOUD_BUSY, f"An operation is in flight on {self._title}.")
