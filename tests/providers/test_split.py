@@ -52,6 +52,11 @@ def test_the_output_begins_with_what_happens_to_nodes_and_holds_no_token(labels)
     assert f"{annotations.STORE}: {SSM}" in text
 
 
+def test_with_a_class_the_token_is_removed_before_the_config_gets_a_file():
+    text = render(labels=TOPOLOGY_LABEL)
+    assert text.index('"bootstrapToken": null') < text.index("Apply and commit the class")
+
+
 def test_converting_again_changes_nothing():
     once = config_spec(render())
     assert config_spec(render(spec=once)) == once

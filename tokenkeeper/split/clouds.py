@@ -54,7 +54,8 @@ def _ssm(store: stores.Address, spec: Json) -> Setup:
         (store.name, region),
         "The machine image needs the AWS CLI; image-builder's have it, but check Flatcar.\n"
         f"The IAM policy for the nodes' instance profile:\n{nodes}\n"
-        f"The IAM policy for the identity that the worker uses for this cluster:\n{worker}",
+        "The IAM policy for the identity that the worker uses for this cluster, beside its\n"
+        f"policy for launch templates (docs/clouds.md):\n{worker}",
     )
 
 
@@ -70,10 +71,12 @@ def _key_vault(store: stores.Address, spec: Json) -> Setup:
     vault = shlex.quote(store.vault.removeprefix("https://").partition(".")[0])
     return Setup(
         (store.vault, store.name, domain),
+        "The scale set's upgrade mode must be Manual until the new user data is published.\n"
         "The scale set needs a managed identity. If it has several, add the client ID of one\n"
         "to the end of the pre-kubeadm command.\n"
         f"  vault=$(az keyvault show --name {vault} --query id --output tsv)\n"
-        "The role for the identity that the worker uses for this cluster:\n"
+        "The role for the identity that the worker uses for this cluster, beside its role\n"
+        "for scale sets (docs/clouds.md):\n"
         "  az role assignment create --role 'Key Vault Secrets Officer' \\\n"
         '    --assignee WORKER_ID --scope "$vault"\n'
         "The role for the nodes' identity, once the worker has made the secret:\n"

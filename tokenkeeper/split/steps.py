@@ -9,18 +9,18 @@ Json = dict[str, Any]
 _NODES = """\
 No node is replaced if you convert in place, as below: only the user data changes.
 Giving the KubeadmConfig a new name instead REPLACES EVERY NODE of an AWS pool.
-Converting in place has not been tried with a real bootstrap controller; try it on a spare pool.
 """
 _APPLY_CONFIG = """\
 `kubectl apply` this file (client-side, so that `bootstrapToken: null` removes the token),
    and commit it."""
 _APPLY_TEMPLATE = """\
-Make the KubeadmConfigTemplate below the bootstrap template of a machine pool class that
+A Cluster API that replaces a pool's config when its template changes REPLACES EVERY NODE
+   here. By its source v1.14 edits it in place, but that has not been run: try a spare pool.
+   Remove the token, which the class does not own and which kubeadm refuses beside a file:
+     {remove_token}
+   Make the KubeadmConfigTemplate below the bootstrap template of a machine pool class that
    only this pool uses. It is the pool's present config with the class's patches applied,
-   so drop any patch that appends to it. Apply and commit the class and this file.
-   A Cluster API that replaces a pool's config when its template changes REPLACES EVERY NODE
-   here; v1.14 edits it in place. Then remove the token, which the class does not own:
-     {remove_token}"""
+   so drop any patch that appends to it. Apply and commit the class and this file."""
 _STEPS = """\
 1. Grant the access that is listed below.
 2. {apply}
