@@ -25,8 +25,9 @@ def configured() -> Target | None:
     try:
         options: dict[str, Any] = dict(envconfig.ClientConfig.load_client_connect_config())
     except Exception as error:
+        cause = str(error).partition("\n")[0]  # The rest quotes the file, which may hold a key.
         raise reasons.UsageError(
-            f"The TEMPORAL_* variables or Temporal's config file are invalid: {error}"
+            f"The TEMPORAL_* variables or Temporal's config file are invalid: {cause}"
         ) from None
     address = options.pop("target_host", None)
     return Target(address, options) if address else None

@@ -35,6 +35,13 @@ def test_an_unknown_temporal_namespace_is_refused(refusal):
     assert "has no namespace absent" in refusal(env={"TEMPORAL_NAMESPACE": "absent"})
 
 
+def test_a_broken_temporal_config_file_is_refused_without_quoting_it(refusal, tmp_path):
+    (tmp_path / "temporal.toml").write_text('[profile.default]\napi_key = "private-key\n')
+    said = refusal(env={"TEMPORAL_CONFIG_FILE": str(tmp_path / "temporal.toml")})
+    assert "line 2" in said
+    assert "private-key" not in said
+
+
 def test_in_a_pod_it_asks_for_a_temporal_address(scene, refusal):
     said = refusal(temporal=False, env={"KUBERNETES_SERVICE_HOST": process.LOOPBACK})
     assert "TEMPORAL_ADDRESS is not set" in said
