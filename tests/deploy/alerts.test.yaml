@@ -51,6 +51,8 @@ tests:
         values: 1x15
       - series: 'tokenkeeper_owners{cluster_namespace="team", cluster="prod", kind="MachinePool", state="Paused", reason="HeldForPause"}'
         values: 1x15
+      - series: 'tokenkeeper_owners{cluster_namespace="team", cluster="prod", kind="Machine", state="Unknown", reason="OwnerDeleted"}'
+        values: 1x15
     alert_rule_test:
       - {alertname: TokenkeeperOwnerUnknown, eval_time: 4m}
       - {alertname: TokenkeeperOwnerBlocked, eval_time: 9m}

@@ -31,7 +31,7 @@ groups:
           runbook_url: docs/runbook.md#tokenkeeperownerblocked
 
       - alert: TokenkeeperOwnerUnknown
-        expr: max without (instance, pod) (tokenkeeper_owners{state="Unknown"}) > 0
+        expr: max without (instance, pod) (tokenkeeper_owners{state="Unknown", reason!~"OwnerDeleted|NotManaged"}) > 0
         for: 5m
         labels: {severity: warning}
         annotations:
