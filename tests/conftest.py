@@ -11,6 +11,7 @@ import traceback
 from pathlib import Path
 
 import pytest
+from hypothesis.internal.conjecture import providers
 
 from lab import process, wait
 from lab.lab import Lab
@@ -92,6 +93,14 @@ def pytest_runtest_makereport(item, call):
                 title = f"End of the log of {scene.namespace}/{worker.directory.name}"
                 report.sections.append((title, worker.process.tail(60)))
     return report
+
+
+@pytest.fixture(scope="session", autouse=True)
+def same_examples_in_every_run():
+    """Hypothesis also draws literals from whichever of our modules a process has imported."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(providers, "_get_local_constants", providers.Constants)
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -92,7 +92,8 @@ class Promise:
         """Its rotation is what delivers a config edit, so we must not switch it off."""
         world = self.world
         if world.edited_at and world.shape in ("aws", "azure", "other") and not world.deleted:
-            if not world.settled or world.skew < -TTL / 2:
+            misled = abs(world.skew) >= TTL / 4  # By its clock, a valid token may never look old.
+            if not world.settled or misled:
                 world.edited_at = world.now
             waited = world.now - max(world.edited_at, self.free_since)
             assert waited <= 3 * TTL, "upstream has stopped rotating"
