@@ -142,7 +142,8 @@ class Life(RuleBasedStateMachine):
             unseen = set(world.minted) - before - {world.spec}
             self.promise.beyond_help |= unseen | {id for id in before if not world.valid(id)}
         world.deletions.clear()
-        self.promise.excuse()
+        # A job that the outage overtook is followed by a pause of `retry_delay`.
+        self.promise.excuse(promise.SETTLING + SETTINGS.retry_delay)
         self.happened()
         self.wait(promise.SETTLING)
 
