@@ -2,7 +2,7 @@
 
 import importlib.metadata
 import json
-import re
+import socket
 import sys
 from pathlib import Path
 
@@ -49,7 +49,8 @@ def play(scene, cloud):
 
 
 def save(name, value):
-    text = re.sub(r'"identity": "[^"]*"', '"identity": "worker"', json.dumps(value))
+    """Temporal names workers and their sticky queues after the host, which is nobody's business."""
+    text = json.dumps(value).replace(f"@{socket.gethostname()}", "@host")
     (FOLDER / f"{name}.json").write_text(text + "\n")
 
 
