@@ -7,9 +7,9 @@ from lab.demo.take import PATIENCE, Case, Take
 
 def play(take: Take) -> str:
     scene = take.scene
-    group = capa.AwsPool(scene, take.clouds.aws, "spot")
+    group = capa.AwsPool(scene, take.clouds.aws, take.own("spot"))
     group.move_to(scene.target)
-    take.say("Cluster API", "MachinePool spot is an AWS Auto Scaling group with 0 instances.")
+    take.say("Cluster API", f"Pool {group.name} is an AWS Auto Scaling group with 0 instances.")
     if take.kept:
         scene.wait_for(group.pool, state="Ready", timeout=PATIENCE)
         take.report(f"Workflow {group.pool.workflow_id} keeps its tokens.")

@@ -8,7 +8,6 @@ from lab.demo.take import PATIENCE, TTL, Case, Take
 from tokenkeeper import annotations
 from tokenkeeper.split import fetch
 
-_PARAMETER = "/tokenkeeper/demo/split"
 _FILE_DISCOVERY = objects.nest(
     "joinConfiguration.discovery.file.kubeConfigPath", fetch.DISCOVERY_PATH
 )
@@ -16,11 +15,14 @@ _FILE_DISCOVERY = objects.nest(
 
 def play(take: Take) -> str:
     scene, cloud = take.scene, take.clouds.aws
-    capa.AwsPool(scene, cloud, "ordinary")
-    store = {annotations.STORE: f"aws-ssm:{_PARAMETER}"}
-    split = capa.AwsPool(scene, cloud, "split", config=_FILE_DISCOVERY, annotations=store)
+    ordinary = capa.AwsPool(scene, cloud, take.own("ordinary"))
+    store = {annotations.STORE: f"aws-ssm:{_parameter(take)}"}
+    split = capa.AwsPool(scene, cloud, take.own("split"), config=_FILE_DISCOVERY, annotations=store)
     take.expect(userdata.token(split.pool.user_data()) is None, "user data without a token")
-    take.say("Cluster API", "Pool ordinary has its token in its user data. Pool split has none.")
+    take.say(
+        "Cluster API",
+        f"Pool {ordinary.name} has its token in its user data, and {split.name} none.",
+    )
     first = _fill_store(take)
     take.let_pass(ttls=2)
 
@@ -29,12 +31,18 @@ def play(take: Take) -> str:
         take.report(f"Has rotated the stored token from {first} to {_stored_id(take)}.")
     changes = len(scene.bootstrap.rotations)
     take.expect(len(split.versions()) == 1, "the split pool's launch template to stay as it is")
-    take.say("AWS", f"Two TTLs later, ordinary's user data has changed {changes} times, split's 0.")
-    take.say("autoscaler", "Adds an instance to split, which fetches the discovery file.")
+    take.say(
+        "AWS", f"Two TTLs later, the first's user data has changed {changes} times, the other's 0."
+    )
+    take.say("autoscaler", f"Adds an instance to {split.name}, which fetches the discovery file.")
     take.judge("the new instance", _boot(take), joined=take.kept)
     if take.kept:
         return "The token rotates in the store, and the user data never changes."
     return "Nothing renews a token that is kept outside the user data."
+
+
+def _parameter(take: Take) -> str:
+    return f"/tokenkeeper/demo/{take.own('split')}"
 
 
 def _fill_store(take: Take) -> str:
@@ -45,19 +53,19 @@ def _fill_store(take: Take) -> str:
     workload = take.scene.workload
     made = workload.create_token(ttl=TTL)
     file = workload.discovery_file(made.value)
-    take.clouds.aws.ssm.put_parameter(Name=_PARAMETER, Value=file, Type="SecureString")
+    take.clouds.aws.ssm.put_parameter(Name=_parameter(take), Value=file, Type="SecureString")
     take.say("operator", f"Makes token {made.id}, and stores a discovery file in AWS SSM by hand.")
     return made.id
 
 
 def _stored_id(take: Take) -> str:
-    file = take.clouds.aws.stored(_PARAMETER)
+    file = take.clouds.aws.stored(_parameter(take))
     return tokens.id_of(yaml.safe_load(file)["users"][0]["user"]["token"]) if file else ""
 
 
 def _boot(take: Take) -> controlplane.Join:
     file = take.scene.directory / "discovery.yaml"
-    file.write_bytes(take.clouds.aws.stored(_PARAMETER) or b"")
+    file.write_bytes(take.clouds.aws.stored(_parameter(take)) or b"")
     return take.scene.workload.join_with_file(file)
 
 

@@ -58,11 +58,11 @@ class Stage:
         # CAPA makes this as it starts, before any pool exists.
         everyone: objects.Json = {"spec": {"allowedNamespaces": {}}}
         self.lab.home.create("AWSClusterControllerIdentity", "", "default", everyone)
-        # Two sets of accounts, so that both takes of a case can use the same names.
-        clouds = {kept: self._start_clouds() for kept in (False, True)}
-        self._cloud_env = clouds[True].aws.env | clouds[True].azure.env
+        enter = self._stack.enter_context
+        clouds = Clouds(enter(aws.AwsCloud()), enter(azure.AzureCloud()))
+        self._cloud_env = clouds.aws.env | clouds.azure.env
         for case in self.cases:
-            self.takes += [self._take(case, clouds[kept], kept=kept) for kept in (False, True)]
+            self.takes += [self._take(case, clouds, kept=kept) for kept in (False, True)]
 
     def start_workers(self) -> None:
         """They watch only the namespaces of the takes that are played with a worker."""
@@ -89,10 +89,6 @@ class Stage:
         path = self.lab.directory / "env.sh"
         path.write_text("\n".join([f"unset KUBECONFIG {own}", *exports, ""]))
         return path
-
-    def _start_clouds(self) -> Clouds:
-        enter = self._stack.enter_context
-        return Clouds(enter(aws.AwsCloud()), enter(azure.AzureCloud()))
 
     def _take(self, case: Case, clouds: Clouds, *, kept: bool) -> Take:
         namespace = case.name if kept else f"{case.name}-without"

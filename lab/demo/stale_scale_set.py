@@ -11,13 +11,16 @@ Pools = Mapping[str, pool.CloudPool]
 
 def play(take: Take) -> str:
     scene = take.scene
-    on_azure = scene.add_cluster("azure")
+    web, batch = take.own("web"), take.own("batch")
+    on_azure = scene.add_cluster(take.own("azure"))
     pools: Pools = {
-        "the Auto Scaling group": capa.AwsPool(scene, take.clouds.aws, "web"),
-        "the scale set": capz.AzurePool(scene, take.clouds.azure, "batch", cluster=on_azure),
+        "the Auto Scaling group": capa.AwsPool(scene, take.clouds.aws, web),
+        "the scale set": capz.AzurePool(scene, take.clouds.azure, batch, cluster=on_azure),
     }
     group, scale_set = pools.values()
-    take.say("Cluster API", "Pool web is an AWS Auto Scaling group, and batch an Azure scale set.")
+    take.say(
+        "Cluster API", f"Pool {web} is an AWS Auto Scaling group, and {batch} an Azure scale set."
+    )
     group.controller.stop()
     take.say(
         "providers", "CAPA is down. CAPZ delivers new user data only when it scales up itself."

@@ -62,6 +62,10 @@ class Take:
         self._began = 0.0
         self._cancelled = threading.Event()
 
+    def own(self, name: str) -> str:
+        """Both takes of a case use one cloud account, where a name can be had only once."""
+        return name if self.kept else f"{name}-0"
+
     def start(self) -> None:
         threading.Thread(target=self._play, name=self.scene.namespace, daemon=True).start()
 
