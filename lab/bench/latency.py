@@ -32,7 +32,7 @@ def restore(on: Stage) -> Iterator[Figure]:
 def publish(on: Stage) -> Iterator[Figure]:
     """From the write to the data Secret, in upstream's order, until the cloud takes a version."""
     with Scene(on.lab, ttl=stage.TTL) as scene, aws.AwsCloud() as cloud:
-        pools = [capa.AwsPool(scene, cloud, name=f"p{n}") for n in range(_OWNERS)]
+        pools = [capa.AwsPool(scene, cloud, name=f"pool-{n}") for n in range(_OWNERS)]
         for controller in (scene.bootstrap, scene.core, *(each.controller for each in pools)):
             controller.stop()
         running = scene.start_worker(env=cloud.env, **stage.DEFAULTS)
