@@ -1,18 +1,24 @@
-"""What Temporal Cloud would bill in an hour, counted in histories with time sped up."""
+"""What an owner costs Temporal in an hour, counted in histories with time sped up."""
 
 import datetime
+import statistics
 import time
 from collections.abc import Iterator
 from typing import Any
 
+from temporalio import worker
 from temporalio.api.enums.v1 import EventType
+from temporalio.api.history.v1 import HistoryEvent
+from temporalio.contrib.pydantic import pydantic_data_converter
 
-from lab import objects, owners
+from lab import objects, owners, temporal
 from lab.bench.figures import Figure
 from lab.bench.stage import Stage
 from lab.clouds import aws, azure, capa, capz
 from lab.scene import Scene
 from tokenkeeper import settings
+from worker import service
+from workflows import keeper
 
 _SPEED = 15
 _BILLED = {
@@ -58,17 +64,33 @@ def actions(on: Stage) -> Iterator[Figure]:
         since = objects.now()
         time.sleep(3600 / _SPEED)
         for name, (owner, limit) in limits.items():
-            count = _billed(scene, owner, since)
-            yield Figure(
-                f"Actions an hour per {name}", str(count), f"at most {limit}", count <= limit
-            )
+            events = _events(scene, owner, since)
+            billed = sum(event.event_type in _BILLED for event in events)
+            size = sum(event.ByteSize() for event in events) / 1024
+            value = f"{billed}, in {len(events)} events of {size:.0f} KiB"
+            yield Figure(f"Actions an hour per {name}", value, f"at most {limit}", billed <= limit)
+        yield _replay(scene, limits["AWS pool"][0])
 
 
-def _billed(scene: Scene, owner: owners.Owner, since: datetime.datetime) -> int:
+def _events(scene: Scene, owner: owners.Owner, since: datetime.datetime) -> list[HistoryEvent]:
     if scene.temporal.describe(owner.workflow_id) is None:
-        return 0
+        return []
     events = scene.temporal.history(owner.workflow_id).events
-    return sum(
-        event.event_type in _BILLED and event.event_time.ToDatetime(datetime.UTC) >= since
-        for event in events
+    return [event for event in events if event.event_time.ToDatetime(datetime.UTC) >= since]
+
+
+def _replay(scene: Scene, owner: owners.Owner) -> Figure:
+    """What a round costs on top when its workflow is not in the cache."""
+    history = scene.temporal.history(owner.workflow_id)
+    replayer = worker.Replayer(
+        workflows=[keeper.TokenKeeper],
+        data_converter=pydantic_data_converter,
+        workflow_runner=service.workflow_runner(),
     )
+    seconds = []
+    for _ in range(5):
+        started = time.monotonic()
+        temporal.call(replayer.replay_workflow(history))
+        seconds.append(time.monotonic() - started)
+    value = f"{statistics.median(seconds):.2f} s for {len(history.events)} events"
+    return Figure("Replay of a pool's history", value)
