@@ -59,6 +59,8 @@ class Settings(pydantic.BaseModel):
     """A prefix that keeps unrelated management clusters apart in one Temporal namespace."""
     listen: Annotated[str, Field(pattern=r"^\S*:\d{1,5}$")] = "127.0.0.1:9440"
     """The address of /healthz, /readyz and /metrics."""
+    cached_workflows: Annotated[int, Field(ge=2, lt=1_000_000)] = 1000
+    """How many workflows a replica keeps in memory. The others replay for each round."""
     allow_kubeconfig_proxy: bool = False
     """Accept a proxy-url in a workload cluster's kubeconfig Secret."""
     aws_identity_namespace: DnsLabel = "capa-system"

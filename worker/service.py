@@ -162,6 +162,7 @@ class Service:
             workflow_runner=workflow_runner(),
             interceptors=[guard.Guard()],
             max_concurrent_activities=slots,
+            max_cached_workflows=self._settings.cached_workflows,
             # How long a round waits for a replica that has died with its workflow in the cache.
             sticky_queue_schedule_to_start_timeout=min(self._settings.retry_delay, _GRACE),
             graceful_shutdown_timeout=_GRACE,

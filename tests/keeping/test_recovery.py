@@ -1,4 +1,4 @@
-"""Workflows that were led astray, terminated or wedged come back, or say that they cannot."""
+"""Workflows that were misled, terminated, evicted or wedged come back, or say that they cannot."""
 
 import pytest
 
@@ -26,6 +26,19 @@ def test_a_workflow_that_was_sent_astray_or_terminated_carries_on(scene):
             60,
         )
     assert scene.temporal.describe(ended.workflow_id).run_id != first.run_id
+
+
+def test_workflows_that_do_not_fit_in_the_cache_are_served_too(make_scene):
+    scene = make_scene(ttl=300)
+    machines = [scene.cluster.add_machine(f"m{number}") for number in range(5)]
+    worker = scene.start_worker(cached_workflows=2, hold="1h")
+    for machine in machines:
+        scene.wait_for(machine, state="Waiting")
+    scene.cluster.pause()
+    for machine in machines:
+        scene.wait_for(machine, state="Paused")
+        assert scene.workload.token(machine.token()).remaining > 300
+    assert 0 < worker.metric("temporal_sticky_cache_size") <= 2
 
 
 def test_a_round_that_cannot_finish_shows_in_the_status(scene):

@@ -69,6 +69,7 @@ def test_the_variables_of_a_service_named_tokenkeeper_are_not_settings(load):
         ("", {"TOKENKEEPER_TTL": "15 min"}, "TOKENKEEPER_TTL is invalid: '15 min'"),
         ("hold: 0s", {}, "hold in .* must be longer than zero"),
         ("ttl: 2h", {}, "hold must be at least as long as ttl"),
+        ("cached_workflows: 0", {}, "cached_workflows in .* greater than or equal to 2"),
         ("mode: dry-run", {}, "'off', 'observe', 'keep' or 'full'"),
         ("listen: localhost", {}, "listen in .* 'localhost' is not well formed"),
         ("join_grace: 5m\njoin-grace: 6m", {}, "sets join_grace a second time"),
