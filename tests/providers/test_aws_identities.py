@@ -2,7 +2,7 @@ import pytest
 
 from activities import providers
 from lab.clouds import aws
-from tokenkeeper.reasons import Reason
+from tokenkeeper.reasons import Reason, Trouble
 
 STATIC, ROLE = "AWSClusterStaticIdentity", "AWSClusterRoleIdentity"
 
@@ -110,6 +110,12 @@ INVALID = {
 async def test_an_invalid_identity_writes_nothing(home, group, on_aws, refused, case):
     await refused(writer(home, on_aws, INVALID[case](home)), Reason.IDENTITY_INVALID)
     assert on_aws.writes == []
+
+
+async def test_a_value_that_aws_forbids_is_blamed_on_the_identity(home, on_aws):
+    home.cluster["spec"]["identityRef"] = role(home, "a", ARN, None, durationSeconds=1)
+    with pytest.raises(Trouble, match=f"assume role {ARN} was not sent.* cluster's identity"):
+        await providers.template(home.pool())
 
 
 async def test_a_worker_without_credentials_says_so(home, on_aws, refused, without_aws_keys):

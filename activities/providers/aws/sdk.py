@@ -16,7 +16,7 @@ import boto3
 from botocore import config, exceptions
 
 from activities.providers import failures
-from tokenkeeper.reasons import Reason
+from tokenkeeper.reasons import Reason, Trouble
 
 if TYPE_CHECKING:
     from mypy_boto3_ec2 import EC2Client
@@ -102,6 +102,12 @@ async def call(
         code = error.response.get("Error", {}).get("Code", "")
         status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
         raise failures.trouble(_answered(code, status), action, code) from None
+    except exceptions.ParamValidationError:
+        raise Trouble(
+            Reason.CLOUD_REJECTED,
+            f"The request to {action} was not sent, because it has a value that AWS forbids.",
+            "Check the spec of the cluster's identity, and the pool's name.",
+        ) from None
     except exceptions.BotoCoreError as error:
         raise failures.trouble(_unanswered(error), action, type(error).__name__) from None
 
@@ -116,8 +122,6 @@ def _answered(code: str, status: int) -> Reason:
 def _unanswered(error: exceptions.BotoCoreError) -> Reason:
     if isinstance(error, _NO_CREDENTIALS):
         return Reason.CLOUD_CREDENTIALS_MISSING
-    if isinstance(error, exceptions.ParamValidationError):
-        return Reason.CLOUD_REJECTED
     return Reason.CLOUD_UNAVAILABLE
 
 
