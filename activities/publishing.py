@@ -1,7 +1,7 @@
 """Rules 12 and 13: reads what a cloud holds, and gets the data Secret's bytes into it."""
 
 from activities import pools, trail
-from activities.kube import secrets
+from activities.kube import capi, secrets
 from activities.providers import base
 from tokenkeeper import annotations, discovery, plans, tokens, userdata
 from tokenkeeper.reasons import Reason, Trouble
@@ -56,7 +56,7 @@ async def nudge(pool: pools.Pool, job: plans.Job) -> plans.Sighting:
     if path and reference and reference.group.endswith("cluster.x-k8s.io"):
         item = await pool.home.api.get(path)
         notes = (item or {}).get("metadata", {}).get("annotations") or {}
-        if "cluster.x-k8s.io/paused" in notes:
+        if capi.PAUSED in notes:
             raise pools.Overtaken(f"{_title(pool)} is paused")
         if item and notes.get(annotations.DATA_HASH) != digest:
             await pool.home.api.patch(path, _annotated(annotations.DATA_HASH, digest))

@@ -7,6 +7,7 @@ from activities import pools, trail, writes
 from activities.kube import api as apis
 from activities.kube import capi, secrets
 from tokenkeeper import discovery, documents, plans, stamps, tokens, userdata
+from tokenkeeper.documents import Json
 from tokenkeeper.reasons import Reason, Trouble
 
 _ATTEMPTS = 3
@@ -122,7 +123,7 @@ async def _rewrite_spec(
 ) -> None:
     configs = pool.home.configs
     path = configs.path((pool.key.namespace, pool.config.name))
-    value: apis.Json | str = new.reveal()
+    value: Json | str = new.reveal()
     spec = functools.reduce(lambda inner, step: {step: inner}, reversed(capi.TOKEN_PATH), value)
     for _ in range(_ATTEMPTS):
         pool = await _reloaded(pool)
@@ -140,7 +141,7 @@ async def _rewrite_spec(
     raise pools.Overtaken("Cluster API has rotated the token")
 
 
-async def _swap(pool: pools.Pool, path: str, item: apis.Json, patch: apis.Json) -> apis.Json | None:
+async def _swap(pool: pools.Pool, path: str, item: Json, patch: Json) -> Json | None:
     """Patches the object only if it is still `item`."""
     metadata = {"resourceVersion": item["metadata"]["resourceVersion"]}
     try:

@@ -176,9 +176,6 @@ class Pool(Owner):
         self._set_instances([*instances, provider_id])
         return provider_id
 
-    def remove_instance(self, provider_id: str) -> None:
-        self._set_instances([other for other in self.instances() if other != provider_id])
-
     def register_node(
         self, provider_id: str, *, address: str | None = None, taints: Sequence[Json] = ()
     ) -> Json:

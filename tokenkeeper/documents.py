@@ -5,6 +5,8 @@ from typing import Any
 
 import yaml
 
+Json = dict[str, Any]
+
 MAX_BYTES = 1024 * 1024
 MAX_DEPTH = 32
 MAX_NODES = 50_000
@@ -17,7 +19,7 @@ class DocumentError(ValueError):
     """Says where and why, and never quotes the document, which may hold a key."""
 
 
-def load_mapping(raw: bytes, *, max_bytes: int = MAX_BYTES) -> dict[str, Any]:
+def load_mapping(raw: bytes, *, max_bytes: int = MAX_BYTES) -> Json:
     """An empty document is an empty mapping. A BOM, UTF-16 and CRLF read like their absence."""
     if len(raw) > max_bytes:
         raise DocumentError(f"it is larger than {max_bytes // 1024} KiB")

@@ -44,6 +44,11 @@ class Task(enum.StrEnum):
     ERASE = "Erase"
 
 
+def writes_to_home(task: str, store: str | None) -> bool:
+    """As opposed to reading or writing a cloud."""
+    return store is None and task in (Task.ROTATE, Task.NUDGE, Task.FINGERPRINT)
+
+
 class Job(records.Record):
     """Slow work that runs beside the rounds, so that it cannot delay a renewal."""
 

@@ -26,6 +26,12 @@ class Token(records.Record):
     needed_until: AwareDatetime | None = None
     held: bool = False
 
+    @property
+    def renew_by(self) -> dt.datetime | None:
+        """Its expiry, if its need lasts longer than that."""
+        lasts = self.expires and self.needed_until and self.needed_until <= self.expires
+        return self.expires if self.needed and not lasts else None
+
 
 class Status(records.Record):
     kind: str
@@ -55,10 +61,5 @@ class Status(records.Record):
 
     def renewal_deadline(self) -> dt.datetime | None:
         """The nearest expiry, by the home's clock, of a token whose need lasts longer than that."""
-        expiries = [
-            token.expires
-            for token in self.tokens
-            if token.needed and token.expires
-            if token.needed_until is None or token.needed_until > token.expires
-        ]
+        expiries = [token.renew_by for token in self.tokens if token.renew_by]
         return min(expiries) - dt.timedelta(seconds=self.clock_skew_seconds) if expiries else None

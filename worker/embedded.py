@@ -9,16 +9,14 @@ import os
 import pathlib
 import re
 import signal
-import socket
 import sys
 from collections.abc import AsyncIterator
 
 import platformdirs
 
 from tokenkeeper import reasons
-from worker import binaries
+from worker import binaries, loopback
 
-_LOOPBACK = "127.0.0.1"
 _USUAL_PORTS = (7233, 8233)
 _ANY_PORTS = (0, 0)
 _START_SECONDS = 60
@@ -53,16 +51,6 @@ def running_address() -> str | None:
     return None
 
 
-def free_port(preferred: int = 0) -> int:
-    with socket.socket() as probe:
-        probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        try:
-            probe.bind((_LOOPBACK, preferred))
-        except OSError:
-            probe.bind((_LOOPBACK, 0))
-        return int(probe.getsockname()[1])
-
-
 @contextlib.asynccontextmanager
 async def serve() -> AsyncIterator[Server]:
     folder = state_directory()
@@ -84,12 +72,13 @@ async def serve() -> AsyncIterator[Server]:
         lock.truncate(0)
         # Another program may take a usual port between our probe and the server's bind.
         for preferred in (_USUAL_PORTS, _ANY_PORTS):
-            port, ui_port = map(free_port, preferred)
+            port, ui_port = map(loopback.free_port, preferred)
             process = await _start(folder, port, ui_port)
             try:
                 if await _announces(process, port):
-                    print(f"{_LOOPBACK}:{port}", file=lock, flush=True)
-                    yield Server(f"{_LOOPBACK}:{port}", f"http://{_LOOPBACK}:{ui_port}", process)
+                    address = f"{loopback.HOST}:{port}"
+                    print(address, file=lock, flush=True)
+                    yield Server(address, f"http://{loopback.HOST}:{ui_port}", process)
                     return
             finally:
                 await _stop(process)
@@ -101,7 +90,8 @@ async def _start(folder: pathlib.Path, port: int, ui_port: int) -> asyncio.subpr
     with _log_path().open("w") as log:
         return await asyncio.create_subprocess_exec(
             binary,
-            *("server", "start-dev", f"--ip={_LOOPBACK}", f"--port={port}", f"--ui-port={ui_port}"),
+            *("server", "start-dev"),
+            *(f"--ip={loopback.HOST}", f"--port={port}", f"--ui-port={ui_port}"),
             f"--db-filename={folder / 'temporal.db'}",
             "--sqlite-pragma=journal_mode=WAL",
             "--log-level=error",

@@ -10,7 +10,7 @@ from aiohttp import web
 from temporalio import runtime
 
 from tokenkeeper import reasons
-from worker import embedded
+from worker import loopback
 
 
 class Endpoints:
@@ -18,7 +18,7 @@ class Endpoints:
         """`unready` gives the reason why the worker is not ready, if there is one."""
         self._unready = unready
         # The SDK's metrics live in its Rust core, which serves them itself. We pass them on.
-        self._sdk_address = f"127.0.0.1:{embedded.free_port()}"
+        self._sdk_address = f"{loopback.HOST}:{loopback.free_port()}"
         self.runtime = runtime.Runtime(
             telemetry=runtime.TelemetryConfig(
                 logging=runtime.LoggingConfig(

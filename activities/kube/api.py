@@ -11,16 +11,15 @@ import json
 import urllib.parse
 import urllib.request
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Mapping
-from typing import Any
 
 import aiohttp
 from kubernetes.aio.client import configuration as kube_configuration
 from kubernetes.aio.client import rest
 
 from activities.kube import clock
+from tokenkeeper.documents import Json
 from tokenkeeper.reasons import Reason, Trouble
 
-Json = dict[str, Any]
 Configuration = kube_configuration.Configuration
 
 FIELD_MANAGER = "tokenkeeper"

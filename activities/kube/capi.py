@@ -3,8 +3,8 @@
 import datetime as dt
 from typing import Any
 
-from activities.kube.api import Json
 from tokenkeeper import annotations, durations, observation, owners, tokens
+from tokenkeeper.documents import Json
 
 CORE_GROUP = "cluster.x-k8s.io"
 BOOTSTRAP_GROUP = "bootstrap.cluster.x-k8s.io"
@@ -12,7 +12,7 @@ CONTROL_PLANE_GROUP = "controlplane.cluster.x-k8s.io"
 VERSIONS = ("v1beta2", "v1beta1")
 TOKEN_PATH = ("joinConfiguration", "discovery", "bootstrapToken", "token")
 
-_PAUSED = "cluster.x-k8s.io/paused"
+PAUSED = "cluster.x-k8s.io/paused"
 _DELETE_FOR_MOVE = "clusterctl.cluster.x-k8s.io/delete-for-move"
 _TOKEN_FIELD = ("fieldsV1", "f:spec", *(f"f:{step}" for step in TOKEN_PATH))
 # Upstream's bootstrap controller, we, and those that only carry a value over.
@@ -34,7 +34,7 @@ def time(text: str) -> dt.datetime:
 
 def cluster(item: Json) -> observation.Cluster:
     notes = _annotations(item)
-    paused = bool(dig(item, "spec", "paused")) or _PAUSED in notes or _DELETE_FOR_MOVE in notes
+    paused = bool(dig(item, "spec", "paused")) or PAUSED in notes or _DELETE_FOR_MOVE in notes
     probe = _condition(item, "RemoteConnectionProbe")
     return observation.Cluster(
         paused=paused,
@@ -92,7 +92,7 @@ def config(item: Json) -> observation.Config:
         token_malformed=bool(value) and token is None,
         foreign_manager=bool(managers - _NEUTRAL_MANAGERS),
         file_discovery=bool(dig(item, "spec", "joinConfiguration", "discovery", "file")),
-        paused=_PAUSED in _annotations(item),
+        paused=PAUSED in _annotations(item),
         ready=bool(status.get("ready") or dig(status, "initialization", "dataSecretCreated")),
         data_secret=status.get("dataSecretName") or metadata["name"],
         template=_template(item),
@@ -125,7 +125,7 @@ def _owner(kind: owners.Kind, item: Json, spec: Json, **fields: Any) -> observat
         config=reference.name,
         data_secret=dig(spec, "bootstrap", "dataSecretName") or None,
         infrastructure=_reference(spec.get("infrastructureRef")),
-        paused=_PAUSED in notes,
+        paused=PAUSED in notes,
         moved=_DELETE_FOR_MOVE in notes,
         mode=notes.get(annotations.MODE),
         # A controller reports a pause in a condition even when it does nothing else.

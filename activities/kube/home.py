@@ -10,6 +10,7 @@ from typing import Any, Self, TypeVar
 from activities.kube import api as apis
 from activities.kube import capi, catalog, connection, mirror, nodes, secrets, workload
 from tokenkeeper import observation, owners, reasons, settings
+from tokenkeeper.documents import Json
 from tokenkeeper.owners import Kind, OwnerKey
 
 T = TypeVar("T")
@@ -138,7 +139,7 @@ class Home:
         found.used_at = time.monotonic()
         return found
 
-    async def read(self, reference: owners.Reference, namespace: str | None) -> apis.Json | None:
+    async def read(self, reference: owners.Reference, namespace: str | None) -> Json | None:
         path = await self.catalog.path(reference, namespace)
         return await self.api.get(path) if path else None
 
@@ -149,7 +150,7 @@ class Home:
     def _mirror(
         self,
         kind: str,
-        parse: Callable[[apis.Json], T | None],
+        parse: Callable[[Json], T | None],
         on_change: Callable[[mirror.Change[T]], None],
         query: Mapping[str, str] | None = None,
     ) -> mirror.Mirror[T]:

@@ -16,8 +16,8 @@ from typing import Generic, TypeVar
 import structlog
 
 from activities.kube import api as apis
-from activities.kube.api import Json
 from tokenkeeper import reasons, settings
+from tokenkeeper.documents import Json
 
 T = TypeVar("T")
 Key = tuple[str, str]

@@ -7,12 +7,13 @@ from collections.abc import Callable, Iterable, Iterator
 from activities.kube import api as apis
 from activities.kube import capi, mirror
 from tokenkeeper import observation, owners, reasons, settings
+from tokenkeeper.documents import Json
 
 _UNINITIALIZED = "node.cloudprovider.kubernetes.io/uninitialized"
 _MATCHED = ("cluster.x-k8s.io/machine", "cluster.x-k8s.io/owner-name")
 
 
-def read(item: apis.Json) -> observation.Node:
+def read(item: Json) -> observation.Node:
     spec, notes = item.get("spec") or {}, capi.dig(item, "metadata", "annotations") or {}
     return observation.Node(
         name=item["metadata"]["name"],

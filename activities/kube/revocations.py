@@ -10,6 +10,7 @@ import time
 
 from activities.kube import api as apis
 from tokenkeeper import durations
+from tokenkeeper.documents import Json
 
 NAME = "capi-tokenkeeper-revoked"
 
@@ -31,7 +32,7 @@ class Revocations:
 
     async def add(self, token_id: str, *, owner: str, why: str) -> None:
         note = {"at": durations.moment(self._api.clock.now()), "owner": owner, "why": why}
-        data: apis.Json = {"data": {token_id: json.dumps(note)}}
+        data: Json = {"data": {token_id: json.dumps(note)}}
         if await self._api.get(_PATH) is None:
             try:
                 self._keep(await self._api.create(_COLLECTION, {"metadata": {"name": NAME}} | data))
@@ -48,6 +49,6 @@ class Revocations:
             self._keep(await self._api.patch(_PATH, {"data": {token_id: None}}))
         return listed
 
-    def _keep(self, config_map: apis.Json | None) -> None:
+    def _keep(self, config_map: Json | None) -> None:
         self._ids = frozenset((config_map or {}).get("data") or ())
         self._read_at = time.monotonic()

@@ -6,8 +6,8 @@ import re
 from collections.abc import Mapping
 
 from activities.kube import capi
-from activities.kube.api import Json
 from tokenkeeper import durations, observation, plans, stamps, tokens
+from tokenkeeper.documents import Json
 from tokenkeeper.observation import Origin
 
 NAMESPACE = "kube-system"

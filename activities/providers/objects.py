@@ -1,15 +1,13 @@
 """Reads of a provider's objects, and the checks on them that every cloud shares."""
 
 from collections.abc import Mapping
-from typing import Any
 
 from activities.providers import base
 from tokenkeeper import annotations, owners, stores
+from tokenkeeper.documents import Json
 from tokenkeeper.reasons import Reason, Trouble
 
 GROUP = "infrastructure.cluster.x-k8s.io"
-
-Json = dict[str, Any]
 
 
 async def infrastructure(pool: base.Pool, reference: owners.Reference | None) -> Json:

@@ -33,7 +33,6 @@ class Write:
     user: str
     verb: str
     resource: str
-    subresource: str
     namespace: str
     name: str
     status: int
@@ -67,7 +66,6 @@ def _parse(event: Json) -> Write:
         user=objects.dig(event, "user.username", ""),
         verb=event["verb"],
         resource=objects.dig(event, "objectRef.resource", ""),
-        subresource=objects.dig(event, "objectRef.subresource", ""),
         namespace=objects.dig(event, "objectRef.namespace", ""),
         name=objects.dig(event, "objectRef.name", ""),
         status=objects.dig(event, "responseStatus.code", 0),

@@ -106,7 +106,7 @@ def _wishes(case: Case, needed: Mapping[str, Need]) -> Iterator[_Wish]:
 
 def _not_before(case: Case, wish: _Wish) -> dt.datetime:
     """Backs off after trouble, and limits the rate of cloud writes."""
-    if wish.store is None and wish.task in (Task.ROTATE, Task.NUDGE, Task.FINGERPRINT):
+    if plans.writes_to_home(wish.task, wish.store):
         return max(wish.at, case.memory.home_retry_at or wish.at)
     place = case.memory.store if wish.store else case.memory.template
     at = max(wish.at, place.retry_at or wish.at)

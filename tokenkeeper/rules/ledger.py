@@ -77,9 +77,8 @@ def _adopt_stamped(case: Case) -> Case:
             token = token.but(current_until=until)
             if split:
                 case = _may_be_published(case, secret.id, "store")
-            if (
-                not in_flight
-            ):  # A split pool's template has a token until its conversion is through.
+            # A split pool's template has a token until its conversion is through.
+            if not in_flight:
                 case = _may_be_published(case, secret.id, "template")
         case = case.remember(tokens={**case.memory.tokens, secret.id: token})
     return case

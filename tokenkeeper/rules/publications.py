@@ -152,7 +152,7 @@ def _absorb(case: Case, outcome: plans.Outcome) -> Case:
         return case  # A later release asked for it, and was rolled back.
     if job.task == Task.ROTATE and outcome.trouble is None:
         case = case.remember(rotating=None)
-    if job.store is None and job.task in (Task.ROTATE, Task.NUDGE, Task.FINGERPRINT):
+    if plans.writes_to_home(job.task, job.store):
         return _absorb_home_write(case, outcome)
     if job.store is not None and job.store != case.memory.store_address:
         return case

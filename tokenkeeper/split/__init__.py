@@ -5,9 +5,8 @@ from typing import Any
 import yaml
 
 from tokenkeeper import stores, tokens
+from tokenkeeper.documents import Json
 from tokenkeeper.split import clouds, fetch, manifests, steps
-
-Json = dict[str, Any]
 
 
 def render(

@@ -4,11 +4,9 @@ import dataclasses
 import json
 import re
 import shlex
-from typing import Any
 
 from tokenkeeper import reasons, stores
-
-Json = dict[str, Any]
+from tokenkeeper.documents import Json
 
 _REGION = re.compile(r"[-a-z0-9]+")
 _PARTITIONS = {"cn-": "aws-cn", "us-gov-": "aws-us-gov"}

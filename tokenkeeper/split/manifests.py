@@ -1,12 +1,10 @@
 """The objects of a converted pool, made from the live ones without what controllers wrote."""
 
 import copy
-from typing import Any
 
 from tokenkeeper import annotations, reasons, stores
+from tokenkeeper.documents import Json
 from tokenkeeper.split import fetch
-
-Json = dict[str, Any]
 
 _TOPOLOGY_NAME = "topology.cluster.x-k8s.io/pool-name"
 _CLONED_FROM = "cluster.x-k8s.io/cloned-from-name"
@@ -15,7 +13,7 @@ _SCALED_OUTSIDE = "cluster.x-k8s.io/replicas-managed-by"
 _LIVE_ANNOTATIONS = (
     "cluster.x-k8s.io/conversion-data",
     "kubectl.kubernetes.io/last-applied-configuration",
-    "capi-tokenkeeper/fingerprint",
+    annotations.FINGERPRINT,
 )
 
 
@@ -87,9 +85,9 @@ def topology_cluster(cluster: Json, name: str, store: stores.Address) -> Json:
 
 def _declared(live: Json) -> Json:
     metadata = live["metadata"]
-    annotations = metadata.get("annotations") or {}
+    notes = metadata.get("annotations") or {}
     kept = {key: metadata.get(key) for key in ("name", "namespace", "labels")}
-    kept["annotations"] = {k: v for k, v in annotations.items() if k not in _LIVE_ANNOTATIONS}
+    kept["annotations"] = {k: v for k, v in notes.items() if k not in _LIVE_ANNOTATIONS}
     return {
         "apiVersion": live["apiVersion"],
         "kind": live["kind"],

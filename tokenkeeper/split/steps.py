@@ -2,9 +2,8 @@
 
 import json
 import shlex
-from typing import Any
 
-Json = dict[str, Any]
+from tokenkeeper.documents import Json
 
 _NODES = """\
 No node is replaced if you convert in place, as below: only the user data changes.

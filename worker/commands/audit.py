@@ -9,8 +9,8 @@ from typing import Annotated, Literal
 from tokenkeeper import owners
 from tokenkeeper.reasons import Finding, State
 from tokenkeeper.status import Status
-from worker import config, kubeconfigs, roster, survey, terminal
-from worker.commands import options, status
+from worker import config, kubeconfigs, listing, roster, survey, terminal
+from worker.commands import options
 
 _AT_ONCE = 32
 
@@ -41,7 +41,7 @@ async def audit(
                 return (await surveyor.look(key)).plan.status
 
         statuses = await asyncio.gather(*map(look, await roster.all_wanted(home, home.keys())))
-    status.Printer(output).show(statuses)
+    listing.Printer(output).show(statuses)
     if output == "table":
         _summarize(statuses)
     return int(any(each.can_join is False for each in statuses))
@@ -86,4 +86,4 @@ def _diagnoses(found: Iterable[Status | Finding]) -> Iterator[str]:
 
 
 def _about(owner: Status, text: str) -> str:
-    return f"{owner.namespace} {status.name(owner)}: {text}"
+    return f"{owner.namespace} {listing.name(owner)}: {text}"

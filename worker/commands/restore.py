@@ -7,6 +7,7 @@ from tokenkeeper import owners, plans, stamps, tokens
 from tokenkeeper.observation import Origin, Presence
 from tokenkeeper.reasons import UsageError
 from tokenkeeper.settings import Settings
+from tokenkeeper.status import Role
 from worker import config, kubeconfigs, survey, terminal
 from worker.commands import options
 
@@ -35,7 +36,7 @@ async def restore(
             raise UsageError(f"{key.title} has joined, and needs no token.")
         workload = await home.connection(key.namespace, found.cluster).require()
         look = await survey.Surveyor(home).look(key)
-        in_use = [t for t in look.plan.status.tokens if "superseded" not in t.roles]
+        in_use = [t for t in look.plan.status.tokens if Role.SUPERSEDED not in t.roles]
         if not any(token.id in look.values for token in in_use):
             raise UsageError(f"{key.title} has no token to restore. {look.plan.status.message}")
         for token in in_use:

@@ -3,6 +3,7 @@
 from activities.providers import base, objects
 from activities.providers.aws import identities, launch_template, parameter, sdk
 from tokenkeeper import stores
+from tokenkeeper.documents import Json
 from tokenkeeper.reasons import Reason, Trouble
 
 
@@ -27,7 +28,7 @@ async def check_credentials(pool: base.Pool) -> str:
     return (await sdk.call("identify the caller", sts.get_caller_identity))["Arn"]
 
 
-def _keeps_data_in_s3(pool: base.Pool, machine_pool: objects.Json) -> bool:
+def _keeps_data_in_s3(pool: base.Pool, machine_pool: Json) -> bool:
     ignition = machine_pool.get("spec", {}).get("ignition")
     if pool.data_format != "ignition" or ignition is None:
         return False

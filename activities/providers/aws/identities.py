@@ -7,6 +7,7 @@ from typing import Any
 from activities.providers import base, leases, objects
 from activities.providers.aws import sdk
 from tokenkeeper import owners
+from tokenkeeper.documents import Json
 
 _CONTROLLER = "AWSClusterControllerIdentity"
 _STATIC = "AWSClusterStaticIdentity"
@@ -26,7 +27,7 @@ assumed: leases.Leases[sdk.Keys] = leases.Leases()
 class _Link:
     kind: str
     name: str
-    spec: objects.Json
+    spec: Json
 
 
 async def access(pool: base.Pool) -> sdk.Access:
@@ -48,12 +49,12 @@ async def access(pool: base.Pool) -> sdk.Access:
     return result
 
 
-async def _default_reference(pool: base.Pool) -> objects.Json | None:
+async def _default_reference(pool: base.Pool) -> Json | None:
     found = await pool.home.read(owners.Reference(objects.GROUP, _CONTROLLER, _DEFAULT), None)
     return {"kind": _CONTROLLER, "name": _DEFAULT} if found else None
 
 
-async def _chain(pool: base.Pool, reference: objects.Json | None) -> list[_Link]:
+async def _chain(pool: base.Pool, reference: Json | None) -> list[_Link]:
     """The cluster's identity and then its sources, all checked before any is used."""
     chain: list[_Link] = []
     while reference:
@@ -71,9 +72,9 @@ async def _chain(pool: base.Pool, reference: objects.Json | None) -> list[_Link]
     return chain
 
 
-def _allowed_namespaces(spec: objects.Json) -> objects.Json | None:
+def _allowed_namespaces(spec: Json) -> Json | None:
     """CAPA, unlike CAPZ, cannot tell an empty selector from none."""
-    allowed: objects.Json | None = spec.get("allowedNamespaces")
+    allowed: Json | None = spec.get("allowedNamespaces")
     return allowed and allowed | {"selector": allowed.get("selector") or None}
 
 

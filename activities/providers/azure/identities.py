@@ -11,6 +11,7 @@ import re
 
 from activities.providers import base, objects
 from tokenkeeper import settings, stores
+from tokenkeeper.documents import Json
 
 _KIND = "AzureClusterIdentity"
 _ID = re.compile(r"[A-Za-z0-9][-A-Za-z0-9.]{0,127}")
@@ -90,7 +91,7 @@ def _cloud(environment: str, chosen: settings.Settings) -> Cloud:
     )
 
 
-async def _cluster_identity(pool: base.Pool, reference: objects.Json) -> Identity | None:
+async def _cluster_identity(pool: base.Pool, reference: Json) -> Identity | None:
     """None if it is allowed but its material is in CAPZ's Pod, or we are told not to use it."""
     name, namespace = reference.get("name", ""), reference.get("namespace") or pool.namespace
     spec = await objects.identity(pool, _KIND, name, namespace)
@@ -110,7 +111,7 @@ async def _cluster_identity(pool: base.Pool, reference: objects.Json) -> Identit
     return Identity(method, tenant, client, data["clientSecret"])
 
 
-def _method(spec: objects.Json) -> Method | None:
+def _method(spec: Json) -> Method | None:
     match spec.get("type"):
         case "ServicePrincipal" | "ManualServicePrincipal":
             return Method.SECRET

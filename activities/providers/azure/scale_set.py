@@ -12,6 +12,7 @@ from azure.mgmt.compute.aio import operations
 from activities.providers import base, objects
 from activities.providers.azure import identities, sdk
 from tokenkeeper import userdata
+from tokenkeeper.documents import Json
 from tokenkeeper.reasons import Reason, Trouble
 
 MAX_BYTES = 65_535
@@ -31,9 +32,7 @@ _Operations = operations.VirtualMachineScaleSetsOperations
 
 
 class ScaleSet:
-    def __init__(
-        self, pool: base.Pool, machine_pool: objects.Json, access: identities.Access
-    ) -> None:
+    def __init__(self, pool: base.Pool, machine_pool: Json, access: identities.Access) -> None:
         self._pool = pool
         self._access = access
         self._subscription, self._group, self._name = _locate(pool, machine_pool, access)
@@ -77,13 +76,13 @@ class ScaleSet:
                 **connection.options,
             ).virtual_machine_scale_sets
 
-    async def _owned(self, scale_sets: _Operations) -> objects.Json:
+    async def _owned(self, scale_sets: _Operations) -> Json:
         model = await scale_sets.get(self._group, self._name, params={"api-version": _API_VERSION})
         found = model.as_dict()
         objects.require_tag(found.get("tags") or {}, _OWNER_TAG + self._pool.cluster, self._title)
         return found
 
-    def _require_manual_upgrades(self, found: objects.Json) -> None:
+    def _require_manual_upgrades(self, found: Json) -> None:
         properties = found["properties"]
         mode = (properties.get("upgradePolicy") or {}).get("mode")
         if mode == "Manual" or (mode is None and properties.get("orchestrationMode") == "Flexible"):
@@ -95,7 +94,7 @@ class ScaleSet:
             "Set the mode to Manual. After `tokenkeeper split` it may be set back.",
         )
 
-    async def _require_idle(self, found: objects.Json) -> None:
+    async def _require_idle(self, found: Json) -> None:
         """Our update could preempt a scale-out. Paused, CAPZ never notes that one has ended."""
         machine_pool = await objects.infrastructure(self._pool, self._pool.infrastructure)
         in_flight = machine_pool.get("status", {}).get("longRunningOperationStates")
@@ -105,9 +104,7 @@ class ScaleSet:
             raise Trouble(Reason.CLOUD_BUSY, f"An operation is in flight on {self._title}.")
 
 
-def _locate(
-    pool: base.Pool, machine_pool: objects.Json, access: identities.Access
-) -> tuple[str, str, str]:
+def _locate(pool: base.Pool, machine_pool: Json, access: identities.Access) -> tuple[str, str, str]:
     """The subscription, the resource group and the name."""
     title = f"AzureMachinePool {pool.namespace}/{machine_pool['metadata']['name']}"
     provider_id = machine_pool.get("spec", {}).get("providerID")
@@ -123,18 +120,18 @@ def _locate(
     return match[1], match[2], match[3]
 
 
-def _receipt(found: objects.Json) -> str | None:
+def _receipt(found: Json) -> str | None:
     return (found.get("tags") or {}).get(HASH_TAG)
 
 
-def _is_settled(found: objects.Json) -> bool:
+def _is_settled(found: Json) -> bool:
     return found["properties"].get("provisioningState") in _SETTLED
 
 
-def _patch(found: objects.Json, data: bytes) -> objects.Json:
+def _patch(found: Json, data: bytes) -> Json:
     """A PATCH replaces all tags. We add none: older CAPZ takes a new tag for a new model."""
     profile = {"osProfile": {"customData": base64.b64encode(data).decode()}}
-    patch: objects.Json = {"properties": {"virtualMachineProfile": profile}}
+    patch: Json = {"properties": {"virtualMachineProfile": profile}}
     if _receipt(found) is not None:
         patch["tags"] = found["tags"] | {HASH_TAG: userdata.digest(data)}
     return patch
