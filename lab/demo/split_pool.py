@@ -1,9 +1,7 @@
 """A pool whose user data holds no token: its machines fetch a discovery file from a store."""
 
-import yaml
-
-from lab import controlplane, objects, tokens, userdata, wait
-from lab.clouds import capa
+from lab import objects, tokens, userdata, wait
+from lab.clouds import capa, split
 from lab.demo.take import PATIENCE, TTL, Case, Take
 from tokenkeeper import annotations
 from tokenkeeper.split import fetch
@@ -17,11 +15,13 @@ def play(take: Take) -> str:
     scene, cloud = take.scene, take.clouds.aws
     ordinary = capa.AwsPool(scene, cloud, take.own("ordinary"))
     store = {annotations.STORE: f"aws-ssm:{_parameter(take)}"}
-    split = capa.AwsPool(scene, cloud, take.own("split"), config=_FILE_DISCOVERY, annotations=store)
-    take.expect(userdata.token(split.pool.user_data()) is None, "user data without a token")
+    tokenless = capa.AwsPool(
+        scene, cloud, take.own("split"), config=_FILE_DISCOVERY, annotations=store
+    )
+    take.expect(userdata.token(tokenless.pool.user_data()) is None, "user data without a token")
     take.say(
         "Cluster API",
-        f"Pool {ordinary.name} has its token in its user data, and {split.name} none.",
+        f"Pool {ordinary.name} has its token in its user data, and {tokenless.name} none.",
     )
     first = _fill_store(take)
     take.let_pass(ttls=2)
@@ -30,12 +30,15 @@ def play(take: Take) -> str:
         wait.until(lambda: _stored_id(take) != first, "a rotation", PATIENCE)
         take.report(f"Has rotated the stored token from {first} to {_stored_id(take)}.")
     changes = len(scene.bootstrap.rotations)
-    take.expect(len(split.versions()) == 1, "the split pool's launch template to stay as it is")
+    take.expect(len(tokenless.versions()) == 1, "the split pool's launch template to stay as it is")
     take.say(
         "AWS", f"Two TTLs later, the first's user data has changed {changes} times, the other's 0."
     )
-    take.say("autoscaler", f"Adds an instance to {split.name}, which fetches the discovery file.")
-    take.judge("the new instance", _boot(take), joined=take.kept)
+    take.say(
+        "autoscaler", f"Adds an instance to {tokenless.name}, which fetches the discovery file."
+    )
+    file = cloud.stored(_parameter(take)) or b""
+    take.judge("the new instance", split.join(scene.workload, file), joined=take.kept)
     if take.kept:
         return "The token rotates in the store, and the user data never changes."
     return "Nothing renews a token that is kept outside the user data."
@@ -60,13 +63,7 @@ def _fill_store(take: Take) -> str:
 
 def _stored_id(take: Take) -> str:
     file = take.clouds.aws.stored(_parameter(take))
-    return tokens.id_of(yaml.safe_load(file)["users"][0]["user"]["token"]) if file else ""
-
-
-def _boot(take: Take) -> controlplane.Join:
-    file = take.scene.directory / "discovery.yaml"
-    file.write_bytes(take.clouds.aws.stored(_parameter(take)) or b"")
-    return take.scene.workload.join_with_file(file)
+    return tokens.id_of(split.token(file)) if file else ""
 
 
 CASE = Case(
