@@ -52,6 +52,7 @@ def test_every_setting_reaches_the_worker():
         "cloud_identity": "own",
         "fleet": "2024",
         "listen": "[::]:8080",
+        "cached_workflows": 999_999,
         "allow_kubeconfig_proxy": True,
         "aws_identity_namespace": "identities",
         "azure_ca_file": "/ca.pem",
