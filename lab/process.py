@@ -4,6 +4,7 @@ Every child joins the process group of a small guard that reads a pipe from this
 this process ends, the pipe closes and the guard kills its group, grandchildren included.
 """
 
+import contextlib
 import fcntl
 import functools
 import os
@@ -15,6 +16,8 @@ import tempfile
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+
+import psutil
 
 from lab import wait
 
@@ -142,6 +145,17 @@ def free_port() -> int:
                 _reserved_ports.add(port)
                 return port
     raise ProcessError(f"no free loopback port from {_PORTS.start} to {_PORTS.stop}")
+
+
+def closed_address() -> str:
+    """Return a loopback host and port on which nothing listens."""
+    return f"{LOOPBACK}:{free_port()}"
+
+
+def alive(child: psutil.Process) -> bool:
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return child.is_running() and child.status() != psutil.STATUS_ZOMBIE
+    return False
 
 
 def listening(port: int) -> bool:

@@ -73,9 +73,6 @@ class TokenRecorder:
     def lapsed(self, *wanted: str) -> set[str]:
         return {lapse.id for lapse in self.lapses(*wanted)}
 
-    def secrets(self, *wanted: str) -> set[str]:
-        return {change.token.secret for change in self.changes(*wanted)}
-
     def _record(self, event: str, secret: Json) -> None:
         token = tokens.Token.from_secret(secret)
         self._changes.append(Change(objects.now(), token, event == "DELETED"))

@@ -22,10 +22,8 @@ LAB_START_TIMEOUT = 900
 
 
 def real_schemas():
-    if named := os.environ.get("LAB_CRDS"):
-        return Path(named)
-    beside = Path(__file__).resolve().parents[2] / "shared" / "crds"
-    return beside if beside.is_dir() else None
+    named = os.environ.get("LAB_CRDS")
+    return Path(named) if named else None
 
 
 class LabHost:
@@ -139,7 +137,16 @@ def scene(make_scene):
     return make_scene()
 
 
-@pytest.fixture(params=[("v1beta1", "v1.7.4"), ("v1beta2", "v1.14")], ids=lambda pair: pair[0])
-def any_scene(make_scene, request):
-    api_version, version = request.param
-    return make_scene(api_version=api_version, version=version)
+@pytest.fixture(params=["v1beta1", "v1beta2"])
+def api_version(request):
+    return request.param
+
+
+@pytest.fixture
+def any_scene(make_scene, api_version):
+    return make_scene(api_version=api_version)
+
+
+@pytest.fixture
+def closed_address():
+    return process.closed_address()

@@ -34,7 +34,7 @@ def fetch(user_data: bytes, cloud: aws.AwsCloud | azure.AzureCloud) -> bytes:
     with tempfile.TemporaryDirectory(prefix="tokenkeeper-node-") as folder:
         script, file = Path(folder, "fetch.sh"), Path(folder, "discovery.yaml")
         script.write_text(userdata.files(user_data)[_SCRIPT])
-        env = _node_env(cloud) | {
+        env = node_env(cloud) | {
             "HOME": folder,
             "TOKENKEEPER_DISCOVERY_FILE": str(file),
             "TOKENKEEPER_FETCH_SECONDS": "30",
@@ -54,7 +54,7 @@ def token(file: bytes) -> str:
     return str(yaml.safe_load(file)["users"][0]["user"]["token"])
 
 
-def _node_env(cloud: aws.AwsCloud | azure.AzureCloud) -> dict[str, str]:
+def node_env(cloud: aws.AwsCloud | azure.AzureCloud) -> dict[str, str]:
     if isinstance(cloud, aws.AwsCloud):
         return cloud.env | {"PATH": f"{programs.find('aws').parent}{os.pathsep}{os.defpath}"}
     return cloud.node_env | {"PATH": os.defpath}

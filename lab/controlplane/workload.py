@@ -10,6 +10,7 @@ from lab.objects import Json
 
 NODES = "/api/v1/nodes"
 CLUSTER_INFO = "/api/v1/namespaces/kube-public/configmaps/cluster-info"
+_REVOKED = "/api/v1/namespaces/kube-system/configmaps/capi-tokenkeeper-revoked"
 CONTROLLERS_USER = "kube-controller-manager"
 
 _SIGNING_TIME = 5
@@ -49,6 +50,10 @@ class Workload(server.ApiServer):
 
     def is_signed(self, token: str) -> bool:
         return f"jws-kubeconfig-{tokens.id_of(token)}" in self.kube.read(CLUSTER_INFO)["data"]
+
+    def revocations(self) -> Json:
+        """Return the data of the product's ConfigMap of revoked token IDs."""
+        return dict(self.kube.read(_REVOKED)["data"])
 
     def add_node(
         self,

@@ -13,7 +13,6 @@ from lab.scene import Scene
 from tokenkeeper import stamps
 
 FOLDER = Path(__file__).parent / importlib.metadata.version("capi-tokenkeeper")
-REVOKED = "/api/v1/namespaces/kube-system/configmaps/capi-tokenkeeper-revoked"
 SHORT_RUNS = {"limit.historyCount.suggestContinueAsNew": 90}
 
 
@@ -69,7 +68,7 @@ def main():
             history = json.loads(scene.temporal.history_json(run.id, run.run_id))
             save(f"history-{number}-{run.id.rpartition('/')[2]}", history)
         save("stamps", sorted(stamped))
-        save("revocations", {"data": scene.workload.kube.read(REVOKED)["data"]})
+        save("revocations", {"data": scene.workload.revocations()})
 
 
 if __name__ == "__main__":

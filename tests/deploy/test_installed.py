@@ -6,9 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from lab import kinds, objects, tokens, userdata, wait
+from lab import front, kinds, objects, tokens, userdata, wait
 from lab.clouds import aws, azure, capa, capz, entra
-from tests.deploy import frontend
 from tests.deploy.release import Release
 
 # Upstream is stopped, so every renewal and rotation is the worker's.
@@ -56,7 +55,7 @@ def cloud_values(release, on_aws, on_azure):
 
 def over_mutual_tls(scene, release):
     authority = scene.home.authority
-    serving = frontend.mutual_tls(scene.temporal.server, authority, scene.directory)
+    serving = front.tls(scene.temporal.server, authority, scene.directory, mutual=True)
     pair = authority.issue("worker")
     release.add_secret("temporal-ca", {"ca.crt": authority.certificate})
     release.add_secret("temporal-client", {"tls.crt": pair.certificate, "tls.key": pair.key})

@@ -3,17 +3,6 @@ import pytest
 from lab import process, worker
 
 
-@pytest.fixture(params=["v1beta1", "v1beta2"])
-def api_version(request):
-    return request.param
-
-
-@pytest.fixture
-def closed_address():
-    """A loopback port that is reserved for this run, and on which nothing listens."""
-    return f"{process.LOOPBACK}:{process.free_port()}"
-
-
 @pytest.fixture
 def refusal(scene):
     """Runs a worker that must not start, and returns what it said."""

@@ -45,7 +45,9 @@ def test_the_embedded_temporal_is_found_keeps_its_database_and_dies_with_the_wor
         children = psutil.Process(worker.process.pid).children(recursive=True)
         assert children
         end()
-        wait.until(lambda: not any(map(is_alive, children)), "the embedded Temporal to end", 60)
+        wait.until(
+            lambda: not any(map(process.alive, children)), "the embedded Temporal to end", 60
+        )
 
     worker.start()
     deadline = deadline_once("Waiting")
@@ -68,12 +70,6 @@ def test_the_embedded_temporal_is_found_keeps_its_database_and_dies_with_the_wor
 
     assert_nothing_is_left_after(worker.stop)
     assert worker.process.wait() == 0
-
-
-def is_alive(child):
-    with contextlib.suppress(psutil.NoSuchProcess):
-        return child.is_running() and child.status() != psutil.STATUS_ZOMBIE
-    return False
 
 
 def status_of(url):

@@ -2,8 +2,6 @@
 
 from lab import objects, tokens, wait
 
-REVOKED = "/api/v1/namespaces/kube-system/configmaps/capi-tokenkeeper-revoked"
-
 
 def test_cleaned_up_tokens_return_with_the_same_value(make_scene, api_version):
     scene = make_scene(api_version=api_version)
@@ -63,7 +61,7 @@ def test_a_token_deleted_on_purpose_stays_dead_also_with_an_empty_temporal(make_
     scene.workload.delete_token(unwatched.token())
     worker.start()
     scene.wait_for(unwatched, reason="TokenRevoked", timeout=60)
-    assert {m.token_id() for m in machines} <= set(scene.workload.kube.read(REVOKED)["data"])
+    assert {m.token_id() for m in machines} <= set(scene.workload.revocations())
     worker.stop()
 
     lapsed = scene.cluster.add_machine("lapsed")

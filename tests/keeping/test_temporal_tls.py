@@ -4,13 +4,9 @@ The development server has neither, so the front ends TLS and reads just enough 
 the key in a connection's first request.
 """
 
-import asyncio
-import contextlib
-import ssl
-
 import pytest
 
-from lab import process, temporal
+import lab.front
 from lab.controlplane import pki
 
 # HPACK's Huffman code gives these ten characters five bits each, in this order.
@@ -38,50 +34,31 @@ def unauthenticated(stream):
     return frame(SETTINGS) + frame(HEADERS, END_STREAM_AND_HEADERS, stream, block)
 
 
-async def copy(reader, writer):
-    with contextlib.closing(writer):
-        while data := await reader.read(65536):
-            writer.write(data)
-            await writer.drain()
-
-
-async def admit(reader, writer, port):
+async def admit(reader, writer):
     received, head = await reader.readexactly(PREFACE_BYTES), bytes(9)
     while head[3] != HEADERS:
         head = await reader.readexactly(9)
         payload = await reader.readexactly(int.from_bytes(head[:3]))
         received += head + payload
-    if not carries_key(payload):
-        writer.write(unauthenticated(head[5:]))
-        await reader.read()
-        return
-    from_server, to_server = await asyncio.open_connection(process.LOOPBACK, port)
-    to_server.write(received)
-    await asyncio.gather(copy(reader, to_server), copy(from_server, writer))
+    if carries_key(payload):
+        return received
+    writer.write(unauthenticated(head[5:]))
+    await reader.read()
+    return None
 
 
 @pytest.fixture
 def front(scene, tmp_path):
     """The variables that lead through the front to the scene's Temporal."""
     authority = pki.Authority(tmp_path)
-    tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-    tls.load_cert_chain(authority.issue("front").write(tmp_path / "front.pem"))
-    tls.set_alpn_protocols(["h2"])
-    behind, port = scene.temporal.server.port, process.free_port()
-
-    async def serve(reader, writer):
-        with contextlib.suppress(OSError, EOFError), contextlib.closing(writer):
-            await admit(reader, writer, behind)
-
-    server = temporal.call(asyncio.start_server(serve, process.LOOPBACK, port, ssl=tls))
     scene.secrets[API_KEY] = "Temporal's API key"
-    yield {
-        "TEMPORAL_ADDRESS": f"{process.LOOPBACK}:{port}",
-        "TEMPORAL_API_KEY": API_KEY,
-        "TEMPORAL_TLS_SERVER_CA_CERT_PATH": str(authority.certificate_path),
-        "TEMPORAL_TLS_SERVER_NAME": "localhost",
-    }
-    server.get_loop().call_soon_threadsafe(server.close)
+    with lab.front.tls(scene.temporal.server, authority, tmp_path, admit=admit) as address:
+        yield {
+            "TEMPORAL_ADDRESS": address,
+            "TEMPORAL_API_KEY": API_KEY,
+            "TEMPORAL_TLS_SERVER_CA_CERT_PATH": str(authority.certificate_path),
+            "TEMPORAL_TLS_SERVER_NAME": "localhost",
+        }
 
 
 def test_the_worker_and_the_commands_reach_temporal_with_tls_and_an_api_key(scene, front):

@@ -14,9 +14,9 @@ def test_a_machine_joins_with_the_token_in_its_user_data(scene, data_format):
 
 
 def test_a_pause_kills_the_token_and_only_its_value_brings_it_back(make_scene):
-    scene = make_scene(ttl=3)
-    machine = scene.cluster.add_machine("m")
+    scene = make_scene(ttl=6)
     recorder = scene.watch_tokens()
+    machine = scene.cluster.add_machine("m")
 
     scene.cluster.pause()
     wait.until(lambda: len(recorder.lapses()) == 2, "the cleaner to take the token")

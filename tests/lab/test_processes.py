@@ -8,7 +8,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from lab import temporal, wait
+from lab import process, temporal, wait
 
 PARENT = """
 import threading
@@ -25,24 +25,18 @@ threading.Event().wait()
 """
 
 
-def alive(pid):
-    try:
-        return psutil.Process(int(pid)).status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
-
-
 @pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGKILL], ids=lambda each: each.name)
 def test_nothing_survives_its_parent(ending, pytestconfig):
     command = [sys.executable, "-c", PARENT]
     with subprocess.Popen(command, cwd=pytestconfig.rootpath, stdout=subprocess.PIPE) as parent:
         try:
             directory, *pids = parent.stdout.readline().decode().split()
-            assert [alive(pid) for pid in pids] == [True, True]
+            children = [psutil.Process(int(pid)) for pid in pids]
+            assert [process.alive(child) for child in children] == [True, True]
         finally:
             parent.send_signal(ending)
 
-    wait.until(lambda: not any(map(alive, pids)), "the child and grandchild to die")
+    wait.until(lambda: not any(map(process.alive, children)), "the child and grandchild to die")
     wait.until(lambda: not Path(directory).exists(), "the folder to be removed")
 
 

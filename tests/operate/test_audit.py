@@ -12,7 +12,7 @@ FIELDS = {
 
 
 def temporal_down():
-    return {"TEMPORAL_ADDRESS": f"{process.LOOPBACK}:{process.free_port()}"}
+    return {"TEMPORAL_ADDRESS": process.closed_address()}
 
 
 def sections(text):

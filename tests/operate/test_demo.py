@@ -42,15 +42,9 @@ def test_a_case_plays_keeps_its_lab_and_leaves_nothing_after_ctrl_c(tmp_path):
         assert "kube-apiserver" in {child.name() for child in children}
         demo.signal(signal.SIGINT)
         assert demo.wait(60) == 0
-    wait.until(lambda: not any(map(alive, children)), "every child to end")
+    wait.until(lambda: not any(map(process.alive, children)), "every child to end")
     assert not profile.parent.exists()
     assert "Traceback" not in demo.log()
-
-
-def alive(child):
-    with contextlib.suppress(psutil.NoSuchProcess):
-        return child.is_running() and child.status() != psutil.STATUS_ZOMBIE
-    return False
 
 
 def wrong_verdict(played):

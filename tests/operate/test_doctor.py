@@ -42,7 +42,7 @@ def test_a_sound_installation_passes_with_a_word_about_the_absent_worker(calm_sc
 
 
 def test_temporal_clusters_and_clouds_fail_side_by_side(calm_scene, cloud):
-    scene, nowhere = calm_scene, f"{process.LOOPBACK}:{process.free_port()}"
+    scene, nowhere = calm_scene, process.closed_address()
     capa.AwsPool(scene, cloud)
     scene.add_cluster("down").set_kubeconfig(url=f"https://{nowhere}")
     scene.add_cluster("garbled").set_kubeconfig("{")

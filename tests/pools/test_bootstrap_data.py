@@ -19,7 +19,6 @@ def without_token(data):
     return decoded(data).replace(userdata.token(data).encode(), b"TOKEN")
 
 
-@pytest.mark.parametrize("api_version", ["v1beta1", "v1beta2"])
 def test_each_format_is_rotated_in_place_and_only_an_edit_moves_the_fingerprint(
     make_site, api_version
 ):

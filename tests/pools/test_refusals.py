@@ -107,7 +107,7 @@ def test_a_store_that_cannot_be_used_is_blocked_with_the_remedy_and_left_alone(s
         (malformed, "StoreInvalid", "aws-ssm:/PATH/NAME"),
         (other_cloud, "StoreInvalid", "the cluster's own cloud"),
         (inline, "StoreNeedsFileDiscovery", "tokenkeeper split"),
-        (taken, "CloudResourceNotOwned", ""),
+        (taken, "CloudResourceNotOwned", "a name that is not in use"),
     ]:
         assert remedy in site.wait_for(built, state="Blocked", reason=reason)["remedy"]
     clusters = [each.cluster for each in (malformed, other_cloud, inline, taken)]

@@ -1,14 +1,12 @@
 import asyncio
 import json
-import os
-import shlex
 import stat
 
 import pytest
 import yaml
 
 from activities import providers
-from lab import programs
+from lab.clouds import split as converting
 from lab.clouds.server import Fault
 from tokenkeeper import annotations, reasons, split, stores
 from tokenkeeper.split import fetch
@@ -73,19 +71,15 @@ def test_a_script_holds_no_template_syntax(kind):
 
 
 def test_the_api_server_accepts_the_manifests(any_scene):
-    kube, cluster = any_scene.home.kube, any_scene.cluster
+    home, cluster = any_scene.home, any_scene.cluster
     for data_format in ("cloud-config", "ignition"):
         pool = cluster.add_pool(data_format, format=data_format)
         live = {"config": pool.config(), "infrastructure": AWS_CLUSTER, "store": SSM}
         text = split.render(pool=pool.read(), cluster=cluster.read(), **live)
-        for manifest in yaml.safe_load_all(text):
-            kube.patch(kube.path_of(manifest), manifest)
+        converting.apply(pool, text)
         discovery = pool.config()["spec"]["joinConfiguration"]["discovery"]
         assert discovery == {"file": {"kubeConfigPath": fetch.DISCOVERY_PATH}}
-        (render_again,) = [line for line in text.splitlines() if "--subresource" in line]
-        pool.home.kube.patch(
-            f"{pool.config_path}/status", json.loads(shlex.split(render_again[1:])[-1])
-        )
+        converting.render_again(pool, text)
 
     legacy = any_scene.api_version == "v1beta1"
     cluster_class = {"class": "c"} if legacy else {"classRef": {"name": "c"}}
@@ -93,8 +87,10 @@ def test_the_api_server_accepts_the_manifests(any_scene):
     pool.patch({"metadata": {"labels": TOPOLOGY_LABEL}})
     text = split.render(pool=pool.read(), cluster=cluster.read(), **live)
     template, annotated = yaml.safe_load_all(text)
-    any_scene.home.create(template["kind"], pool.namespace, template["metadata"]["name"], template)
-    kube.patch(cluster.path, annotated)
+    made = home.create(template["kind"], pool.namespace, template["metadata"]["name"], template)
+    assert made["spec"]["template"]["spec"]["joinConfiguration"]["discovery"] == discovery
+    (entry,) = cluster.patch(annotated)["spec"]["topology"]["workers"]["machinePools"]
+    assert entry["metadata"]["annotations"] == {annotations.STORE: str(SSM)}
 
 
 @pytest.fixture(params=["aws", "azure"])
@@ -103,10 +99,9 @@ async def node(request, home, tmp_path):
     cloud = request.getfixturevalue(f"on_{request.param}")
     if request.param == "aws":
         address = stores.parse(f"aws-ssm:/tokenkeeper/{home.name}")
-        env = cloud.env | {"PATH": f"{programs.find('aws').parent}:{os.defpath}"}
     else:
         address = stores.parse(f"azure-key-vault:{cloud.url}/secrets/{home.name}")
-        env = cloud.node_env | {"PATH": os.defpath}
+    env = converting.node_env(cloud)
     spec = config_spec(render(address, home.cluster))
     (tmp_path / "fetch.sh").write_text(spec["files"][-1]["content"])
     command = spec["preKubeadmCommands"][-1].replace(fetch.SCRIPT_PATH, str(tmp_path / "fetch.sh"))
@@ -136,7 +131,7 @@ async def test_a_node_retries_until_it_has_a_file_that_kubeadm_joins_with(node, 
     discovery = scene.workload.discovery_file(token).encode()
     script = await node.boot(60)
     output = b""
-    while not output.strip():
+    while not output.strip() and not script.stdout.at_eof():
         output += await script.stdout.readline()
     await node.store.write(discovery)
     output += (await script.communicate())[0]

@@ -2,7 +2,7 @@ import pytest
 
 from activities import providers
 from lab.clouds.server import Fault
-from tokenkeeper import reasons, stores
+from tokenkeeper import stores
 from tokenkeeper.reasons import Reason
 
 
@@ -111,40 +111,3 @@ async def test_a_store_outside_the_clusters_cloud_gets_no_credentials(
 ):
     await refused(providers.store(home.pool(), stores.parse(annotation)), Reason.STORE_INVALID)
     assert on_azure.directory.sign_ins == []
-
-
-@pytest.mark.parametrize(
-    "annotation",
-    [
-        "aws-ssm:name",
-        "aws-ssm:/a/b.c_d-e",
-        "azure-key-vault:https://abc.vault.azure.net/secrets/a-b",
-    ],
-)
-def test_an_address_is_written_as_it_was_read(annotation):
-    assert str(stores.parse(annotation)) == annotation
-
-
-@pytest.mark.parametrize(
-    "annotation",
-    [
-        "",
-        "s3:/a",
-        "aws-ssm:",
-        "aws-ssm:a/b",
-        "aws-ssm:/AWS/a",
-        "aws-ssm:/a/../b",
-        "aws-ssm:/a:1",
-        "aws-ssm:/a$(id)",
-        "aws-ssm:" + "/a" * 16,
-        "azure-key-vault:http://abc.vault.azure.net/secrets/a",
-        "azure-key-vault:https://user@abc.vault.azure.net/secrets/a",
-        "azure-key-vault:https://abc.vault.azure.net/secrets/a/version",
-        "azure-key-vault:https://abc.vault.azure.net/keys/a",
-    ],
-)
-def test_a_malformed_annotation_is_refused_with_a_remedy(annotation):
-    with pytest.raises(reasons.Trouble) as caught:
-        stores.parse(annotation)
-    assert caught.value.finding.reason == Reason.STORE_INVALID
-    assert caught.value.finding.remedy

@@ -17,7 +17,6 @@ class Keeper:
         self.world = world
         self.up, self.signal, self.left_home = True, None, None
         """`left_home` is the home that the workflow stays with while the owner is on its way."""
-        self.rounds = 0
         self.forget()
 
     def forget(self):
@@ -41,7 +40,6 @@ class Keeper:
             self.round()
 
     def round(self):
-        self.rounds += 1
         hints = plans.Hints(
             signal=self.signal,
             outcome=self.outcome,

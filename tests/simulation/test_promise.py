@@ -87,5 +87,6 @@ def test_a_broken_rule_is_caught(name, monkeypatch):
     shapes, patches = BREAKS[name]
     for (module, function), replacement in patches.items():
         monkeypatch.setattr(module, function, replacement)
-    with pytest.raises(AssertionError, match=r"token|upstream"):
+    with pytest.raises(AssertionError) as caught:
         explore(shapes, examples=1000)
+    assert caught.traceback[-1].path.name == "promise.py", caught.value

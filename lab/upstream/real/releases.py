@@ -61,4 +61,4 @@ class Release:
 
 @functools.cache
 def _dead_end() -> str:
-    return f"http://{process.LOOPBACK}:{process.free_port()}"
+    return f"http://{process.closed_address()}"
