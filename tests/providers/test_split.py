@@ -126,7 +126,8 @@ async def node(request, home, tmp_path):
     return Node()
 
 
-async def test_a_node_retries_until_it_has_a_file_that_kubeadm_joins_with(node, scene):
+async def test_a_node_retries_until_it_has_a_file_that_kubeadm_joins_with(node, make_scene):
+    scene = make_scene(ttl=900)
     token = scene.cluster.add_pool("pool").token()
     discovery = scene.workload.discovery_file(token).encode()
     script = await node.boot(60)
