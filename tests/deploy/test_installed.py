@@ -82,7 +82,9 @@ def wait_for_a_new_token_in_the_cloud(pool, old):
     assert pool.rollouts == []
 
 
-@pytest.mark.parametrize("scope", ["cluster", "namespace"])
+@pytest.mark.parametrize(
+    "scope", [pytest.param("cluster", marks=pytest.mark.extended), "namespace"]
+)
 def test_the_service_account_renews_rotates_and_publishes_and_may_do_no_more(
     make_scene, image, clouds, scope
 ):

@@ -6,6 +6,8 @@ restart on a busy machine takes far longer than this TTL would allow.
 
 import time
 
+import pytest
+
 from lab import wait
 from lab.soak import builds, faults, fleet, run, traffic
 
@@ -45,6 +47,7 @@ def test_no_join_fails_when_workers_are_killed_doubled_upgraded_and_rolled_back(
     assert {each.status for each in scene.temporal.workflows()} <= {"RUNNING", "COMPLETED"}
 
 
+@pytest.mark.extended
 def test_no_join_fails_when_temporal_and_the_api_servers_are_killed(make_scene, tmp_path):
     scene = make_scene(ttl=TTL, private=["home", "workload", "temporal"])
 

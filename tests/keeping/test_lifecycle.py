@@ -2,6 +2,8 @@
 
 import signal
 
+import pytest
+
 from lab import wait
 
 SUGGEST_AT_ONCE = {"limit.historyCount.suggestContinueAsNew": 4}
@@ -36,6 +38,7 @@ def test_readiness_follows_the_home_and_temporal_while_health_does_not(make_scen
     scene.wait_for(machine, can_join=True, timeout=90)
 
 
+@pytest.mark.extended
 def test_sigterm_and_ctrl_c_end_the_worker_cleanly_and_leave_its_workflows_running(scene):
     machine = scene.cluster.add_machine("machine")
     worker = scene.start_worker()

@@ -1,5 +1,7 @@
 """A paused Cluster's tokens are held, by the workload cluster's clock."""
 
+import pytest
+
 from lab import objects, proxy, wait
 from lab.controlplane.home import WORKER_USER
 
@@ -50,6 +52,7 @@ def test_a_held_token_comes_back_down_when_the_pause_ends(make_scene):
     assert machine.boot()
 
 
+@pytest.mark.extended
 def test_a_workload_clock_that_is_an_hour_off_makes_no_difference(make_scene):
     scene = make_scene(ttl=16)
     recorder = scene.watch_tokens()

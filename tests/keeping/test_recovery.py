@@ -28,6 +28,7 @@ def test_a_workflow_that_was_sent_astray_or_terminated_carries_on(scene):
     assert scene.temporal.describe(ended.workflow_id).run_id != first.run_id
 
 
+@pytest.mark.extended
 def test_workflows_that_do_not_fit_in_the_cache_are_served_too(make_scene):
     scene = make_scene(ttl=300)
     machines = [scene.cluster.add_machine(f"m{number}") for number in range(5)]

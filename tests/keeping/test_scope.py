@@ -43,6 +43,7 @@ def add_init_machine(scene, name):
     assert objects.dig(machine.config(), kinds.TOKEN_FIELD) is None
 
 
+@pytest.mark.extended
 def test_selectors_and_fleets_divide_one_home_and_one_temporal_namespace(make_scene):
     scene = make_scene(ttl=300)
     red, blue = (

@@ -2,6 +2,8 @@
 
 import socket
 
+import pytest
+
 from lab import process
 
 
@@ -42,6 +44,7 @@ def test_a_broken_temporal_config_file_is_refused_without_quoting_it(refusal, tm
     assert "private-key" not in said
 
 
+@pytest.mark.extended
 def test_in_a_pod_it_asks_for_a_temporal_address(scene, refusal):
     said = refusal(temporal=False, env={"KUBERNETES_SERVICE_HOST": process.LOOPBACK})
     assert "TEMPORAL_ADDRESS is not set" in said
@@ -52,6 +55,7 @@ def test_an_unknown_setting_is_refused_with_the_nearest_known_one(refusal):
     assert "TOKENKEEPER_HOLDD is not a setting. Did you mean hold?" in refusal(holdd="1h")
 
 
+@pytest.mark.extended
 def test_a_bad_duration_is_refused_with_where_it_came_from(refusal):
     said = refusal("--join-grace", "ten minutes")
     assert "--join-grace is invalid" in said

@@ -70,12 +70,14 @@ def test_the_worker_and_the_commands_reach_temporal_with_tls_and_an_api_key(scen
     assert result.returncode == 0, result.stderr
 
 
+@pytest.mark.extended
 def test_a_wrong_api_key_is_named_as_the_cause_and_not_shown(front, refusal):
     said = refusal(env={**front, "TEMPORAL_API_KEY": "a-key-of-last-year"})
     assert "our credentials were rejected" in said
     assert "a-key-of-last-year" not in said
 
 
+@pytest.mark.extended
 def test_a_certificate_from_another_authority_is_named_as_the_cause(scene, front, refusal):
     other = str(scene.home.authority.certificate_path)
     said = refusal(env={**front, "TEMPORAL_TLS_SERVER_CA_CERT_PATH": other})

@@ -94,6 +94,7 @@ def test_clusterctl_runs_once_tokens_are_held_and_its_outcome_is_passed_on(scene
     cast.wait_until_held()
 
 
+@pytest.mark.extended
 def test_a_dry_run_lists_machines_without_a_node_ref_and_changes_nothing(scene, mover):
     waiting = scene.cluster.add_machine("waiting")
     scene.cluster.add_machine("joined").set_node_ref()

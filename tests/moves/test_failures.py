@@ -1,5 +1,7 @@
 """clusterctl has no rollback, so a move that fails leaves two copies for a person to sort out."""
 
+import pytest
+
 from lab import kinds, objects, tokens, wait
 
 QUICK_ENDS = {"hold": "10m", "provider_resync": "2s", "join_grace": "3s"}
@@ -78,6 +80,7 @@ def test_after_a_second_attempt_rotation_resumes_and_a_deletion_is_real(scene, a
         assert scene.workload.token(token) is None
 
 
+@pytest.mark.extended
 def test_two_unpaused_copies_are_reported_and_the_tokens_of_both_are_kept(make_scene, add_cast):
     scene = make_scene(ttl=20)
     move = scene.move(preconditions=False)

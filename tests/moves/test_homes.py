@@ -71,6 +71,7 @@ def test_a_target_with_its_own_empty_temporal_takes_over(scene, add_cast):
     assert not cast.returned(needed[-1])
 
 
+@pytest.mark.extended
 def test_tokens_outlast_the_gap_between_to_directory_and_from_directory(scene, add_cast, tmp_path):
     move = scene.move(preconditions=False)
     source = scene.proxy_home()
@@ -92,6 +93,7 @@ def test_tokens_outlast_the_gap_between_to_directory_and_from_directory(scene, a
     assert cast.same_workflows()
 
 
+@pytest.mark.extended
 def test_replicas_follow_a_move_there_and_back_although_one_dies(scene, add_cast):
     there = scene.move(preconditions=False)
     replicas = [scene.start_worker(there.source, there.target, hold="10m") for _ in range(2)]

@@ -37,6 +37,7 @@ def test_the_signal_command_reaches_a_cluster_or_a_whole_namespace(scene, add_ca
     cast.wait_until_settled()
 
 
+@pytest.mark.extended
 def test_the_temporal_cli_signals_with_no_payload_or_a_stray_one(scene, send):
     machine = scene.cluster.add_machine("machine")
     scene.start_worker(hold="10m")

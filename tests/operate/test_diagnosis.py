@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from lab import owners, wait
 
 UNINITIALIZED = {"key": "node.cloudprovider.kubernetes.io/uninitialized", "effect": "NoSchedule"}
@@ -93,6 +95,7 @@ def test_ready_nodes_without_a_provider_id_are_explained_and_their_tokens_stop_w
     assert [error for error in scene.bootstrap.errors if "not found" in error.message] == []
 
 
+@pytest.mark.extended
 def test_an_unlisted_pool_node_and_a_missing_signature_are_named(make_scene):
     scene = make_scene(private=["workload"])
     pool = scene.cluster.add_pool("pool", replicas=1)

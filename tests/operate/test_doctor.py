@@ -41,6 +41,7 @@ def test_a_sound_installation_passes_with_a_word_about_the_absent_worker(calm_sc
     assert said(found, "Search attributes", "warn", "TokenkeeperState")
 
 
+@pytest.mark.extended
 def test_temporal_clusters_and_clouds_fail_side_by_side(calm_scene, cloud):
     scene, nowhere = calm_scene, process.closed_address()
     capa.AwsPool(scene, cloud)
@@ -69,12 +70,14 @@ def test_missing_permissions_and_a_missing_temporal_namespace_are_named(calm_sce
     assert said(found, "Temporal", "FAIL", "no namespace absent", "TEMPORAL_NAMESPACE")
 
 
+@pytest.mark.extended
 def test_a_cluster_without_cluster_api_is_named(calm_scene):
     status, found = doctor(calm_scene, home=calm_scene.workload.kubeconfig)
     assert status == 1
     assert said(found, "Management cluster", "FAIL", "does not serve", "clusterctl init")
 
 
+@pytest.mark.extended
 def test_a_ttl_that_differs_from_the_bootstrap_controllers_is_named(make_scene):
     scene = make_scene(api_version="v1beta1")
     labels = {"cluster.x-k8s.io/provider": "bootstrap-kubeadm"}

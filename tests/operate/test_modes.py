@@ -38,7 +38,7 @@ def test_observe_reports_what_it_would_write_and_writes_nothing(calm_scene):
     assert scene.cluster.workload_writes() + frozen.workload_writes() + cloud.writes == []
 
 
-@pytest.mark.parametrize("how", ["annotation", "setting"])
+@pytest.mark.parametrize("how", ["annotation", pytest.param("setting", marks=pytest.mark.extended)])
 def test_off_publishes_brings_expiries_down_and_ends_the_workflows(calm_scene, how):
     scene, frozen = calm_scene, calm_scene.add_cluster("frozen")
     cloud = scene.cleanup.enter_context(azure.AzureCloud())

@@ -4,6 +4,7 @@ import json
 import re
 import sys
 
+import pytest
 import yaml
 from temporalio import service
 from temporalio.api import enums, operatorservice, sdk
@@ -130,6 +131,7 @@ def use_up_search_attributes(namespace):
             return
 
 
+@pytest.mark.extended
 def test_everything_but_search_works_where_attributes_cannot_be_registered(calm_scene):
     scene = calm_scene
     use_up_search_attributes(scene.temporal)

@@ -30,7 +30,12 @@ def install(wheel, folder):
     return folder / "bin/tokenkeeper"
 
 
-@pytest.fixture(params=[str(ROOT), f"git+{ROOT.as_uri()}"], ids=["wheel", "git"])
+@pytest.fixture(
+    params=[
+        pytest.param(str(ROOT), id="wheel"),
+        pytest.param(f"git+{ROOT.as_uri()}", id="git", marks=pytest.mark.extended),
+    ]
+)
 def command(request, tmp_path):
     if request.param.startswith("git+") and not (ROOT / ".git").exists():
         pytest.skip("this is not a git checkout")

@@ -5,6 +5,7 @@ import pty
 import subprocess
 import sys
 
+import pytest
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 
@@ -52,6 +53,7 @@ def answering(scene, answer, *arguments):
     return result
 
 
+@pytest.mark.extended
 def test_revoking_a_cluster_asks_first_spares_the_users_token_and_lists_requests(make_site):
     site = make_site(private=["workload"])
     scene, workload = site.scene, site.workload
@@ -86,6 +88,7 @@ def test_revoking_a_cluster_asks_first_spares_the_users_token_and_lists_requests
     assert workload.is_valid(own)
 
 
+@pytest.mark.extended
 def test_a_request_that_cannot_be_met_is_refused_and_changes_nothing(site):
     cluster, frozen = site.scene.cluster, site.scene.add_cluster("frozen")
     joined, paused = cluster.add_machine("joined"), frozen.add_pool("paused")

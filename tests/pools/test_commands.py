@@ -32,6 +32,7 @@ def meanwhile(site, outage):
     return temporal_down if outage else contextlib.nullcontext
 
 
+@pytest.mark.extended
 def test_rotate_gives_each_kind_of_pool_a_token_that_new_instances_get(site, meanwhile):
     inline = [site.aws_pool("asg"), site.azure_pool("vmss")]
     stored = site.split_pool(site.aws_pool, "parameter")

@@ -27,6 +27,7 @@ def assert_nothing_was_disturbed(asg, vmss, record):
         assert each.rollouts == []
 
 
+@pytest.mark.extended
 def test_instances_join_throughout_ten_rotations_by_upstream(make_site):
     site = make_site(ttl=45)
     asg, vmss, record = watched_pools(site)

@@ -1,5 +1,7 @@
 """Pools whose token is in a store: from `tokenkeeper split` to a join, and on to their deletion."""
 
+import pytest
+
 from lab import objects, userdata, wait
 from lab.clouds import split
 from tests.pools import sites
@@ -15,6 +17,7 @@ def wait_for_other_token(built, old):
     return sites.until(lambda: (new := sites.stored(built)) != old and new, "a new stored token")
 
 
+@pytest.mark.extended
 def test_a_running_pool_is_converted_and_can_launch_at_every_step(make_site):
     site = make_site(ttl=20)
     pools = [site.aws_pool("parameter", replicas=1), site.azure_pool("vault", replicas=1)]

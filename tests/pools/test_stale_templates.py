@@ -1,5 +1,7 @@
 """A cloud launches an instance long after the token in its template has expired."""
 
+import pytest
+
 from lab import controlplane, objects, wait
 from tests.pools import sites
 
@@ -18,6 +20,7 @@ def let_die(site, *values):
     site.wait_until_ended(*values)
 
 
+@pytest.mark.extended
 def test_an_instance_launched_from_outside_joins_only_with_the_worker(site):
     pools = [site.aws_pool("asg", identity="role"), site.azure_pool("vmss")]
     fall_behind(site, *pools)
