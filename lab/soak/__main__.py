@@ -19,6 +19,7 @@ def main() -> int:
     pace = scale.Scale(arguments.ttl)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%T")
+    logging.getLogger("urllib3").setLevel(logging.ERROR)  # Outages overfill the lab's own pools.
     logging.getLogger(run.__name__).setLevel(logging.INFO)
     print(f"Seed {arguments.seed}, {arguments.minutes:g} minutes.")
     print(f"Every setting is its default divided by {pace.factor:g}:")
