@@ -36,6 +36,7 @@ def survive(scene, chosen, other_build):
     assert victims.rollouts == []
 
 
+@pytest.mark.extended
 def test_no_join_fails_when_workers_are_killed_doubled_upgraded_and_rolled_back(
     make_scene, tmp_path
 ):

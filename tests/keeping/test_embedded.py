@@ -6,11 +6,13 @@ import json
 import urllib.parse
 
 import psutil
+import pytest
 
 from lab import process, wait
 from lab import worker as workers
 
 
+@pytest.mark.extended
 def test_the_embedded_temporal_is_found_keeps_its_database_and_dies_with_the_worker(make_scene):
     scene = make_scene(ttl=120)
     settings = {"ttl": "2m", "hold": "10m"}

@@ -9,6 +9,7 @@ from lab import wait
 SUGGEST_AT_ONCE = {"limit.historyCount.suggestContinueAsNew": 4}
 
 
+@pytest.mark.extended
 def test_readiness_follows_the_home_and_temporal_while_health_does_not(make_scene):
     scene = make_scene(private=["temporal"])
     route = scene.proxy_home()

@@ -120,6 +120,7 @@ def test_another_workload_cluster_under_the_same_name_shares_no_memory(make_scen
     assert lab.workload.writes(user=scene.cluster.user) == []
 
 
+@pytest.mark.extended
 def test_a_dead_cluster_next_door_and_a_dead_home_delay_no_renewal(make_scene, lab, closed_address):
     scene = make_scene(ttl=16)
     neighbour = scene.add_cluster("neighbour")

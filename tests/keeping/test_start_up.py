@@ -7,6 +7,7 @@ import pytest
 from lab import process
 
 
+@pytest.mark.extended
 def test_a_cluster_without_cluster_api_is_refused(scene, refusal):
     said = refusal(kubeconfig=scene.workload.kubeconfig)
     assert "does not serve Cluster.cluster.x-k8s.io" in said
@@ -21,6 +22,7 @@ def test_a_credential_without_permission_is_refused(scene, refusal, tmp_path):
     assert "tokenkeeper doctor" in said
 
 
+@pytest.mark.extended
 def test_an_unreachable_home_is_refused(scene, refusal, closed_address, tmp_path):
     kubeconfig = tmp_path / "kubeconfig"
     kubeconfig.write_text(scene.home.kubeconfig_for("admin", url=f"https://{closed_address}"))

@@ -17,6 +17,7 @@ def token_in(home, owner):
     return objects.dig(config, kinds.TOKEN_FIELD)
 
 
+@pytest.mark.extended
 def test_a_paused_copy_left_for_good_keeps_no_token_alive(scene, add_cast):
     move = scene.move(preconditions=False)
     scene.start_worker(move.source, move.target, **QUICK_ENDS)

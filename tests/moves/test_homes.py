@@ -3,6 +3,7 @@
 import pytest
 
 
+@pytest.mark.extended
 def test_a_pivot_may_destroy_the_source_and_its_worker(make_scene, add_cast):
     scene = make_scene(private=["home"])
     move = scene.move(preconditions=False)

@@ -2,6 +2,8 @@
 
 import threading
 
+import pytest
+
 from lab import tokens, userdata, wait
 from lab.clouds.server import Fault
 from tests.pools import sites
@@ -141,6 +143,7 @@ def test_upstream_rotating_at_the_same_moment_wins_and_our_token_ends(make_site)
         assert built.rollouts == []
 
 
+@pytest.mark.extended
 def test_an_ami_that_capa_changes_during_our_publish_is_kept_and_rolls_once(site):
     asg = site.aws_pool("asg")
     site.start_worker()

@@ -1,5 +1,7 @@
 """What the worker may not do for a pool, it reports and leaves undone."""
 
+import pytest
+
 from lab import objects, wait
 from lab.clouds import autoscaling
 from tests.pools import sites
@@ -91,6 +93,7 @@ def test_each_refusal_has_its_reason_and_nothing_is_written(site):
     assert warned >= {(built.name, reason) for built, reason in refusals.items()}
 
 
+@pytest.mark.extended
 def test_a_store_that_cannot_be_used_is_blocked_with_the_remedy_and_left_alone(site):
     malformed = site.split_pool(site.aws_pool, "malformed")
     malformed.pool.annotate({sites.STORE: "aws-ssm:two words"})

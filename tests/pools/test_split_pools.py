@@ -53,6 +53,7 @@ def test_a_running_pool_is_converted_and_can_launch_at_every_step(make_site):
         assert each.rollouts == []
 
 
+@pytest.mark.extended
 def test_ten_rotations_write_only_the_store_and_a_file_from_before_one_still_joins(make_site):
     site = make_site(ttl=24)
     pools = add_split_pools(site)
