@@ -36,7 +36,7 @@ def fleet(on: Stage) -> Iterator[Figure]:
     costs = []
     for size in (_WAITING // 10, _WAITING):
         stage.in_parallel(add, range(len(values), size))
-        start = _cold_start(on, size, pools=size // 10)
+        start = _cold_start(on, size)
         if size == _WAITING:
             yield from _commands(on, start.namespace)
         start.running.kill()
@@ -77,17 +77,21 @@ def nodes(on: Stage) -> Iterator[Figure]:
     yield _growth("First round with 500, then 5,000 Nodes", *costs)
 
 
-def _cold_start(on: Stage, owners: int, *, pools: int = 0) -> _Start:
+def _cold_start(on: Stage, owners: int) -> _Start:
     """From the end of the process's imports until every owner has had a round.
 
-    The first jobs of `pools` new pools count too, or a small fleet would finish before them.
+    Each pool's first job counts too, or a small fleet would finish before them.
     """
+    pools = on.home.kube.items(on.home.path("MachinePool", stage.NAMESPACE))
+    for pool in pools:
+        path = on.home.path("MachinePool", stage.NAMESPACE, objects.name_of(pool))
+        on.home.kube.patch(path, {"metadata": {"annotations": None}})  # an earlier start's stamp
     running, namespace = on.new_worker()
     running.start(ready=False)
     stage.wait_for(lambda: running.get("/healthz")[0], "the worker", every=0.02)
     started = objects.now()
     stage.wait_for(lambda: len(_first_rounds(running)) >= owners, "first rounds", every=1)
-    stage.wait_for(lambda: len(running.lines(action="Fingerprint")) >= pools, "jobs", every=1)
+    stage.wait_for(lambda: len(running.lines(action="Fingerprint")) >= len(pools), "jobs", every=1)
     jobs = map(stage.log_time, running.lines(action="Fingerprint"))
     seconds = (max([*_first_rounds(running).values(), *jobs]) - started).total_seconds()
     return _Start(running, namespace, seconds, stage.mebibytes(running))
