@@ -17,7 +17,10 @@ _WORDING = {
         "Check the identity's credentials, and grant it the permissions in docs/clouds.md.",
     ),
     Reason.CLOUD_THROTTLED: ("The cloud throttled the request to", ""),
-    Reason.CLOUD_UNAVAILABLE: ("The cloud did not answer the request to", ""),
+    Reason.CLOUD_UNAVAILABLE: (
+        "The cloud did not answer the request to",
+        "If it lasts, check the route to the cloud's API: DNS, proxy and NetworkPolicy.",
+    ),
     Reason.CLOUD_BUSY: ("Another change is in the way of the request to", ""),
     Reason.CLOUD_RESOURCE_MISSING: ("The cloud found nothing for the request to", ""),
     Reason.CLOUD_REJECTED: (

@@ -101,6 +101,8 @@ class Screen:
             command = arguments.format(target=stage.homes[-1].kubeconfig)
             self._print(f"  tokenkeeper {command}", "cyan")
         self._print()
+        self._print("`status` lists the worker's workflows. `audit` reads one management cluster,")
+        self._print("with the namespaces that have no worker. Use a fresh shell for `run`.")
         self._print("Ctrl-C stops everything and removes these files.")
 
     def _spinner(self, doing: str) -> contextlib.AbstractContextManager[object]:

@@ -2,6 +2,7 @@
 
 import contextlib
 import shlex
+import sysconfig
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -86,6 +87,7 @@ class Stage:
         variables["KUBECONFIG"] = str(self.lab.home.kubeconfig)
         own = f"$(env | sed -nE 's/^(({'|'.join(_EXPORTED)})[A-Z0-9_]*)=.*/\\1/p')"
         exports = [f"export {name}={shlex.quote(value)}" for name, value in variables.items()]
+        exports.append(f'export PATH={shlex.quote(sysconfig.get_path("scripts"))}:"$PATH"')
         path = self.lab.directory / "env.sh"
         path.write_text("\n".join([f"unset KUBECONFIG {own}", *exports, ""]))
         return path

@@ -94,6 +94,9 @@ def test_explain_shows_tokens_and_our_last_write_with_temporal_down(calm_scene):
     scene.wait_for(machine, state="Paused")
     live = scene.cli("explain", machine.ref, "-n", scene.namespace)
     assert f"Workflow:  {machine.workflow_id}" in live.stdout
+    elsewhere = scene.cli("explain", machine.ref, "-n", scene.namespace, home=scene.target)
+    assert elsewhere.returncode == 2
+    assert "is not in this management cluster" in elsewhere.stderr
     worker.stop()
 
     result = scene.cli("explain", machine.ref, "-n", scene.namespace, env=temporal_down())

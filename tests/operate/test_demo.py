@@ -1,6 +1,7 @@
 """The demo, through the real command, on a lab of its own."""
 
 import contextlib
+import os
 import re
 import signal
 import sys
@@ -35,8 +36,9 @@ def test_a_case_plays_keeps_its_lab_and_leaves_nothing_after_ctrl_c(tmp_path):
         with urllib.request.urlopen(re.search(r"http://127\.0\.0\.1:\S+", output)[0]) as page:
             assert page.status == 200
         profile = Path(re.search(r"^  \. (\S+)$", output, re.MULTILINE)[1])
-        suggested = f". {profile} && {sys.executable} -m worker status"
-        assert "NodeLacksProviderID" in process.run(["/bin/sh", "-c", suggested], env=env).stdout
+        suggested = f". {profile} && tokenkeeper status"
+        shell = process.run(["/bin/sh", "-c", suggested], env=env | {"PATH": os.defpath})
+        assert "NodeLacksProviderID" in shell.stdout
 
         children = psutil.Process(demo.pid).children(recursive=True)
         assert "kube-apiserver" in {child.name() for child in children}

@@ -43,13 +43,14 @@ async def audit(
         statuses = await asyncio.gather(*map(look, await roster.all_wanted(home, home.keys())))
     listing.Printer(output).show(statuses)
     if output == "table":
-        _summarize(statuses)
+        _summarize(statuses, namespace)
     return int(any(each.can_join is False for each in statuses))
 
 
-def _summarize(statuses: Sequence[Status]) -> None:
+def _summarize(statuses: Sequence[Status], namespace: str | None) -> None:
     if not statuses:
-        terminal.say("No Machine is waiting to join, and there is no MachinePool.")
+        where = f"namespace {namespace}" if namespace else "any namespace"
+        terminal.say(f"Found no waiting Machine and no MachinePool in {where}.")
         return
     failing = [each for each in statuses if each.can_join is False]
     troubled = [

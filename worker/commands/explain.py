@@ -3,7 +3,7 @@
 import datetime as dt
 from typing import Annotated, Literal
 
-from tokenkeeper import durations, memory, observation, owners
+from tokenkeeper import durations, memory, observation, owners, reasons
 from tokenkeeper.status import Status, Token
 from worker import config, kubeconfigs, survey, terminal
 from worker.commands import options
@@ -29,7 +29,12 @@ async def explain(
         if remembered is None:
             survey.require_owner(home, key)
         look = await survey.Surveyor(home).look(key, remembered)
-    status = look.plan.status
+        status = look.plan.status
+        if home.owner(key) is None and status.reason == reasons.Reason.KUBECONFIG_MISSING:
+            raise reasons.UsageError(
+                f"{key.title} has a workflow, but is not in this management cluster. If it has "
+                "moved, pass the new one's --kubeconfig. `tokenkeeper status` needs none."
+            )
     if remembered is None:
         status = status.but(actions=_stamped_actions(look.seen))
     if output == "json":
