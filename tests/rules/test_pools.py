@@ -164,6 +164,20 @@ def test_another_provider_is_nudged_and_given_provider_resync():
     assert rotated.finds(NEW).writes == ["Hold oldold 21"]
 
 
+@pytest.mark.parametrize(
+    ("provider", "minutes"),
+    [("Other", [10, 20, 40, 80, 140, 200]), (AZURE, [10, 20, 30, 40, 50, 60])],
+    ids=["served by its own controller", "blocked"],
+)
+def test_an_unsupported_provider_is_looked_at_less_often_unless_it_blocks(provider, minutes):
+    story = pool(provider, secrets=[secret(expires=999)], settings={"rotate_after": "9h"})
+    for minute in minutes:
+        story = story.fails("ProviderUnsupported")
+        assert story.memory.template.retry_at == at(minute)
+        story = story.then(minute=minute)
+        assert story.task == "Inspect"
+
+
 SPLIT = {"token": None, "secrets": [], "store": "aws-ssm:/p", "config": {"file_discovery": True}}
 
 

@@ -13,6 +13,7 @@ from tokenkeeper.settings import Mode
 _SPARING_KINDS = frozenset({"AzureMachinePool"})
 _CROWDED_MODELS = 8
 _REMEMBERED = 8
+_LONGEST_WAIT = 6  # times provider_resync
 
 _NO_ACCESS = frozenset({Reason.PROVIDER_UNSUPPORTED, Reason.CLOUD_CREDENTIALS_MISSING})
 _PASSING = frozenset(
@@ -199,10 +200,13 @@ def _soon(case: Case) -> dt.datetime:
 def _failed(case: Case, was: memory.Publication, outcome: plans.Outcome) -> memory.Publication:
     """Waits as long again as the trouble has lasted, and at least as long as the cloud asks."""
     since = was.failing_since or case.now
-    longest = case.settings.provider_resync
-    unsupported = outcome.trouble and outcome.trouble.reason == Reason.PROVIDER_UNSUPPORTED
-    delay = longest if unsupported else max(case.now - since, case.settings.retry_delay)
-    delay = max(min(delay, longest), min(outcome.retry_after or dt.timedelta(0), 6 * longest))
+    resync = case.settings.provider_resync
+    shortest, longest = case.settings.retry_delay, resync
+    if outcome.trouble and outcome.trouble.reason == Reason.PROVIDER_UNSUPPORTED:
+        # That seldom changes, and a pool that its own controller serves loses nothing by waiting.
+        shortest, longest = resync, resync if sparing(case) else _LONGEST_WAIT * resync
+    asked = min(outcome.retry_after or dt.timedelta(0), _LONGEST_WAIT * resync)
+    delay = max(min(max(case.now - since, shortest), longest), asked)
     if outcome.trouble and outcome.trouble.reason in _NO_ACCESS and not outcome.job.store:
         was = was.but(known=False, token=None, digest=None, checked_at=None)
     return was.but(
