@@ -259,7 +259,7 @@ class Scene:
         for namespace in self._temporals:
             if not namespace.server.running:
                 namespace.server.start()
-            for run, text in namespace.histories().items():
+            for run, text in namespace.histories():
                 texts[f"the history of {run.id}, run {run.run_id}"] = text
         return texts
 

@@ -14,6 +14,7 @@ import temporalio.client
 from google.protobuf import duration_pb2
 from temporalio import service
 from temporalio.api import workflowservice
+from temporalio.api.history.v1 import HistoryEvent
 
 from lab import process, programs, wait
 from lab.objects import Json
@@ -36,8 +37,11 @@ _DYNAMIC_CONFIG: dict[str, object] = {
 
 @dataclasses.dataclass(frozen=True)
 class Run:
+    """A run equals the one that it continues, as that was while it ran."""
+
     id: str
-    run_id: str
+    first_run_id: str
+    run_id: str = dataclasses.field(compare=False)
     status: str
     """RUNNING, COMPLETED, CONTINUED_AS_NEW and so on."""
 
@@ -178,12 +182,21 @@ class Namespace:
         """Return a history in the form that the SDK's replayer reads."""
         return self.history(workflow_id, run_id).to_json()
 
-    def histories(self) -> dict[Run, str]:
+    def events(self, workflow_id: str) -> list[HistoryEvent]:
+        """Return the events of a workflow's latest run and of those that it continues, in order."""
+        events = list(self.history(workflow_id).events)
+        while True:
+            start = events[0].workflow_execution_started_event_attributes
+            if not start.continued_execution_run_id:
+                return events
+            events[:0] = self.history(workflow_id, start.continued_execution_run_id).events
+
+    def histories(self) -> list[tuple[Run, str]]:
         """Return the history of every run, as text in which payloads can be searched."""
-        return {
-            run: "".join(str(event) for event in self.history(run.id, run.run_id).events)
+        return [
+            (run, "".join(str(event) for event in self.history(run.id, run.run_id).events))
             for run in self.workflows()
-        }
+        ]
 
     def terminate_all(self) -> None:
         for run in self.workflows("ExecutionStatus = 'Running'"):
@@ -215,4 +228,5 @@ async def _unless_missing(coroutine: Coroutine[Any, Any, T]) -> T | None:
 
 
 def _run(found: temporalio.client.WorkflowExecution) -> Run:
-    return Run(found.id, found.run_id, found.status.name if found.status else "UNSPECIFIED")
+    status = found.status.name if found.status else "UNSPECIFIED"
+    return Run(found.id, found.raw_info.first_run_id, found.run_id, status)

@@ -23,6 +23,8 @@ from workflows import keeper as workflows
 _GRACE = dt.timedelta(seconds=5)
 _ROUNDS_AT_ONCE = 200
 _JOBS_AT_ONCE = 50
+# Replays share one core. A hundred at once, the SDK's default, would all time out together.
+_WORKFLOW_TASKS_AT_ONCE = 10
 
 log = structlog.get_logger()
 
@@ -162,6 +164,7 @@ class Service:
             workflow_runner=workflow_runner(),
             interceptors=[guard.Guard()],
             max_concurrent_activities=slots,
+            max_concurrent_workflow_tasks=_WORKFLOW_TASKS_AT_ONCE,
             max_cached_workflows=self._settings.cached_workflows,
             # How long a round waits for a replica that has died with its workflow in the cache.
             sticky_queue_schedule_to_start_timeout=min(self._settings.retry_delay, _GRACE),

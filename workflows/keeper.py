@@ -1,6 +1,6 @@
 """One durable loop per owner: run a round, then sleep until its alarm, a signal or a job's end.
 
-It decides nothing about tokens. Histories that are months old must replay against this package,
+It decides nothing about tokens. Histories that any release wrote must replay against this package,
 so change the order of its commands only behind `workflow.patched`.
 """
 
@@ -17,6 +17,9 @@ with workflow.unsafe.imports_passed_through():
     from tokenkeeper.observation import Presence
     from workflows import homes, jobs, messages, rounds, story, waiting
 
+RUN_EVENTS = 300
+"""A restart replays every run, and one that outlasts its task's timeout never gets its round.
+Temporal's own suggestion, at 4,096 events, comes too late for that."""
 _RUN_LENGTH = dt.timedelta(days=1)
 _SPENT = (reasons.Reason.OWNER_DELETED, reasons.Reason.NODE_JOINED)
 
@@ -187,4 +190,8 @@ def _make_searchable(status: payloads.Opaque) -> None:
 
 def _run_is_long() -> bool:
     info = workflow.info()
-    return info.is_continue_as_new_suggested() or workflow.now() - info.start_time >= _RUN_LENGTH
+    return (
+        info.get_current_history_length() >= RUN_EVENTS
+        or info.is_continue_as_new_suggested()
+        or workflow.now() - info.start_time >= _RUN_LENGTH
+    )

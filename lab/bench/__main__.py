@@ -5,14 +5,15 @@ import os
 import signal
 import sys
 
-from lab.bench import actions, figures, fleet, isolation, latency, stage, throughput
+from lab.bench import actions, figures, fleet, isolation, latency, restart, stage, throughput
 
 ROWS = {
     "restore": latency.restore,
     "publish": latency.publish,
     "revoke": latency.revoke,
-    "rounds": throughput.rounds,
+    "rounds": throughput.throughput,
     "fleet": fleet.fleet,
+    "restart": restart.restart,
     "nodes": fleet.nodes,
     "isolation": isolation.isolation,
     "actions": actions.actions,

@@ -1,24 +1,19 @@
 """What an owner costs Temporal in an hour, counted in histories with time sped up."""
 
 import datetime
-import statistics
 import time
 from collections.abc import Iterator
 from typing import Any
 
-from temporalio import worker
 from temporalio.api.enums.v1 import EventType
 from temporalio.api.history.v1 import HistoryEvent
-from temporalio.contrib.pydantic import pydantic_data_converter
 
-from lab import objects, owners, temporal
+from lab import objects, owners
 from lab.bench.figures import Figure
 from lab.bench.stage import Stage
 from lab.clouds import aws, azure, capa, capz
 from lab.scene import Scene
 from tokenkeeper import settings
-from worker import service
-from workflows import keeper
 
 _SPEED = 15
 _BILLED = {
@@ -69,28 +64,10 @@ def actions(on: Stage) -> Iterator[Figure]:
             size = sum(event.ByteSize() for event in events) / 1024
             value = f"{billed}, in {len(events)} events of {size:.0f} KiB"
             yield Figure(f"Actions an hour per {name}", value, f"at most {limit}", billed <= limit)
-        yield _replay(scene, limits["AWS pool"][0])
 
 
 def _events(scene: Scene, owner: owners.Owner, since: datetime.datetime) -> list[HistoryEvent]:
     if scene.temporal.describe(owner.workflow_id) is None:
         return []
-    events = scene.temporal.history(owner.workflow_id).events
+    events = scene.temporal.events(owner.workflow_id)
     return [event for event in events if event.event_time.ToDatetime(datetime.UTC) >= since]
-
-
-def _replay(scene: Scene, owner: owners.Owner) -> Figure:
-    """What a round costs on top when its workflow is not in the cache."""
-    history = scene.temporal.history(owner.workflow_id)
-    replayer = worker.Replayer(
-        workflows=[keeper.TokenKeeper],
-        data_converter=pydantic_data_converter,
-        workflow_runner=service.workflow_runner(),
-    )
-    seconds = []
-    for _ in range(5):
-        started = time.monotonic()
-        temporal.call(replayer.replay_workflow(history))
-        seconds.append(time.monotonic() - started)
-    value = f"{statistics.median(seconds):.2f} s for {len(history.events)} events"
-    return Figure("Replay of a pool's history", value)

@@ -1,29 +1,27 @@
 """Rounds a second, beside the same workflow on the same Temporal with an empty activity."""
 
-import asyncio
 import statistics
 import sys
 import time
 from collections.abc import Iterator
 
 from lab import process, temporal, worker
-from lab.bench import stage
+from lab.bench import rounds, stage
 from lab.bench.figures import Figure
 from lab.bench.stage import Stage
 
 _OWNERS = 200
 _TURNS = 3
-_ROUNDS = "temporal_activity_execution_latency_seconds_count"
 
 
-def rounds(on: Stage) -> Iterator[Figure]:
+def throughput(on: Stage) -> Iterator[Figure]:
     stage.in_parallel(on.add_waiting, (f"m{n}" for n in range(_OWNERS)))
     real, empty = on.new_worker(), on.new_worker()
     command: list[str] = [sys.executable, "-m", "lab.bench.empty", "run"]
     command += ["--kubeconfig", str(on.home.worker_kubeconfig)]
     empty[0].process = process.Process(command, empty[0].directory / "worker.log", empty[0].env)
     for running, _ in (real, empty):
-        _await_rounds(running.start(), _OWNERS)
+        rounds.wait_for(running.start(), _OWNERS)
     rates = [(_rate(*real), _rate(*empty)) for _ in range(_TURNS)]
     ours, floor = map(statistics.median, zip(*rates, strict=True))
     yield Figure(
@@ -35,18 +33,7 @@ def rounds(on: Stage) -> Iterator[Figure]:
 
 
 def _rate(running: worker.Worker, namespace: temporal.Namespace) -> float:
-    """Wakes every workflow once, and waits for as many rounds."""
-
-    async def wake() -> None:
-        handles = (client.get_workflow_handle(f"machine/bench/m{n}") for n in range(_OWNERS))
-        await asyncio.gather(*(handle.signal("wake") for handle in handles))
-
     time.sleep(2)  # The last turn's workflow tasks and visibility updates are still being written.
-    client, before, started = namespace.client, running.metric(_ROUNDS), time.monotonic()
-    temporal.call(wake())
-    _await_rounds(running, before + _OWNERS)
+    started = time.monotonic()
+    rounds.wake(running, namespace, [f"machine/bench/m{n}" for n in range(_OWNERS)])
     return _OWNERS / (time.monotonic() - started)
-
-
-def _await_rounds(running: worker.Worker, count: float) -> None:
-    stage.wait_for(lambda: running.metric(_ROUNDS) >= count, "the rounds", every=0.2)

@@ -34,7 +34,7 @@ def play(take: Take) -> str:
 
     _retry(take, attempt, group)
     same = scene.temporal.describe(group.pool.workflow_id) == first_run
-    take.expect(same, "the same run of the workflow to carry on")
+    take.expect(same, "the same workflow to carry on")
     take.report(f"Workflow {group.pool.workflow_id} carries on there, unbroken.")
     take.say("autoscaler", "Scales the group from 1 to 2.")
     take.judge("the new instance", group.pool.boot(group.launch()), joined=True)

@@ -44,8 +44,9 @@ def test_no_join_fails_when_workers_are_killed_doubled_upgraded_and_rolled_back(
 
     survive(scene, faults.OF_WORKERS, builds.next_release(tmp_path))
 
-    assert any(builds.NEW_FIELD in text for text in scene.temporal.histories().values())
-    assert {each.status for each in scene.temporal.workflows()} <= {"RUNNING", "COMPLETED"}
+    assert any(builds.NEW_FIELD in text for _, text in scene.temporal.histories())
+    statuses = {each.status for each in scene.temporal.workflows()}
+    assert statuses <= {"RUNNING", "COMPLETED", "CONTINUED_AS_NEW"}
 
 
 @pytest.mark.extended

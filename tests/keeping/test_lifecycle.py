@@ -5,6 +5,7 @@ import signal
 import pytest
 
 from lab import wait
+from workflows import keeper
 
 SUGGEST_AT_ONCE = {"limit.historyCount.suggestContinueAsNew": 4}
 
@@ -77,3 +78,22 @@ def test_continue_as_new_loses_neither_memory_nor_a_signal(make_scene):
 
     assert len(runs) == 6
     assert {run.status for run in scene.temporal.workflows()} <= {"RUNNING", "CONTINUED_AS_NEW"}
+
+
+def test_a_run_stays_short_enough_to_replay_although_temporal_suggests_nothing(make_scene):
+    scene = make_scene(ttl=300)
+    machine = scene.cluster.add_machine("machine")
+    scene.start_worker(hold="1h")
+    scene.wait_for(machine, can_join=True)
+    first = scene.temporal.describe(machine.workflow_id)
+
+    def continued():
+        scene.temporal.signal(machine.workflow_id, "wake")
+        return scene.temporal.describe(machine.workflow_id).run_id != first.run_id
+
+    wait.until(continued, "the workflow to continue as new", 90)
+
+    length = len(scene.temporal.history(machine.workflow_id, first.run_id).events)
+    assert keeper.RUN_EVENTS <= length < 500
+    assert scene.temporal.describe(machine.workflow_id) == first
+    assert first.first_run_id == first.run_id

@@ -25,7 +25,7 @@ def test_a_workflow_that_was_sent_astray_or_terminated_carries_on(scene):
             f"the hold of {machine} to be extended",
             60,
         )
-    assert scene.temporal.describe(ended.workflow_id).run_id != first.run_id
+    assert scene.temporal.describe(ended.workflow_id).first_run_id != first.first_run_id
 
 
 @pytest.mark.extended

@@ -61,7 +61,7 @@ def mover(scene, tmp_path):
 
 
 def move_signals(scene, owner):
-    events = scene.temporal.history(owner.workflow_id).events
+    events = scene.temporal.events(owner.workflow_id)
     names = (event.workflow_execution_signaled_event_attributes.signal_name for event in events)
     return [name for name in names if name.startswith("move-")]
 
