@@ -1,10 +1,13 @@
 """Rules 3, 4 and 11 to 15 for a pool. Numbers are minutes past noon."""
 
+import dataclasses
+
 import pytest
 
 from tests.rules.builders import NEW, OLD, SPARE, at, held, node, pool, secret
 from tokenkeeper.observation import Origin
 from tokenkeeper.plans import Outcome, Sighting
+from tokenkeeper.rules import cases
 
 AZURE = "AzureMachinePool"
 POOL = "machinepool/ns/owner"
@@ -118,6 +121,19 @@ def test_a_scale_set_keeps_its_token_until_republishing_is_due():
     }
     assert kept.then(minute=1434, **next_day).task == "Inspect"
     assert kept.then(minute=1435, **next_day).task == "Publish"
+
+
+@pytest.mark.parametrize(("living", "crowded"), [(7, False), (8, True)])
+def test_a_scale_set_near_its_limit_of_models_keeps_its_token(living, crowded):
+    ids = [f"id-{n}" for n in range(8)]
+    cohorts = tuple((cases.short_hash(id),) for id in ids)
+    known = healthy(AZURE, settings={"azure_republish_after": "1m"})
+    remembered = known.memory.but(template=known.memory.template.but(cohorts=cohorts))
+    due = dataclasses.replace(known, memory=remembered).then(
+        **ROTATED, provider_ids=tuple(ids[:living])
+    )
+    assert (due.task == "Publish") is not crowded
+    assert ("ModelLimitNear" in {each.reason for each in due.plan.status.findings}) is crowded
 
 
 AT_ONCE = {
