@@ -1,8 +1,8 @@
 """The command line. A command's module is imported only when it runs, which keeps --help quick."""
 
+import gc
 import importlib.metadata
 import sys
-from collections.abc import Sequence
 
 import cyclopts
 
@@ -21,6 +21,8 @@ COMMANDS = {
     "split": "Print the manifests that take the token out of a pool's user data.",
     "completion": "Print the shell completion script.",
 }
+# A short command's objects are mostly its imports, among which there is nothing to collect.
+_ALLOCATIONS_PER_COLLECTION = 100_000
 
 app = cyclopts.App(
     name="tokenkeeper",
@@ -34,13 +36,18 @@ for _order, (_name, _help) in enumerate(COMMANDS.items()):
     app.command(f"worker.commands.{_name}:{_name}", name=_name, help=_help, sort_key=_order)
 
 
-def main(arguments: Sequence[str] | None = None) -> None:
-    sys.exit(_invoke(list(sys.argv[1:] if arguments is None else arguments)))
+def main() -> None:
+    if sys.argv[1:2] != ["run"]:
+        gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
+    status = invoke(sys.argv[1:])
+    gc.freeze()  # Spares the interpreter a last collection, which takes a tenth of `status`.
+    sys.exit(status)
 
 
-def _invoke(arguments: list[str]) -> int:
+def invoke(arguments: list[str]) -> int:
     if arguments[:1] == ["move"] and not {"-h", "--help"} & set(arguments):
-        arguments.insert(1, "--")  # They are clusterctl's, and must reach it as they are.
+        # They are clusterctl's, and must reach it as they are.
+        arguments = ["move", "--", *arguments[1:]]
     try:
         return int(app(arguments))
     except Exception as error:

@@ -3,13 +3,17 @@
 import asyncio
 import dataclasses
 import datetime as dt
-from collections.abc import Iterable
+from collections.abc import AsyncIterator, Iterable
 
 import pydantic
 from temporalio import client, common, service
 from temporalio.api.enums.v1 import IndexedValueType
 from temporalio.api.operatorservice.v1 import AddSearchAttributesRequest
-from temporalio.api.workflowservice.v1 import CountWorkflowExecutionsRequest
+from temporalio.api.workflow.v1 import WorkflowExecutionInfo
+from temporalio.api.workflowservice.v1 import (
+    CountWorkflowExecutionsRequest,
+    ListWorkflowExecutionsRequest,
+)
 
 from activities import payloads
 from tokenkeeper import owners, settings, status
@@ -129,12 +133,11 @@ class Fleet:
         self, namespace: str | None = None, cluster: str | None = None
     ) -> list[Running]:
         """One paged listing of memos. It filters here, so no name is ever part of a query."""
-        query = (
-            f"WorkflowType = '{messages.WORKFLOW}' AND ExecutionStatus = 'Running' "
-            f"AND TaskQueue = '{self.task_queue}'"
-        )
-        listing = self.temporal.list_workflows(query, page_size=_PAGE, rpc_timeout=_RPC_TIMEOUT)
-        found = {each.key: each async for info in listing if (each := self._read(info))}
+        found: dict[owners.OwnerKey, Running] = {}
+        async for info in self._list():
+            if each := self._read(info):
+                # Newest first: the run that it continues may still be listed as running.
+                found.setdefault(each.key, each)
         return [
             found[key]
             for key in sorted(found, key=lambda key: (key.namespace, key.kind, key.name))
@@ -144,12 +147,30 @@ class Fleet:
     def _handle(self, key: owners.OwnerKey) -> client.WorkflowHandle[object, object]:
         return self.temporal.get_workflow_handle(key.workflow_id(self._settings.fleet))
 
-    def _read(self, info: client.WorkflowExecution) -> Running | None:
-        fleet = self._settings.fleet
-        key = owners.OwnerKey.parse(info.id.removeprefix(f"{fleet}/") if fleet else info.id)
+    async def _list(self) -> AsyncIterator[WorkflowExecutionInfo]:
+        """The SDK's own listing spends most of its time decoding search attributes."""
+        request = ListWorkflowExecutionsRequest(
+            namespace=self.temporal.namespace,
+            page_size=_PAGE,
+            query=f"WorkflowType = '{messages.WORKFLOW}' AND ExecutionStatus = 'Running' "
+            f"AND TaskQueue = '{self.task_queue}'",
+        )
+        while True:
+            page = await self.temporal.workflow_service.list_workflow_executions(
+                request, retry=True, timeout=_RPC_TIMEOUT
+            )
+            for info in page.executions:
+                yield info
+            if not page.next_page_token:
+                return
+            request.next_page_token = page.next_page_token
+
+    def _read(self, info: WorkflowExecutionInfo) -> Running | None:
+        fleet, id = self._settings.fleet, info.execution.workflow_id
+        key = owners.OwnerKey.parse(id.removeprefix(f"{fleet}/") if fleet else id)
         if key is None:
             return None
-        memo = {name: payload.data for name, payload in info.raw_info.memo.fields.items()}
+        memo = {name: payload.data for name, payload in info.memo.fields.items()}
         try:
             current = status.Status.model_validate_json(memo.get(messages.STATUS, b""))
         except pydantic.ValidationError:

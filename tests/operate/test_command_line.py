@@ -14,7 +14,7 @@ from worker.commands import demo as demo_command
 
 def run(capsys, *arguments):
     with pytest.raises(SystemExit) as ended:
-        cli.main(arguments)
+        sys.exit(cli.invoke(list(arguments)))
     return ended.value.code, capsys.readouterr()
 
 
