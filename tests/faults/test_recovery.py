@@ -56,5 +56,7 @@ def test_no_join_fails_when_temporal_and_the_api_servers_are_killed(make_scene, 
     survive(scene, faults.OF_SERVERS, tmp_path)
 
 
-def test_no_join_fails_when_connections_are_cut_stalled_expired_and_renewed(make_scene, tmp_path):
-    survive(make_scene(ttl=TTL), faults.OF_CONNECTIONS, tmp_path)
+def test_no_join_fails_when_connections_fail_and_a_worker_is_killed(make_scene, tmp_path):
+    chosen = (*faults.OF_CONNECTIONS, faults.kill_worker, faults.two_replicas)
+
+    survive(make_scene(ttl=TTL), chosen, tmp_path)
