@@ -4,9 +4,9 @@ import asyncio
 
 import structlog
 
-from activities import trail
+from activities import audit_log
 from activities.kube import api as apis
-from activities.kube.home import Home
+from activities.kube.management_cluster import ManagementCluster
 from tokenkeeper import durations, observation, reasons, status
 from tokenkeeper.reasons import State
 
@@ -18,22 +18,22 @@ log = structlog.get_logger()
 
 
 class Recorder:
-    def __init__(self, home: Home) -> None:
-        self._home = home
+    def __init__(self, management: ManagementCluster) -> None:
+        self._management = management
         self._posting: set[asyncio.Task[None]] = set()
 
     def transition(self, owner: observation.Owner, before: str | None, now: status.Status) -> None:
-        """Returns at once: a slow home must not hold up a round."""
+        """Returns at once: a slow management cluster must not hold up a reconcile."""
         if before in _NOTABLE or now.state in _NOTABLE:
             self._posting.add(task := asyncio.create_task(self._post(owner, now)))
             task.add_done_callback(self._posting.discard)
 
     async def _post(self, owner: observation.Owner, now: status.Status) -> None:
-        key, time = owner.key, durations.moment(self._home.api.clock.now())
+        key, time = owner.key, durations.moment(self._management.api.clock.now())
         event = {
             "metadata": {"generateName": f"{key.name[:200].rstrip('-.')}-"},
             "involvedObject": {
-                "apiVersion": self._home.resources[key.kind].api_version,
+                "apiVersion": self._management.resources[key.kind].api_version,
                 "kind": key.kind,
                 "namespace": key.namespace,
                 "name": key.name,
@@ -48,8 +48,8 @@ class Recorder:
             "count": 1,
         }
         try:
-            await self._home.api.create(apis.path("/api/v1", key.namespace, "events"), event)
-        except reasons.Trouble as trouble:
-            log.warning(f"An Event was not recorded. {trouble}", owner=str(key))
+            await self._management.api.create(apis.path("/api/v1", key.namespace, "events"), event)
+        except reasons.KnownError as problem:
+            log.warning(f"An Event was not recorded. {problem}", owner=str(key))
         else:
-            trail.record("Event", owner=key, target=self._home.api.name, why=now.reason)
+            audit_log.record("Event", owner=key, target=self._management.api.name, why=now.reason)

@@ -8,12 +8,12 @@ from collections.abc import Awaitable, Iterable, Mapping
 from typing import TypeVar
 
 from activities.kube import capi, nodes, secrets
-from activities.kube.home import Home
+from activities.kube.management_cluster import ManagementCluster
 from activities.kube.workload import Workload
-from tokenkeeper import memory, observation, reasons, tokens, userdata
+from tokenkeeper import observation, owner_state, reasons, tokens, userdata
 from tokenkeeper.observation import Observation
 from tokenkeeper.owners import Kind, OwnerKey
-from tokenkeeper.reasons import Finding, Reason, Trouble
+from tokenkeeper.reasons import Finding, KnownError, Reason
 
 T = TypeVar("T")
 
@@ -23,106 +23,125 @@ def data_secret_name(owner: observation.Owner, config: observation.Config | None
     return owner.data_secret or (config.data_secret if config else None) or owner.config
 
 
-async def read_data(home: Home, owner: observation.Owner, name: str) -> tuple[bytes, str]:
+async def read_data(
+    management: ManagementCluster, owner: observation.Owner, name: str
+) -> tuple[bytes, str]:
     """The bytes of a data Secret, and their format."""
-    secret = await home.secret(owner.key.namespace, name)
+    secret = await management.secret(owner.key.namespace, name)
     subject = f"Secret {owner.key.namespace}/{name}, the bootstrap data of {owner.key.title},"
     if not secret or not secret.get("value"):
-        raise Trouble(
+        raise KnownError(
             Reason.DATA_SECRET_MISSING,
             f"{subject} is missing or has no `value`.",
             "Cluster API does not render it again. Restore it, or replace the KubeadmConfig.",
         )
     if len(secret["value"]) > userdata.MAX_BYTES:
-        raise Trouble(Reason.DATA_TOO_LARGE, f"{subject} is larger than 1 MiB.", "Shorten it.")
+        raise KnownError(Reason.DATA_TOO_LARGE, f"{subject} is larger than 1 MiB.", "Shorten it.")
     return secret["value"], secret.get("format", b"cloud-config").decode(errors="replace")
 
 
 class Gatherer:
-    def __init__(self, home: Home) -> None:
-        self._home = home
+    def __init__(self, management: ManagementCluster) -> None:
+        self._management = management
         self._machine_data: dict[tuple[str, observation.Config], observation.Data] = {}
         self._machine_data_since = time.monotonic()
 
-    async def from_home(self, key: OwnerKey, remembered: memory.Memory) -> Observation:
-        """The half of an observation that stays true while a round writes to token Secrets."""
-        home = self._home
-        seen = Observation(key=key, home=home.id, now=home.api.clock.now())
+    async def from_management(
+        self, key: OwnerKey, remembered: owner_state.OwnerState
+    ) -> Observation:
+        """The half of an observation that stays true while a reconcile writes to token Secrets."""
+        management = self._management
+        seen = Observation(key=key, management_id=management.id, now=management.api.clock.now())
         try:
-            if finding := home.trouble_in(key.namespace):
-                raise Trouble.of(finding)
+            if finding := management.problem_in(key.namespace):
+                raise KnownError.of(finding)
             seen = await self._promptly(self._objects(seen, remembered))
-        except Trouble as trouble:
-            owner = home.owner(key)
-            cached = (home.cluster_of(owner), home.config_of(owner)) if owner else (None, None)
+        except KnownError as problem:
+            owner = management.owner(key)
+            cached = (
+                (management.cluster_of(owner), management.config_of(owner))
+                if owner
+                else (None, None)
+            )
             seen = dataclasses.replace(seen, owner=owner, cluster=cached[0], config=cached[1])
-            return _troubled(dataclasses.replace(seen, home_readable=False), trouble.finding)
+            return _with_problems(
+                dataclasses.replace(seen, management_readable=False), problem.finding
+            )
         if seen.owner is None:
             return seen
         if seen.config is None:
-            return _troubled(seen, _config_missing(seen.owner))
+            return _with_problems(seen, _config_missing(seen.owner))
         try:
             data = await self._promptly(self._data(seen.owner, seen.config))
             return dataclasses.replace(seen, data=data)
-        except Trouble as trouble:
-            early = trouble.finding.reason == Reason.DATA_SECRET_MISSING and not seen.config.ready
-            return seen if early else _troubled(seen, trouble.finding)
+        except KnownError as problem:
+            early = problem.finding.reason == Reason.DATA_SECRET_MISSING and not seen.config.ready
+            return seen if early else _with_problems(seen, problem.finding)
 
     async def complete(
-        self, seen: Observation, remembered: memory.Memory, also: Iterable[str] = ()
+        self, seen: Observation, remembered: owner_state.OwnerState, also: Iterable[str] = ()
     ) -> tuple[Observation, Workload | None]:
         """Adds the workload cluster, and its time. `also` names tokens that a job came upon."""
-        home = self._home
+        management = self._management
         skew = dt.timedelta(seconds=remembered.skew_seconds)
-        blind = dataclasses.replace(seen, now=home.api.clock.now() + skew, skew=skew)
+        blind = dataclasses.replace(seen, now=management.api.clock.now() + skew, skew=skew)
         cluster = seen.owner.cluster if seen.owner else remembered.cluster
         if cluster is None:
             return blind, None
-        connection = home.connection(seen.key.namespace, cluster)
+        connection = management.connection(seen.key.namespace, cluster)
         await connection.wait()
-        blind = _troubled(blind, *connection.troubles)
+        blind = _with_problems(blind, *connection.problems)
         workload = connection.workload
         if workload is None:
             return blind, None
         try:
             return await self._with_workload(blind, workload, remembered, also), workload
-        except Trouble as trouble:
-            return _troubled(blind, trouble.finding), None
+        except KnownError as problem:
+            return _with_problems(blind, problem.finding), None
 
     async def _promptly(self, reading: Awaitable[T]) -> T:
-        """Rule 22: a home that stalls may take only part of the quarter in which we renew."""
-        settings = self._home.settings
+        """A management cluster that stalls may take only part of the quarter in which we renew."""
+        settings = self._management.settings
         try:
             async with asyncio.timeout(
                 min(settings.ttl / 6, settings.request_timeout).total_seconds()
             ):
                 return await reading
         except TimeoutError:
-            message = f"The {self._home.api.name} did not answer in time."
-            raise Trouble(Reason.HOME_UNREACHABLE, message, "Check its API server.") from None
+            message = f"The {self._management.api.name} did not answer in time."
+            raise KnownError(
+                Reason.MANAGEMENT_UNREACHABLE, message, "Check its API server."
+            ) from None
 
-    async def _objects(self, seen: Observation, remembered: memory.Memory) -> Observation:
-        """Watches run apart, so an object that the mirror lacks is looked for before we judge."""
-        home, key = self._home, seen.key
-        owner = home.owner(key) or await home.owners[key.kind].fetch((key.namespace, key.name))
+    async def _objects(self, seen: Observation, remembered: owner_state.OwnerState) -> Observation:
+        """Watches run apart, so an object that the informer lacks is looked for before we judge."""
+        management, key = self._management, seen.key
+        owner = management.owner(key) or await management.owners[key.kind].fetch(
+            (key.namespace, key.name)
+        )
         name = owner.cluster if owner else remembered.cluster
-        cluster = home.cluster_of(owner) if owner else None
+        cluster = management.cluster_of(owner) if owner else None
         if cluster is None and name:
-            cluster = await home.clusters.fetch((key.namespace, name))
+            cluster = await management.clusters.fetch((key.namespace, name))
         if owner is None:
-            _, left_for_move = home.departures.get(key, (None, None))
+            _, left_for_move = management.departures.get(key, (None, None))
             return dataclasses.replace(seen, cluster=cluster, left_for_move=left_for_move)
-        config = home.config_of(owner) or await home.configs.fetch((key.namespace, owner.config))
+        config = management.config_of(owner) or await management.configs.fetch(
+            (key.namespace, owner.config)
+        )
         return dataclasses.replace(seen, cluster=cluster, owner=owner, config=config)
 
     async def _data(self, owner: observation.Owner, config: observation.Config) -> observation.Data:
-        """A Machine's data is rendered once, so it is not read in every round."""
-        if time.monotonic() - self._machine_data_since > self._home.settings.ttl.total_seconds():
+        """A Machine's data is rendered once, so it is not read in every reconcile."""
+        if (
+            time.monotonic() - self._machine_data_since
+            > self._management.settings.ttl.total_seconds()
+        ):
             self._machine_data, self._machine_data_since = {}, time.monotonic()
         if known := self._machine_data.get((owner.uid, config)):
             return known
         name = data_secret_name(owner, config)
-        value, _ = await read_data(self._home, owner, name)
+        value, _ = await read_data(self._management, owner, name)
         token, is_machine = userdata.find(value), owner.key.kind is Kind.MACHINE
         data = observation.Data(
             name=name,
@@ -136,7 +155,11 @@ class Gatherer:
         return data
 
     async def _with_workload(
-        self, seen: Observation, workload: Workload, remembered: memory.Memory, also: Iterable[str]
+        self,
+        seen: Observation,
+        workload: Workload,
+        remembered: owner_state.OwnerState,
+        also: Iterable[str],
     ) -> Observation:
         booting = {t.id: t for t in (p.token for p in (seen.config, seen.data) if p) if t}
         ids = frozenset({*booting, *remembered.tokens, *workload.stamped_for(str(seen.key)), *also})
@@ -164,7 +187,7 @@ class Gatherer:
             values={**{s.id: s.token for s in last if s.token}, **seen.values, **booting},
             copied=await self._copied(seen, {s.id for s in last}, remembered.tokens),
             wanted_elsewhere=frozenset(id for id in found if self._wanted_elsewhere(seen.key, id)),
-            skew=workload.api.clock.offset - self._home.api.clock.offset,
+            skew=workload.api.clock.offset - self._management.api.clock.offset,
             now=workload.now(),
         )
 
@@ -178,7 +201,7 @@ class Gatherer:
         await index.wait()
         found = index.of(owner)
         if found is None:
-            return _troubled(seen, *filter(None, [index.trouble])), None
+            return _with_problems(seen, *filter(None, [index.problem])), None
         own = {node for node in found if node.provider_id in owner.provider_ids}
         others = set(found) - own
         if owner.key.kind is Kind.POOL and len(own) < owner.replicas:
@@ -190,35 +213,40 @@ class Gatherer:
         clues = [node.provider_id] if node.provider_id else []
         if owner.key.kind is Kind.POOL:
             clues += node.addresses
-        claims = (self._home.with_clue(owner.key.namespace, owner.cluster, c) for c in clues)
+        claims = (self._management.with_clue(owner.key.namespace, owner.cluster, c) for c in clues)
         return node.matched or any(claims)
 
     async def _copied(
-        self, seen: Observation, described: set[str], remembered: Mapping[str, memory.Token]
+        self,
+        seen: Observation,
+        described: set[str],
+        remembered: Mapping[str, owner_state.TrackedToken],
     ) -> frozenset[str]:
         """Rule 9 asks only about a token whose description we have never seen."""
         token = seen.config.token if seen.config else None
-        if not seen.home_readable or token is None or token.id in described:
+        if not seen.management_readable or token is None or token.id in described:
             return frozenset()
         if token.id in remembered and remembered[token.id].seen:
             return frozenset()
-        shared = self._home.configs_with_token(seen.key.namespace, token.id) > 1
+        shared = self._management.configs_with_token(seen.key.namespace, token.id) > 1
         return frozenset([token.id] if shared or await self._template_token(seen) == token else [])
 
     async def _template_token(self, seen: Observation) -> tokens.Token | None:
         reference = seen.config.template if seen.config else None
-        template = await self._home.read(reference, seen.key.namespace) if reference else None
+        template = await self._management.read(reference, seen.key.namespace) if reference else None
         return capi.template_token(template) if template else None
 
     def _wanted_elsewhere(self, key: OwnerKey, token_id: str) -> bool:
-        others = (self._home.owner(k) for k in self._home.with_token(key.namespace, token_id))
+        others = (
+            self._management.owner(k) for k in self._management.with_token(key.namespace, token_id)
+        )
         return any(
             o and o.key != key and (o.key.kind is Kind.POOL or not o.node_refs) for o in others
         )
 
 
-def _troubled(seen: Observation, *findings: reasons.Finding) -> Observation:
-    return dataclasses.replace(seen, troubles=tuple(dict.fromkeys((*seen.troubles, *findings))))
+def _with_problems(seen: Observation, *findings: reasons.Finding) -> Observation:
+    return dataclasses.replace(seen, problems=tuple(dict.fromkeys((*seen.problems, *findings))))
 
 
 def _config_missing(owner: observation.Owner) -> Finding:

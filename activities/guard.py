@@ -1,4 +1,4 @@
-"""Rule 19: an exception's text, and its chain of causes, never reach a workflow's history."""
+"""An exception's text, and its chain of causes, never reach a workflow's history."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""The `job` activity: slow work for one pool, beside its rounds. Trouble is a result."""
+"""The `job` activity: slow work for one pool, beside its reconciles. Trouble is a result."""
 
 import asyncio
 import contextlib
@@ -7,17 +7,17 @@ from collections.abc import AsyncIterator
 import structlog
 from temporalio import activity
 
-from activities import keeper, payloads, pools, providers, publishing, rotation, trail
-from activities.kube.home import Home
-from tokenkeeper import memory, owners, plans, reasons, stores, tokens
+from activities import audit_log, keeper, payloads, pools, providers, publishing, rotation
+from activities.kube.management_cluster import ManagementCluster
+from tokenkeeper import owner_state, owners, plans, reasons, stores, tokens
 from tokenkeeper.plans import Task
 
 log = structlog.get_logger()
 
 
 class Jobs:
-    def __init__(self, home: Home, rounds: keeper.Keeper) -> None:
-        self._home, self._keeper = home, rounds
+    def __init__(self, management: ManagementCluster, reconciler: keeper.Keeper) -> None:
+        self._management, self._keeper = management, reconciler
 
     @activity.defn(name=payloads.JOB)
     async def job(self, request: payloads.JobRequest) -> payloads.Opaque:
@@ -25,7 +25,7 @@ class Jobs:
         async with _heartbeats():
             outcome, found = await self.run(key, plans.Job.model_validate(request.job))
             if found:
-                remembered = memory.Memory.model_validate(request.memory)
+                remembered = owner_state.OwnerState.model_validate(request.state)
                 await self._keeper.restore_found(key, remembered, outcome, found)
         return outcome.to_json()
 
@@ -33,7 +33,7 @@ class Jobs:
         self, key: owners.OwnerKey, job: plans.Job
     ) -> tuple[plans.Outcome, tokens.Token | None]:
         """The outcome, and the value of a token that an inspection came upon."""
-        settings = self._home.settings
+        settings = self._management.settings
         limit = 4 * settings.request_timeout if job.task == Task.INSPECT else settings.job_timeout
         try:
             async with asyncio.timeout(limit.total_seconds() * 1.25):
@@ -42,11 +42,11 @@ class Jobs:
             log.info(f"{job.task} is called off: {overtaken}.", owner=str(key))
             return plans.Outcome(job=job), None
         except TimeoutError:
-            return plans.Outcome(job=job, trouble=_timed_out(key, job)), None
+            return plans.Outcome(job=job, problem=_timed_out(key, job)), None
         except Exception as error:
             finding = reasons.finding_of(error, f"{job.task} for {key.title}")
-            retry_after = error.retry_after if isinstance(error, reasons.Trouble) else None
-            return plans.Outcome(job=job, trouble=finding, retry_after=retry_after), None
+            retry_after = error.retry_after if isinstance(error, reasons.KnownError) else None
+            return plans.Outcome(job=job, problem=finding, retry_after=retry_after), None
 
     async def _perform(
         self, key: owners.OwnerKey, job: plans.Job
@@ -54,13 +54,13 @@ class Jobs:
         if job.task == Task.ERASE:
             await self._erase(key, job)
             return plans.Outcome(job=job, wrote=True), None
-        pool = await pools.Pool.load(self._home, key)
+        pool = await pools.LivePool.load(self._management, key)
         if job.task == Task.INSPECT:
-            sighting, found = await publishing.inspect(pool, job.store)
-            return plans.Outcome(job=job, sighting=sighting), found
-        return plans.Outcome(job=job, sighting=await self._write(pool, job), wrote=True), None
+            observed_data, found = await publishing.inspect(pool, job.store)
+            return plans.Outcome(job=job, observed_data=observed_data), found
+        return plans.Outcome(job=job, observed_data=await self._write(pool, job), wrote=True), None
 
-    async def _write(self, pool: pools.Pool, job: plans.Job) -> plans.Sighting | None:
+    async def _write(self, pool: pools.LivePool, job: plans.Job) -> plans.ObservedUserData | None:
         match job.task:
             case Task.PUBLISH:
                 return await publishing.publish(pool, job)
@@ -77,16 +77,16 @@ class Jobs:
         return None
 
     async def _erase(self, key: owners.OwnerKey, job: plans.Job) -> None:
-        cluster = await self._home.clusters.fetch((key.namespace, job.cluster))
+        cluster = await self._management.clusters.fetch((key.namespace, job.cluster))
         if cluster is None:
             message = (
                 "The Cluster went with its cloud identity, so delete the stored file yourself."
             )
             log.warning(message, owner=str(key), store=job.store)
             return
-        described = pools.describe(self._home, key, job.cluster, cluster)
+        described = pools.describe(self._management, key, job.cluster, cluster)
         await (await providers.store(described, stores.parse(job.store or ""))).erase()
-        trail.record("Erase", owner=key, target=job.store or "", why=job.why)
+        audit_log.record("Erase", owner=key, target=job.store or "", why=job.why)
 
 
 def _timed_out(key: owners.OwnerKey, job: plans.Job) -> reasons.Finding:

@@ -9,9 +9,9 @@ import structlog
 from temporalio import activity
 
 from activities import events, gather, payloads, writes
-from activities.kube.home import Home
+from activities.kube.management_cluster import ManagementCluster
 from activities.kube.workload import Workload
-from tokenkeeper import memory, owners, plans, reasons, rules, status, tokens
+from tokenkeeper import owner_state, owners, plans, reasons, rules, status, tokens
 from tokenkeeper.observation import Observation
 from tokenkeeper.reasons import State
 from tokenkeeper.settings import Mode
@@ -26,15 +26,19 @@ log = structlog.get_logger()
 class Keeper:
     def __init__(
         self,
-        home: Home,
+        management: ManagementCluster,
         *,
         searchable: Callable[[], bool] = lambda: False,
-        on_round: Callable[[owners.OwnerKey], None] = lambda _: None,
+        on_reconcile: Callable[[owners.OwnerKey], None] = lambda _: None,
     ) -> None:
-        self._on_round = on_round
-        self._home, self._settings, self._searchable = home, home.settings, searchable
-        self._gatherer = gather.Gatherer(home)
-        self._events = events.Recorder(home)
+        self._on_reconcile = on_reconcile
+        self._management, self._settings, self._searchable = (
+            management,
+            management.settings,
+            searchable,
+        )
+        self._gatherer = gather.Gatherer(management)
+        self._events = events.Recorder(management)
 
     @activity.defn(name=payloads.KEEP)
     async def keep(self, request: payloads.KeepRequest) -> payloads.KeepResult:
@@ -43,10 +47,10 @@ class Keeper:
             return await self._keep(key, request)
         except Exception as error:
             return self._failed(
-                key, request, reasons.finding_of(error, f"The round of {key.title}")
+                key, request, reasons.finding_of(error, f"The reconcile of {key.title}")
             )
         finally:
-            self._on_round(key)
+            self._on_reconcile(key)
 
     def _failed(
         self, key: owners.OwnerKey, request: payloads.KeepRequest, finding: reasons.Finding
@@ -57,60 +61,60 @@ class Keeper:
             kind=key.kind,
             namespace=key.namespace,
             name=key.name,
-            cluster=str(request.memory.get("cluster", "")),
-            home=self._home.id,
+            cluster=str(request.state.get("cluster", "")),
+            management_id=self._management.id,
             state=State.UNKNOWN,
-            checked_at=self._home.api.clock.now(),
+            checked_at=self._management.api.clock.now(),
             **finding.model_dump(),
         )
         return payloads.KeepResult(
-            memory=request.memory,
+            state=request.state,
             status=unknown.model_dump(mode="json"),
-            presence=self._home.presence(key),
-            blind=True,
+            presence=self._management.presence(key),
+            workload_unreachable=True,
             wake_after=self._settings.retry_delay,
             wake_for="try again",
-            pace=payloads.Pace.of(self._settings),
+            timeouts=payloads.Timeouts.of(self._settings),
             searchable=self._searchable(),
         )
 
     async def _keep(
         self, key: owners.OwnerKey, request: payloads.KeepRequest
     ) -> payloads.KeepResult:
-        remembered = memory.Memory.model_validate(request.memory)
+        remembered = owner_state.OwnerState.model_validate(request.state)
         hints = plans.Hints(
             signal=request.signal,
-            other_homes=request.other_homes,
+            other_copies=request.other_copies,
             outcome=plans.Outcome.model_validate(request.outcome) if request.outcome else None,
             job_running=request.job_running,
             spare_token=request.spare_token,
         )
-        seen, plan = await self._round(key, _with_job(remembered, hints.outcome), hints)
+        seen, plan = await self._reconcile(key, _with_job(remembered, hints.outcome), hints)
         self._announce(seen, remembered, plan)
         return payloads.KeepResult(
-            memory=plan.memory.but(state=plan.status.state, reason=plan.status.reason).to_json(),
+            state=plan.state.but(state=plan.status.state, reason=plan.status.reason).to_json(),
             status=plan.status.model_dump(mode="json"),
             presence=seen.presence,
-            blind=seen.workload is None,
+            workload_unreachable=seen.workload is None,
             job=plan.job.to_json() if plan.job else None,
             job_summary=str(plan.job or ""),
             wake_after=max(plan.wake_at - seen.now, _SHORTEST_SLEEP),
             wake_for=plan.wake_for,
-            did=_news(remembered, plan.memory),
+            did=_news(remembered, plan.state),
             done=plan.done,
-            pace=payloads.Pace.of(self._settings),
+            timeouts=payloads.Timeouts.of(self._settings),
             searchable=self._searchable(),
         )
 
     async def look(
         self,
         key: owners.OwnerKey,
-        remembered: memory.Memory,
+        remembered: owner_state.OwnerState,
         hints: plans.Hints,
         found: tokens.Token | None = None,
     ) -> tuple[Observation, Workload | None, plans.Plan]:
         """Decides and writes nothing. `found` is a value that a job read from a cloud."""
-        seen = await self._gatherer.from_home(key, remembered)
+        seen = await self._gatherer.from_management(key, remembered)
         if found:
             seen = dataclasses.replace(seen, values={found.id: found})
         seen, workload = await self._gatherer.complete(seen, remembered, _sighted(hints))
@@ -119,7 +123,7 @@ class Keeper:
     async def restore_found(
         self,
         key: owners.OwnerKey,
-        remembered: memory.Memory,
+        remembered: owner_state.OwnerState,
         outcome: plans.Outcome,
         found: tokens.Token,
     ) -> None:
@@ -131,15 +135,17 @@ class Keeper:
         if workload and plan.mode is not Mode.OBSERVE:
             await _write(seen, workload, dataclasses.replace(plan, writes=wanted))
 
-    async def _round(
-        self, key: owners.OwnerKey, remembered: memory.Memory, hints: plans.Hints
+    async def _reconcile(
+        self, key: owners.OwnerKey, remembered: owner_state.OwnerState, hints: plans.Hints
     ) -> tuple[Observation, plans.Plan]:
         """Decides again after writing, so that the status and the next alarm rest on facts."""
-        at_home = await self._gatherer.from_home(key, remembered)
+        in_management = await self._gatherer.from_management(key, remembered)
         failures: tuple[reasons.Finding, ...] = ()
         for remaining in reversed(range(_PASSES + 1)):
-            seen, workload = await self._gatherer.complete(at_home, remembered, _sighted(hints))
-            seen = dataclasses.replace(seen, troubles=(*seen.troubles, *failures))
+            seen, workload = await self._gatherer.complete(
+                in_management, remembered, _sighted(hints)
+            )
+            seen = dataclasses.replace(seen, problems=(*seen.problems, *failures))
             plan = rules.decide(seen, remembered, hints, self._settings)
             if not plan.writes or workload is None:
                 return seen, plan
@@ -151,7 +157,9 @@ class Keeper:
             hints = hints.spent()
         return seen, _sooner(plan, seen.now + self._settings.retry_delay, "write again")
 
-    def _announce(self, seen: Observation, before: memory.Memory, plan: plans.Plan) -> None:
+    def _announce(
+        self, seen: Observation, before: owner_state.OwnerState, plan: plans.Plan
+    ) -> None:
         now = plan.status
         if plan.mode is Mode.OBSERVE and now.pending:
             log.info("Would write", owner=str(seen.key), pending=list(now.pending))
@@ -164,7 +172,7 @@ class Keeper:
 
 async def _write(
     seen: Observation, workload: Workload, plan: plans.Plan
-) -> tuple[memory.Memory, tuple[reasons.Finding, ...]]:
+) -> tuple[owner_state.OwnerState, tuple[reasons.Finding, ...]]:
     found = seen.workload.secrets if seen.workload else {}
     results = await asyncio.gather(
         *(
@@ -180,36 +188,40 @@ async def _write(
         return_exceptions=True,
     )
     actions = [
-        memory.Action(at=seen.now, action=write.verb, token=write.token, reason=write.why)
+        owner_state.Action(at=seen.now, action=write.verb, token=write.token, reason=write.why)
         for write, result in zip(plan.writes, results, strict=True)
         if result is True
     ]
     failures = (reasons.finding_of(r, "A write") for r in results if isinstance(r, BaseException))
-    return _with_actions(plan.memory, *actions), tuple(failures)
+    return _with_actions(plan.state, *actions), tuple(failures)
 
 
-def _with_job(remembered: memory.Memory, outcome: plans.Outcome | None) -> memory.Memory:
+def _with_job(
+    remembered: owner_state.OwnerState, outcome: plans.Outcome | None
+) -> owner_state.OwnerState:
     if outcome is None or not outcome.wrote:
         return remembered
-    job, token = outcome.job, outcome.sighting.token if outcome.sighting else None
-    action = memory.Action(
+    job, token = outcome.job, outcome.observed_data.token if outcome.observed_data else None
+    action = owner_state.Action(
         at=job.issued_at, action=job.task, token=job.token or token, reason=job.why
     )
     return _with_actions(remembered, action)
 
 
-def _with_actions(remembered: memory.Memory, *actions: memory.Action) -> memory.Memory:
+def _with_actions(
+    remembered: owner_state.OwnerState, *actions: owner_state.Action
+) -> owner_state.OwnerState:
     return remembered.but(actions=(*remembered.actions, *actions)[-_REMEMBERED_ACTIONS:])
 
 
-def _news(before: memory.Memory, after: memory.Memory) -> str:
+def _news(before: owner_state.OwnerState, after: owner_state.OwnerState) -> str:
     fresh = (action for action in after.actions if action not in before.actions)
     return ", ".join(f"{action.action} {action.token or ''}".strip() for action in fresh)
 
 
 def _sighted(hints: plans.Hints) -> list[str]:
-    sighting = hints.outcome.sighting if hints.outcome else None
-    return [sighting.token] if sighting and sighting.token else []
+    observed_data = hints.outcome.observed_data if hints.outcome else None
+    return [observed_data.token] if observed_data and observed_data.token else []
 
 
 def _sooner(plan: plans.Plan, at: dt.datetime, why: str) -> plans.Plan:

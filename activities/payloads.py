@@ -22,18 +22,18 @@ def job_queue(queue: str) -> str:
     return f"{queue}/jobs"
 
 
-class Pace(records.Record):
+class Timeouts(records.Record):
     """The workflow's timeouts, which follow the worker's settings."""
 
-    patience: dt.timedelta = dt.timedelta(seconds=30)
-    """How long one home may take before the next is asked."""
+    failover_after: dt.timedelta = Field(default=dt.timedelta(seconds=30), alias="patience")
+    """How long one management cluster may take before the next is asked."""
     keep_timeout: dt.timedelta = dt.timedelta(seconds=30)
     job_timeout: dt.timedelta = dt.timedelta(minutes=20)
 
     @classmethod
     def of(cls, configured: settings.Settings) -> Self:
         return cls(
-            patience=max(configured.retry_delay, dt.timedelta(seconds=2)),
+            failover_after=max(configured.retry_delay, dt.timedelta(seconds=2)),
             keep_timeout=min(max(configured.ttl / 3, dt.timedelta(seconds=4)), cls().keep_timeout),
             job_timeout=2 * configured.job_timeout,
         )
@@ -41,27 +41,27 @@ class Pace(records.Record):
 
 class KeepRequest(records.Record):
     owner: str
-    memory: Opaque = Field(default_factory=dict)
+    state: Opaque = Field(default_factory=dict, alias="memory")
     signal: str | None = None
-    other_homes: dict[str, str] = Field(default_factory=dict)
+    other_copies: dict[str, str] = Field(default_factory=dict, alias="other_homes")
     outcome: Opaque | None = None
     job_running: bool = False
     spare_token: str | None = None
 
 
 class KeepResult(records.Record):
-    memory: Opaque = Field(default_factory=dict)
+    state: Opaque = Field(default_factory=dict, alias="memory")
     status: Opaque = Field(default_factory=dict)
     presence: str = "active"
-    blind: bool = False
-    """This home cannot reach the workload cluster, so another should be asked."""
+    workload_unreachable: bool = Field(default=False, alias="blind")
+    """This management cluster cannot reach the workload cluster, so another should be asked."""
     job: Opaque | None = None
     job_summary: str = ""
     wake_after: dt.timedelta = dt.timedelta(minutes=1)
     wake_for: str = ""
     did: str = ""
     done: bool = False
-    pace: Pace = Pace()
+    timeouts: Timeouts = Field(default=Timeouts(), alias="pace")
     searchable: bool = False
     """Our search attributes are registered."""
 
@@ -69,4 +69,4 @@ class KeepResult(records.Record):
 class JobRequest(records.Record):
     owner: str
     job: Opaque
-    memory: Opaque = Field(default_factory=dict)
+    state: Opaque = Field(default_factory=dict, alias="memory")

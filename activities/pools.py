@@ -4,35 +4,35 @@ import dataclasses
 from typing import Self
 
 from activities import gather, providers
-from activities.kube.home import Home
+from activities.kube.management_cluster import ManagementCluster
 from activities.kube.workload import Workload
 from activities.providers import base
 from tokenkeeper import observation, owners, stores
 
 
 class Overtaken(Exception):
-    """The pool has changed since the job was decided on. The next round decides again."""
+    """The pool has changed since the job was decided on. The next reconcile decides again."""
 
 
 @dataclasses.dataclass(frozen=True)
-class Pool:
-    home: Home
+class LivePool:
+    management: ManagementCluster
     cluster: observation.Cluster
     owner: observation.Owner
     config: observation.Config
     workload: Workload
 
     @classmethod
-    async def load(cls, home: Home, key: owners.OwnerKey) -> Self:
-        owner = await home.owners[key.kind].fetch((key.namespace, key.name))
+    async def load(cls, management: ManagementCluster, key: owners.OwnerKey) -> Self:
+        owner = await management.owners[key.kind].fetch((key.namespace, key.name))
         if owner is None:
             raise Overtaken(f"{key.title} does not exist, or has no KubeadmConfig")
-        cluster = await home.clusters.fetch((key.namespace, owner.cluster))
-        config = await home.configs.fetch((key.namespace, owner.config))
+        cluster = await management.clusters.fetch((key.namespace, owner.cluster))
+        config = await management.configs.fetch((key.namespace, owner.config))
         if cluster is None or config is None:
             raise Overtaken(f"{key.title} lacks its Cluster or its KubeadmConfig")
-        workload = await home.connection(key.namespace, owner.cluster).require()
-        return cls(home, cluster, owner, config, workload)
+        workload = await management.connection(key.namespace, owner.cluster).require()
+        return cls(management, cluster, owner, config, workload)
 
     @property
     def key(self) -> owners.OwnerKey:
@@ -48,15 +48,14 @@ class Pool:
         return presence is observation.Presence.PAUSED
 
     def require_unpaused(self) -> None:
-        """Rule 15."""
         if self.paused:
             raise Overtaken(f"{self.key.title} is paused")
 
     async def data(self) -> tuple[bytes, str]:
-        return await gather.read_data(self.home, self.owner, self.data_secret)
+        return await gather.read_data(self.management, self.owner, self.data_secret)
 
     async def template(self, data_format: str) -> base.Target:
-        described = describe(self.home, self.key, self.owner.cluster, self.cluster)
+        described = describe(self.management, self.key, self.owner.cluster, self.cluster)
         return await providers.template(
             dataclasses.replace(
                 described,
@@ -68,15 +67,15 @@ class Pool:
         )
 
     async def store(self, annotation: str) -> base.Store:
-        described = describe(self.home, self.key, self.owner.cluster, self.cluster)
+        described = describe(self.management, self.key, self.owner.cluster, self.cluster)
         return await providers.store(described, stores.parse(annotation))
 
 
 def describe(
-    home: Home, key: owners.OwnerKey, name: str, cluster: observation.Cluster
-) -> base.Pool:
+    management: ManagementCluster, key: owners.OwnerKey, name: str, cluster: observation.Cluster
+) -> base.PoolDescription:
     """As much as a provider can be told from the Cluster alone."""
-    return base.Pool(
+    return base.PoolDescription(
         namespace=key.namespace,
         name=key.name,
         cluster=name,
@@ -84,6 +83,6 @@ def describe(
         cluster_infrastructure=cluster.infrastructure,
         data_secret=None,
         data_format="",
-        home=home,
-        settings=home.settings,
+        management=management,
+        settings=management.settings,
     )

@@ -1,19 +1,19 @@
-"""Rules 11 and 14: gives a pool a new token. Each step can be run again after a crash."""
+"""Gives a pool a new token. Each step can be run again after a crash."""
 
 import base64
 import functools
 
-from activities import pools, trail, writes
+from activities import audit_log, pools, writes
 from activities.kube import api as apis
 from activities.kube import capi, secrets
 from tokenkeeper import discovery, documents, plans, stamps, tokens, userdata
 from tokenkeeper.documents import Json
-from tokenkeeper.reasons import Reason, Trouble
+from tokenkeeper.reasons import KnownError, Reason
 
 _ATTEMPTS = 3
 
 
-async def rotate_inline(pool: pools.Pool, job: plans.Job, *, requested: bool = False) -> None:
+async def rotate_inline(pool: pools.LivePool, job: plans.Job, *, requested: bool = False) -> None:
     """New token, its signature, the data Secret, the config's spec: in that order."""
     pool.require_unpaused()
     old = pool.config.token
@@ -33,8 +33,8 @@ async def rotate_inline(pool: pools.Pool, job: plans.Job, *, requested: bool = F
 
 
 async def rotate_stored(
-    pool: pools.Pool, job: plans.Job, *, requested: bool = False
-) -> plans.Sighting:
+    pool: pools.LivePool, job: plans.Job, *, requested: bool = False
+) -> plans.ObservedUserData:
     """New token, its signature, the store."""
     if not job.despite_pause:
         pool.require_unpaused()
@@ -44,21 +44,21 @@ async def rotate_stored(
         public = (await pool.workload.cluster_info()).get("kubeconfig", "")
         file = discovery.render(public.encode(), token)
     except documents.DocumentError as error:
-        raise Trouble(
+        raise KnownError(
             Reason.KUBECONFIG_INVALID,
             f"The kubeconfig in cluster-info of the {pool.workload.api.name} is unusable: {error}.",
             "Run `kubeadm init phase bootstrap-token` on a control-plane node.",
         ) from None
     await store.write(file)
-    trail.record("Publish", owner=pool.key, target=job.store or "", why=job.why, token=token.id)
-    return plans.Sighting(digest=userdata.digest(file), identified=True, token=token.id)
+    audit_log.record("Publish", owner=pool.key, target=job.store or "", why=job.why, token=token.id)
+    return plans.ObservedUserData(digest=userdata.digest(file), identified=True, token=token.id)
 
 
 async def _mint(
-    pool: pools.Pool, job: plans.Job, *, replaces: str | None, requested: bool
+    pool: pools.LivePool, job: plans.Job, *, replaces: str | None, requested: bool
 ) -> tokens.Token:
     """The job names the ID, so a retry finds the token that the first attempt made."""
-    workload, settings, id = pool.workload, pool.home.settings, job.token or ""
+    workload, settings, id = pool.workload, pool.management.settings, job.token or ""
     secret, now = await workload.tokens.fetch(secrets.key(id)), workload.now()
     if secret and (secret.stamp is None or secret.stamp.owner != str(pool.key)):
         raise pools.Overtaken(f"another token has the ID {id}")
@@ -67,7 +67,7 @@ async def _mint(
         expires = (now + (settings.hold if job.store else settings.ttl)).replace(microsecond=0)
         stamp = stamps.Stamp(
             owner=str(pool.key),
-            home=pool.home.id,
+            management_id=pool.management.id,
             at=now,
             action=plans.Verb.MINT,
             active=not job.despite_pause,
@@ -84,26 +84,26 @@ async def _mint(
     return token
 
 
-async def _discard(pool: pools.Pool, token: tokens.Token) -> None:
+async def _discard(pool: pools.LivePool, token: tokens.Token) -> None:
     """No machine can have it, because it never reached the data Secret."""
     write = plans.Write(verb=plans.Verb.DELETE, token=token.id, why="its rotation was overtaken")
     if secret := pool.workload.secret(token.id):
         await writes.apply(pool.workload, write, owner=str(pool.key), secret=secret)
 
 
-async def _reloaded(pool: pools.Pool) -> pools.Pool:
+async def _reloaded(pool: pools.LivePool) -> pools.LivePool:
     """A pause may have begun while we waited."""
-    pool = await pools.Pool.load(pool.home, pool.key)
+    pool = await pools.LivePool.load(pool.management, pool.key)
     pool.require_unpaused()
     return pool
 
 
 async def _rewrite_data(
-    pool: pools.Pool, job: plans.Job, old: tokens.Token, new: tokens.Token
+    pool: pools.LivePool, job: plans.Job, old: tokens.Token, new: tokens.Token
 ) -> None:
     path = apis.path("/api/v1", pool.key.namespace, "secrets", pool.data_secret)
     for _ in range(_ATTEMPTS):
-        item = await pool.home.api.get(path) or {}
+        item = await pool.management.api.get(path) or {}
         value = secrets.decoded(item).get("value", b"")
         found = userdata.find(value)
         if found == new:
@@ -113,21 +113,23 @@ async def _rewrite_data(
         encoded = base64.b64encode(userdata.replace(value, new)).decode()
         if await _swap(pool, path, item, {"data": {"value": encoded}}):
             target = f"Secret {pool.key.namespace}/{pool.data_secret}"
-            trail.record("RewriteData", owner=pool.key, target=target, why=job.why, token=new.id)
+            audit_log.record(
+                "RewriteData", owner=pool.key, target=target, why=job.why, token=new.id
+            )
             return
     raise pools.Overtaken("Cluster API has rewritten the data Secret")
 
 
 async def _rewrite_spec(
-    pool: pools.Pool, job: plans.Job, old: tokens.Token, new: tokens.Token
+    pool: pools.LivePool, job: plans.Job, old: tokens.Token, new: tokens.Token
 ) -> None:
-    configs = pool.home.configs
+    configs = pool.management.configs
     path = configs.path((pool.key.namespace, pool.config.name))
     value: Json | str = new.reveal()
     spec = functools.reduce(lambda inner, step: {step: inner}, reversed(capi.TOKEN_PATH), value)
     for _ in range(_ATTEMPTS):
         pool = await _reloaded(pool)
-        item = await pool.home.api.get(path)
+        item = await pool.management.api.get(path)
         in_spec = capi.config(item).token if item else None
         if in_spec == new:
             return
@@ -136,16 +138,18 @@ async def _rewrite_spec(
         if written := await _swap(pool, path, item, {"spec": spec}):
             configs.put(written)
             target = f"KubeadmConfig {pool.key.namespace}/{pool.config.name}"
-            trail.record("RewriteSpec", owner=pool.key, target=target, why=job.why, token=new.id)
+            audit_log.record(
+                "RewriteSpec", owner=pool.key, target=target, why=job.why, token=new.id
+            )
             return
     raise pools.Overtaken("Cluster API has rotated the token")
 
 
-async def _swap(pool: pools.Pool, path: str, item: Json, patch: Json) -> Json | None:
+async def _swap(pool: pools.LivePool, path: str, item: Json, patch: Json) -> Json | None:
     """Patches the object only if it is still `item`."""
     metadata = {"resourceVersion": item["metadata"]["resourceVersion"]}
     try:
-        return await pool.home.api.patch(path, {"metadata": metadata, **patch})
+        return await pool.management.api.patch(path, {"metadata": metadata, **patch})
     except apis.ApiError as error:
         if error.stale:
             return None

@@ -1,6 +1,6 @@
 """Carries out one write to a token Secret, only if the Secret is still as it was observed."""
 
-from activities import trail
+from activities import audit_log
 from activities.kube import api as apis
 from activities.kube import secrets
 from activities.kube.workload import Workload
@@ -18,7 +18,7 @@ async def apply(
     secret: observation.TokenSecret | None,
     value: tokens.Token | None = None,
 ) -> bool:
-    """False if someone else got there first. The mirror then shows what they left."""
+    """False if someone else got there first. The informer then shows what they left."""
     with workload.quietly(write.token):
         try:
             await _send(workload, write, owner, secret, value)
@@ -34,7 +34,9 @@ async def apply(
 def _record(workload: Workload, write: plans.Write, owner: str) -> None:
     expiry = {"expires": durations.moment(write.expires)} if write.expires else {}
     target = workload.api.name
-    trail.record(write.verb, owner=owner, target=target, why=write.why, token=write.token, **expiry)
+    audit_log.record(
+        write.verb, owner=owner, target=target, why=write.why, token=write.token, **expiry
+    )
 
 
 async def _send(
@@ -44,19 +46,19 @@ async def _send(
     secret: observation.TokenSecret | None,
     value: tokens.Token | None,
 ) -> None:
-    api, mirror, key = workload.api, workload.tokens, secrets.key(write.token)
+    api, informer, key = workload.api, workload.tokens, secrets.key(write.token)
     if write.verb is Verb.RECORD_REVOCATION:
         await workload.revocations.add(write.token, owner=owner, why=write.why)
     elif write.verb is Verb.DELETE and secret:
         await _delete(workload, secret)
     elif write.verb in (Verb.RESTORE, Verb.MINT) and value:
-        if secret:  # Rule 7: the cleaner may have chosen it already, and deletes by UID.
+        if secret:  # The cleaner may have chosen it already, and deletes by UID.
             await _delete(workload, secret)
             _record(workload, plans.Write(verb=Verb.DELETE, token=secret.id, why=_REPLACED), owner)
         collection = apis.path("/api/v1", secrets.NAMESPACE, "secrets")
-        mirror.put(await api.create(collection, secrets.whole(value, write)))
+        informer.put(await api.create(collection, secrets.whole(value, write)))
     elif secret:
-        mirror.put(await api.patch(mirror.path(key), secrets.patch(secret, write)))
+        informer.put(await api.patch(informer.path(key), secrets.patch(secret, write)))
     else:
         raise ValueError(f"{write.verb} lacks a Secret or a value")
 

@@ -7,8 +7,9 @@ import sys
 import threading
 from pathlib import Path
 
-from lab import controlplane, lab, process, programs
-from worker import binaries
+from lab import controlplane, lab
+from lab.support import process, programs
+from worker.embedded import binaries
 
 
 def main() -> None:

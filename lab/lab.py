@@ -7,11 +7,12 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Self, TypeVar
 
-from lab import controlplane, process
+from lab import controlplane
+from lab.support import process
 from lab.temporal import Temporal
 
-HOMES = {"home": "v1beta2", "target": "v1beta2", "legacy": "v1beta1"}
-PARTS = (*HOMES, "workload", "temporal")
+MANAGEMENT_CLUSTERS = {"management": "v1beta2", "target": "v1beta2", "legacy": "v1beta1"}
+PARTS = (*MANAGEMENT_CLUSTERS, "workload", "temporal")
 
 Server = controlplane.ApiServer | Temporal
 S = TypeVar("S", bound=Server)
@@ -56,18 +57,18 @@ class Lab:
         self.stop()
 
     @property
-    def home(self) -> controlplane.Home:
-        return self._part("home", controlplane.Home)
+    def management(self) -> controlplane.Management:
+        return self._part("management", controlplane.Management)
 
     @property
-    def target(self) -> controlplane.Home:
+    def target(self) -> controlplane.Management:
         """A second v1beta2 management cluster, to move to."""
-        return self._part("target", controlplane.Home)
+        return self._part("target", controlplane.Management)
 
     @property
-    def legacy(self) -> controlplane.Home:
+    def legacy(self) -> controlplane.Management:
         """A v1beta1 management cluster."""
-        return self._part("legacy", controlplane.Home)
+        return self._part("legacy", controlplane.Management)
 
     @property
     def workload(self) -> controlplane.Workload:
@@ -107,8 +108,10 @@ class Lab:
         draft.replace(path)
 
     def _server(self, part: str, directory: Path) -> Server:
-        if part in HOMES:
-            return controlplane.Home(directory, HOMES[part], schemas=self.schemas)
+        if part in MANAGEMENT_CLUSTERS:
+            return controlplane.Management(
+                directory, MANAGEMENT_CLUSTERS[part], schemas=self.schemas
+            )
         if part == "workload":
             return controlplane.Workload(directory)
         return Temporal(directory, ui=self._ui, dynamic_config=self._dynamic_config)

@@ -13,34 +13,24 @@ from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Self
 
-from lab import (
-    controlplane,
-    kinds,
-    kube,
-    leaks,
-    objects,
-    owners,
-    proxy,
-    recorder,
-    tokens,
-    upstream,
-    wait,
-    worker,
-)
-from lab.cluster import Cluster
-from lab.controlplane import workload
+from lab import controlplane, upstream, worker
+from lab.capi import owners
+from lab.capi.cluster import Cluster
+from lab.capi.move import Move
+from lab.controlplane import recorder, workload
 from lab.lab import Lab
-from lab.move import Move
-from lab.objects import Json
+from lab.network import proxy
+from lab.support import kinds, kube, leaks, objects, tokens, wait
+from lab.support.objects import Json
 from lab.temporal import Namespace
 
 
 class Scene:
     """A Cluster with upstream's stand-ins running, and no worker yet. Use it as a context manager.
 
-    `private` names the parts of the lab ("home", "target", "workload", "temporal") that the scene
-    starts for itself, so that it may stop them. `ttl` is in seconds. Give an exact `namespace`
-    only on a lab that nobody else uses.
+    `private` names the parts of the lab ("management", "target", "workload", "temporal") that the
+    scene starts for itself, so that it may stop them. `ttl` is in seconds. Give an exact
+    `namespace` only on a lab that nobody else uses.
     """
 
     def __init__(
@@ -61,13 +51,15 @@ class Scene:
         self.directory = lab.directory / self.namespace
         self.clusters: list[Cluster] = []
         self.workers: list[worker.Worker] = []
-        self.stand_ins: dict[controlplane.Home, tuple[upstream.Bootstrap, upstream.Core]] = {}
+        self.stand_ins: dict[controlplane.Management, tuple[upstream.Bootstrap, upstream.Core]] = {}
         self.outputs: list[subprocess.CompletedProcess[str]] = []
         self.secrets: dict[str, str] = {}
         """What `leaks` looks for, with a description of each. Add cloud credentials here."""
         self.cleanup = contextlib.ExitStack()
-        self._home_part = "legacy" if api_version == "v1beta1" else "home"
-        self._private = {self._home_part if part == "home" else part for part in private}
+        self._management_part = "legacy" if api_version == "v1beta1" else "management"
+        self._private = {
+            self._management_part if part == "management" else part for part in private
+        }
         if dynamic_config:
             self._private.add("temporal")
         self._dynamic_config = dynamic_config
@@ -89,21 +81,23 @@ class Scene:
         self.cleanup.close()
 
     @property
-    def home(self) -> controlplane.Home:
-        """The home of the scene's Cluster, which changes in a move. `source` does not."""
-        return self.cluster.home
+    def management(self) -> controlplane.Management:
+        """The management cluster of the scene's Cluster, which changes in a move. `source` does
+        not.
+        """
+        return self.cluster.management
 
     @property
-    def target(self) -> controlplane.Home:
+    def target(self) -> controlplane.Management:
         return self._lab_with("target").target
 
     @property
     def bootstrap(self) -> upstream.Bootstrap:
-        return self.stand_ins[self.home][0]
+        return self.stand_ins[self.management][0]
 
     @property
     def core(self) -> upstream.Core:
-        return self.stand_ins[self.home][1]
+        return self.stand_ins[self.management][1]
 
     @functools.cached_property
     def temporal(self) -> Namespace:
@@ -122,37 +116,54 @@ class Scene:
         infrastructure: Json | None = None,
         labels: Mapping[str, str] | None = None,
     ) -> Cluster:
-        home = self.home if self.clusters else self.source
+        management = self.management if self.clusters else self.source
         added = Cluster(
-            home, self.workload, self.namespace, name, infrastructure=infrastructure, labels=labels
+            management,
+            self.workload,
+            self.namespace,
+            name,
+            infrastructure=infrastructure,
+            labels=labels,
         )
         self.clusters.append(added)
         return added
 
-    def add_home(self, home: controlplane.Home) -> None:
-        """Run the stand-ins for this scene's namespace in a home, and clean up there after."""
-        if home in self.stand_ins:
+    def add_management(self, management: controlplane.Management) -> None:
+        """Run the stand-ins for this scene's namespace in a management cluster, and clean up there
+        after.
+        """
+        if management in self.stand_ins:
             return
-        home.ensure_namespace(self.namespace)
-        configs = home.kube.watch(home.path("KubeadmConfig", self.namespace), self._note_token)
+        management.ensure_namespace(self.namespace)
+        configs = management.kube.watch(
+            management.path("KubeadmConfig", self.namespace), self._note_token
+        )
         self.cleanup.callback(configs.stop)
-        self.stand_ins[home] = (
-            upstream.Bootstrap(home, self.namespace, self.ttl, self.version),
-            upstream.Core(home, self.namespace),
+        self.stand_ins[management] = (
+            upstream.Bootstrap(management, self.namespace, self.ttl, self.version),
+            upstream.Core(management, self.namespace),
         )
-        self._start_upstream(home)
+        self._start_upstream(management)
 
-    def move(self, target: controlplane.Home | None = None, *, preconditions: bool = True) -> Move:
+    def move(
+        self, target: controlplane.Management | None = None, *, preconditions: bool = True
+    ) -> Move:
         """Prepare a move: by default to the lab's target, or from there back to the source."""
-        target = target or (self.target if self.home is self.source else self.source)
-        self.add_home(target)
+        target = target or (self.target if self.management is self.source else self.source)
+        self.add_management(target)
         return Move(
-            self.home, target, self.namespace, clusters=self.clusters, preconditions=preconditions
+            self.management,
+            target,
+            self.namespace,
+            clusters=self.clusters,
+            preconditions=preconditions,
         )
 
-    def proxy_home(self, *, clock_offset: float = 0) -> proxy.Proxy:
-        """Return a proxy for the home. Pass it to `start_worker` in the home's place."""
-        return self.cleanup.enter_context(proxy.Proxy(self.home, clock_offset=clock_offset))
+    def proxy_management(self, *, clock_offset: float = 0) -> proxy.Proxy:
+        """Return a proxy for the management cluster. Pass it to `start_worker` in the management
+        cluster's place.
+        """
+        return self.cleanup.enter_context(proxy.Proxy(self.management, clock_offset=clock_offset))
 
     def proxy_workload(self, *, clock_offset: float = 0) -> proxy.Proxy:
         """Return a proxy for the workload, with the Cluster's kubeconfig Secret pointed at it."""
@@ -162,16 +173,16 @@ class Scene:
 
     def start_worker(
         self,
-        *homes: controlplane.Home | proxy.Proxy | Path,
+        *management_clusters: controlplane.Management | proxy.Proxy | Path,
         temporal: Namespace | None = None,
         env: Mapping[str, str] | None = None,
         arguments: Sequence[str] = (),
         ready: bool = True,
         **settings: object,
     ) -> worker.Worker:
-        """Run the product on this namespace: by default in the Cluster's home."""
+        """Run the product on this namespace: by default in the Cluster's management cluster."""
         started = worker.Worker(
-            [_kubeconfig(home) for home in homes or [self.home]],
+            [_kubeconfig(management) for management in management_clusters or [self.management]],
             temporal or self.temporal,
             namespace=self.namespace,
             settings={"ttl": f"{self.ttl:g}s", **settings},
@@ -185,15 +196,17 @@ class Scene:
     def cli(
         self,
         *arguments: str | Path,
-        home: controlplane.Home | proxy.Proxy | Path | None = None,
+        management: controlplane.Management | proxy.Proxy | Path | None = None,
         env: Mapping[str, str] | None = None,
         timeout: float = 60,
         **settings: object,
     ) -> subprocess.CompletedProcess[str]:
-        """Run a command against the home and the scene's Temporal. Pass `-n` yourself."""
+        """Run a command against the management cluster and the scene's Temporal. Pass `-n`
+        yourself.
+        """
         result = worker.cli(
             *arguments,
-            kubeconfig=_kubeconfig(home or self.home),
+            kubeconfig=_kubeconfig(management or self.management),
             temporal_namespace=self.temporal,
             settings={"ttl": f"{self.ttl:g}s", **settings},
             env=env,
@@ -218,9 +231,9 @@ class Scene:
         except wait.WaitError as error:
             raise wait.WaitError(f"{error}; its status is {self.status(owner)}") from None
 
-    def events(self, home: controlplane.Home | None = None) -> list[Json]:
-        home = home or self.home
-        return home.kube.items(home.path("Event", self.namespace))
+    def events(self, management: controlplane.Management | None = None) -> list[Json]:
+        management = management or self.management
+        return management.kube.items(management.path("Event", self.namespace))
 
     def token_ids(self) -> set[str]:
         """Return every token that was in a config here, or was written for a Cluster here."""
@@ -241,7 +254,7 @@ class Scene:
         for change in self._recorder.changes():
             wanted[change.token.secret] = f"the secret of token {change.token.id}"
         kubeconfigs = [text for each in self.clusters for text in each.kubeconfigs]
-        kubeconfigs += [home.worker_kubeconfig.read_text() for home in self.stand_ins]
+        kubeconfigs += [management.worker_kubeconfig.read_text() for management in self.stand_ins]
         for key in leaks.kubeconfig_keys("\n".join(kubeconfigs)):
             wanted[key] = "a kubeconfig's key"
         return leaks.find(wanted, self._product_texts())
@@ -253,9 +266,11 @@ class Scene:
             texts[f"the metrics of {each.directory.name}"] = each.metrics()
         for index, result in enumerate(self.outputs):
             texts[f"the output of command {index}"] = result.stdout + result.stderr
-        for home in self.stand_ins:
+        for management in self.stand_ins:
             with kube.ignoring(0):
-                texts[f"the Events in {home.directory.name}"] = json.dumps(self.events(home))
+                texts[f"the Events in {management.directory.name}"] = json.dumps(
+                    self.events(management)
+                )
         for namespace in self._temporals:
             if not namespace.server.running:
                 namespace.server.start()
@@ -274,22 +289,22 @@ class Scene:
                 directory=self.directory,
             )
         )
-        servers = self._lab_with(self._home_part)
-        self.source = servers.legacy if self._home_part == "legacy" else servers.home
+        servers = self._lab_with(self._management_part)
+        self.source = servers.legacy if self._management_part == "legacy" else servers.management
         self.workload = self._lab_with("workload").workload
         self.cleanup.callback(self._tear_down)
         self._recorder = self.watch_tokens()
-        self.add_home(self.source)
+        self.add_management(self.source)
         self.cluster = self.add_cluster("cluster")
 
     def _tear_down(self) -> None:
         for each in self.workers:
             each.kill()
-        for home, controllers in self.stand_ins.items():
+        for management, controllers in self.stand_ins.items():
             for controller in controllers:
                 controller.stop()
             with kube.ignoring(0):
-                home.empty_namespace(self.namespace)
+                management.empty_namespace(self.namespace)
         for namespace in self._temporals:
             if namespace.server.running:
                 namespace.terminate_all()
@@ -299,8 +314,8 @@ class Scene:
             selector = f"{owners.NODE_LABEL}={self.namespace}"
             self.workload.kube.delete(workload.NODES, labelSelector=selector)
 
-    def _start_upstream(self, home: controlplane.Home) -> None:
-        for controller in self.stand_ins[home]:
+    def _start_upstream(self, management: controlplane.Management) -> None:
+        for controller in self.stand_ins[management]:
             controller.start()
 
     def _lab_with(self, part: str) -> Lab:
@@ -313,7 +328,7 @@ class Scene:
             self.secrets[secret] = f"the secret of token {token_id}"
 
 
-def _kubeconfig(home: controlplane.Home | proxy.Proxy | Path) -> Path:
-    if isinstance(home, controlplane.Home):
-        return home.worker_kubeconfig
-    return home.kubeconfig if isinstance(home, proxy.Proxy) else home
+def _kubeconfig(management: controlplane.Management | proxy.Proxy | Path) -> Path:
+    if isinstance(management, controlplane.Management):
+        return management.worker_kubeconfig
+    return management.kubeconfig if isinstance(management, proxy.Proxy) else management

@@ -16,8 +16,8 @@ from temporalio import service
 from temporalio.api import workflowservice
 from temporalio.api.history.v1 import HistoryEvent
 
-from lab import process, programs, wait
-from lab.objects import Json
+from lab.support import process, programs, wait
+from lab.support.objects import Json
 
 T = TypeVar("T")
 

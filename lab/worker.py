@@ -14,9 +14,10 @@ from typing import Self
 
 from prometheus_client import parser
 
-from lab import process, temporal
-from lab.objects import Json
-from worker import binaries
+from lab import temporal
+from lab.support import process
+from lab.support.objects import Json
+from worker.embedded import binaries
 
 Settings = Mapping[str, object]
 """Values by setting name. None leaves a setting at the product's own default."""
@@ -140,7 +141,7 @@ def cli(
 
 
 def environment(
-    home: Path,
+    management: Path,
     temporal_namespace: temporal.Namespace | None = None,
     settings: Settings | None = None,
     overrides: Mapping[str, str] | None = None,
@@ -155,9 +156,9 @@ def environment(
     }
     return {
         **{name: os.environ[name] for name in _INHERITED if name in os.environ},
-        "HOME": str(home),
-        "XDG_STATE_HOME": str(home / "state"),
-        "PYTHONPATH": str(Path(binaries.__file__).parents[1]),
+        "HOME": str(management),
+        "XDG_STATE_HOME": str(management / "state"),
+        "PYTHONPATH": str(Path(binaries.__file__).parents[2]),
         "TOKENKEEPER_CACHE_DIR": str(binaries.cache_directory()),
         "AWS_EC2_METADATA_DISABLED": "true",
         "AWS_ENDPOINT_URL": f"http://{nowhere}",

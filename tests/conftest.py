@@ -13,9 +13,9 @@ from pathlib import Path
 import pytest
 from hypothesis.internal.conjecture import providers
 
-from lab import process, wait
 from lab.lab import Lab
 from lab.scene import Scene
+from lab.support import process, wait
 
 # A first run may have to download the programs.
 LAB_START_TIMEOUT = 900

@@ -13,7 +13,7 @@ from tokenkeeper import owners, reasons, stamps, tokens
 
 
 class Presence(enum.StrEnum):
-    """How a home has an owner."""
+    """How a management cluster has an owner."""
 
     ACTIVE = "active"
     PAUSED = "paused"
@@ -145,12 +145,13 @@ class Workload:
 @dataclasses.dataclass(frozen=True, slots=True, kw_only=True)
 class Observation:
     key: owners.OwnerKey
-    home: str
+    management_id: str
+    """The UID of the management cluster's kube-system namespace."""
     now: dt.datetime
     """By the workload cluster's clock, as is every time that the rules remember."""
     skew: dt.timedelta = dt.timedelta(0)
-    """How far that clock is ahead of the home's."""
-    home_readable: bool = True
+    """How far that clock is ahead of the management cluster's."""
+    management_readable: bool = True
     cluster: Cluster | None = None
     owner: Owner | None = None
     config: Config | None = None
@@ -158,7 +159,7 @@ class Observation:
     left_for_move: bool | None = None
     """Whether an absent owner left paused or marked for a move. None if no watch saw it go."""
     workload: Workload | None = None
-    troubles: tuple[reasons.Finding, ...] = ()
+    problems: tuple[reasons.Finding, ...] = ()
     """Why a source could not be read."""
     values: Mapping[str, tokens.Token] = dataclasses.field(default_factory=dict)
     """The values with which machines would boot, where we have them."""
@@ -169,7 +170,7 @@ class Observation:
 
     @property
     def presence(self) -> Presence:
-        readable = self.home_readable
+        readable = self.management_readable
         return presence(self.cluster, self.owner, self.config) if readable else Presence.UNKNOWN
 
 

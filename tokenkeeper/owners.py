@@ -28,7 +28,7 @@ def is_name(text: str) -> bool:
 
 @dataclasses.dataclass(frozen=True, order=True, slots=True)
 class OwnerKey:
-    """It has no UID and no home in it, so it stays the same through a move."""
+    """It has no UID and no management cluster in it, so it stays the same through a move."""
 
     kind: Kind
     namespace: str

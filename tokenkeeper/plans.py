@@ -5,9 +5,18 @@ import datetime as dt
 import enum
 from collections.abc import Mapping
 
-from pydantic import AwareDatetime
+from pydantic import AwareDatetime, Field
 
-from tokenkeeper import durations, memory, observation, reasons, records, settings, stamps, status
+from tokenkeeper import (
+    durations,
+    observation,
+    owner_state,
+    reasons,
+    records,
+    settings,
+    stamps,
+    status,
+)
 
 
 class Verb(enum.StrEnum):
@@ -44,13 +53,13 @@ class Task(enum.StrEnum):
     ERASE = "Erase"
 
 
-def writes_to_home(task: str, store: str | None) -> bool:
+def writes_to_management(task: str, store: str | None) -> bool:
     """As opposed to reading or writing a cloud."""
     return store is None and task in (Task.ROTATE, Task.NUDGE, Task.FINGERPRINT)
 
 
 class Job(records.Record):
-    """Slow work that runs beside the rounds, so that it cannot delay a renewal."""
+    """Slow work that runs beside the reconciles, so that it cannot delay a renewal."""
 
     task: str
     issued_at: AwareDatetime
@@ -67,7 +76,7 @@ class Job(records.Record):
         return f"{self.task}{' (store)' if self.store else ''}: {self.why}"
 
 
-class Sighting(records.Record):
+class ObservedUserData(records.Record):
     """What a job found in, or put into, a template or a store."""
 
     digest: str | None = None
@@ -82,8 +91,8 @@ class Outcome(records.Record):
     """With neither a sighting nor trouble, the job was done or found itself overtaken."""
 
     job: Job
-    sighting: Sighting | None = None
-    trouble: reasons.Finding | None = None
+    observed_data: ObservedUserData | None = Field(default=None, alias="sighting")
+    problem: reasons.Finding | None = Field(default=None, alias="trouble")
     retry_after: dt.timedelta | None = None
     wrote: bool = False
 
@@ -99,13 +108,13 @@ class Hints:
     """What only the workflow knows."""
 
     signal: str | None = None
-    other_homes: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    other_copies: Mapping[str, str] = dataclasses.field(default_factory=dict)
     outcome: Outcome | None = None
     job_running: bool = False
     spare_token: str | None = None
 
     def spent(self) -> "Hints":
-        """For deciding again in the same round: news counts once."""
+        """For deciding again in the same reconcile: news counts once."""
         return dataclasses.replace(self, signal=None, outcome=None)
 
 
@@ -113,7 +122,7 @@ class Hints:
 class Plan:
     mode: settings.Mode
     """What may be written. In `observe` the writes are those that `full` would make."""
-    memory: memory.Memory
+    state: owner_state.OwnerState
     status: status.Status
     writes: tuple[Write, ...]
     job: Job | None

@@ -38,7 +38,7 @@ class Reason(enum.StrEnum):
     PUBLISH_DELEGATED = "PublishDelegated"
 
     # We cannot see.
-    HOME_UNREACHABLE = "HomeUnreachable"
+    MANAGEMENT_UNREACHABLE = "HomeUnreachable"
     WORKLOAD_UNREACHABLE = "WorkloadUnreachable"
     INTERNAL_ERROR = "InternalError"
 
@@ -53,7 +53,7 @@ class Reason(enum.StrEnum):
     DATA_TOO_LARGE = "DataTooLarge"
     TOKEN_NOT_IN_DATA = "TokenNotInData"
     MODE_INVALID = "ModeInvalid"
-    TWO_ACTIVE_HOMES = "TwoActiveHomes"
+    TWO_ACTIVE_COPIES = "TwoActiveHomes"
     MOVE_DEADLINE_PASSED = "MoveDeadlinePassed"
 
     # The token.
@@ -109,7 +109,7 @@ class Finding(records.Record):
         return f"{self.message} {self.remedy}".strip()
 
 
-class Trouble(Exception):
+class KnownError(Exception):
     """An expected failure. Unlike other exceptions, its text is safe to show and to store."""
 
     def __init__(
@@ -125,8 +125,8 @@ class Trouble(Exception):
         super().__init__(str(self.finding))
 
     @staticmethod
-    def of(finding: Finding) -> "Trouble":
-        return Trouble(Reason(finding.reason), finding.message, finding.remedy)
+    def of(finding: Finding) -> "KnownError":
+        return KnownError(Reason(finding.reason), finding.message, finding.remedy)
 
 
 class UsageError(Exception):
@@ -135,7 +135,7 @@ class UsageError(Exception):
 
 def finding_of(error: BaseException, doing: str) -> Finding:
     """What may be said of any exception. The text of an unexpected one may quote a secret."""
-    if isinstance(error, Trouble):
+    if isinstance(error, KnownError):
         return error.finding
     frames = traceback.extract_tb(error.__traceback__)[-3:]
     where = " < ".join(f"{pathlib.PurePath(f.filename).name}:{f.lineno}" for f in reversed(frames))

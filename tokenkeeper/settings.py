@@ -42,7 +42,7 @@ class Settings(pydantic.BaseModel):
     revoke_delay: Duration = 30 * _SECOND
     """How long a Machine's token outlives its join."""
     rotate_after: Positive = _HOUR
-    """The age at which a pool's token is rotated, if upstream has not done so."""
+    """The age at which a pool's token is rotated, if CABPK has not done so."""
     max_token_age: Positive | None = None
     """The age at which a token is ended, needed or not."""
     restore_unseen: bool = True
@@ -60,7 +60,7 @@ class Settings(pydantic.BaseModel):
     listen: Annotated[str, Field(pattern=r"^\S*:\d{1,5}$")] = "127.0.0.1:9440"
     """The address of /healthz, /readyz and /metrics."""
     cached_workflows: Annotated[int, Field(ge=2, lt=1_000_000)] = 1000
-    """How many workflows a replica keeps in memory. The others replay for each round."""
+    """How many workflows a replica keeps in memory. The others replay for each reconcile."""
     allow_kubeconfig_proxy: bool = False
     """Accept a proxy-url in a workload cluster's kubeconfig Secret."""
     aws_identity_namespace: DnsLabel = "capa-system"

@@ -1,11 +1,13 @@
 """The note that each of our writes leaves on a token Secret.
 
-It is how a worker with an empty Temporal, or one in another home, learns what was being held.
+It is how a worker with an empty Temporal, or one in another management cluster, learns what was
+being held.
 """
 
 from typing import Annotated, Self
 
 import pydantic
+from pydantic import Field
 
 from tokenkeeper import durations, records
 
@@ -18,11 +20,11 @@ _Time = Annotated[
 
 class Stamp(records.Record):
     owner: str
-    home: str
+    management_id: str = Field(alias="home")
     at: _Time
     action: str = ""
     active: bool = False
-    """The home's copy of the owner was unpaused, and no move was under way."""
+    """The management cluster's copy of the owner was unpaused, and no move was under way."""
     held: _Time | None = None
     """The expiry that was written, if only we were renewing the token."""
     until: _Time | None = None

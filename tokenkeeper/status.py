@@ -3,9 +3,9 @@
 import datetime as dt
 import enum
 
-from pydantic import AwareDatetime
+from pydantic import AwareDatetime, Field
 
-from tokenkeeper import memory, reasons, records
+from tokenkeeper import owner_state, reasons, records
 
 
 class Role(enum.StrEnum):
@@ -14,7 +14,7 @@ class Role(enum.StrEnum):
     SUPERSEDED = "superseded"
 
 
-class Token(records.Record):
+class TokenStatus(records.Record):
     id: str
     expires: AwareDatetime | None = None
     roles: tuple[str, ...] = ()
@@ -38,7 +38,7 @@ class Status(records.Record):
     namespace: str
     name: str
     cluster: str = ""
-    home: str = ""
+    management_id: str = Field(default="", alias="home")
     state: str
     reason: str
     message: str = ""
@@ -48,7 +48,7 @@ class Status(records.Record):
     checked_at: AwareDatetime
     clock_skew_seconds: int = 0
     mode: str = ""
-    tokens: tuple[Token, ...] = ()
+    tokens: tuple[TokenStatus, ...] = ()
     findings: tuple[reasons.Finding, ...] = ()
     """Everything else that is worth knowing, most urgent first."""
     depends_on_us: bool = False
@@ -57,9 +57,11 @@ class Status(records.Record):
     safe_until: AwareDatetime | None = None
     """If every needed token is held, the time until which they outlast an outage of ours."""
     pending: tuple[str, ...] = ()
-    actions: tuple[memory.Action, ...] = ()
+    actions: tuple[owner_state.Action, ...] = ()
 
     def renewal_deadline(self) -> dt.datetime | None:
-        """The nearest expiry, by the home's clock, of a token whose need lasts longer than that."""
+        """The nearest expiry, by the management cluster's clock, of a token whose need lasts longer
+        than that.
+        """
         expiries = [token.renew_by for token in self.tokens if token.renew_by]
         return min(expiries) - dt.timedelta(seconds=self.clock_skew_seconds) if expiries else None

@@ -89,7 +89,7 @@ def _secret(location: str) -> Address:
     return Address(Kind.AZURE_KEY_VAULT, match[2], match[1].lower())
 
 
-def _invalid(problem: str, remedy: str) -> reasons.Trouble:
-    return reasons.Trouble(
+def _invalid(problem: str, remedy: str) -> reasons.KnownError:
+    return reasons.KnownError(
         reasons.Reason.STORE_INVALID, f"The {annotations.STORE} annotation {problem}.", remedy
     )

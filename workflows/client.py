@@ -17,7 +17,7 @@ from temporalio.api.workflowservice.v1 import (
 
 from activities import payloads
 from tokenkeeper import owners, settings, status
-from workflows import messages, story
+from workflows import messages, ui
 
 _RPC_TIMEOUT = dt.timedelta(seconds=10)
 _PAGE = 1000
@@ -29,7 +29,7 @@ class Running:
     key: owners.OwnerKey
     cluster: str
     status: status.Status | None
-    """None until its first round is through."""
+    """None until its first reconcile is through."""
 
 
 class Fleet:
@@ -75,24 +75,24 @@ class Fleet:
             await asyncio.sleep(0.2)
         return False
 
-    async def ensure(self, key: owners.OwnerKey, cluster: str, home: messages.Home) -> None:
+    async def ensure(self, key: owners.OwnerKey, cluster: str, copy: messages.OwnerCopy) -> None:
         """Tells the owner's workflow of a change, and starts it if none is running."""
-        pace = payloads.Pace.of(self._settings)
+        timeouts = payloads.Timeouts.of(self._settings)
         attributes = [
             common.SearchAttributePair(messages.CLUSTER_KEY, f"{key.namespace}/{cluster}"),
             common.SearchAttributePair(messages.KIND_KEY, key.kind.value),
         ]
         await self.temporal.start_workflow(
             messages.WORKFLOW,
-            messages.Carried(owner=str(key), pace=pace),
+            messages.WorkflowInput(owner=str(key), timeouts=timeouts),
             id=key.workflow_id(self._settings.fleet),
             task_queue=self.task_queue,
-            task_timeout=min(pace.keep_timeout, dt.timedelta(seconds=10)),
+            task_timeout=min(timeouts.keep_timeout, dt.timedelta(seconds=10)),
             start_signal=messages.OBSERVED,
-            start_signal_args=[home],
+            start_signal_args=[copy],
             memo={messages.CLUSTER_MEMO: cluster},
             search_attributes=common.TypedSearchAttributes(attributes if self.searchable else []),
-            static_summary=story.summary(f"Keeps the bootstrap tokens of {key.title}"),
+            static_summary=ui.summary(f"Keeps the bootstrap tokens of {key.title}"),
             static_details=f"`tokenkeeper explain {key.arguments}`",
             rpc_timeout=_RPC_TIMEOUT,
         )
@@ -116,12 +116,14 @@ class Fleet:
 
         return sum(await asyncio.gather(*map(send, keys)))
 
-    async def carried(self, key: owners.OwnerKey, timeout: dt.timedelta) -> messages.Carried | None:
+    async def workflow_input(
+        self, key: owners.OwnerKey, timeout: dt.timedelta
+    ) -> messages.WorkflowInput | None:
         """A running workflow's memory. It takes a live worker to answer."""
         try:
-            answer: messages.Carried = await self._handle(key).query(
+            answer: messages.WorkflowInput = await self._handle(key).query(
                 messages.STATE,
-                result_type=messages.Carried,
+                result_type=messages.WorkflowInput,
                 reject_condition=common.QueryRejectCondition.NOT_OPEN,
                 rpc_timeout=timeout,
             )

@@ -1,4 +1,4 @@
-"""Runs the `job` activity in the background, so that rounds go on while a cloud is slow."""
+"""Runs the `job` activity in the background, so that reconciles go on while a cloud is slow."""
 
 import asyncio
 
@@ -6,8 +6,8 @@ from temporalio import common, exceptions, workflow
 
 from activities import payloads
 from tokenkeeper import reasons
-from workflows import story
-from workflows.messages import Carried
+from workflows import ui
+from workflows.messages import WorkflowInput
 
 _ATTEMPTS = 3
 _UNFINISHED = {
@@ -17,13 +17,19 @@ _UNFINISHED = {
 }
 
 
-class Job:
-    """Starts at once, in the home that has this `queue`. A failure is an outcome too."""
+class RunningJob:
+    """Starts at once, in the management cluster that has this `queue`. A failure is an
+    outcome too.
+    """
 
-    def __init__(self, queue: str, carried: Carried, job: payloads.Opaque, summary: str) -> None:
+    def __init__(
+        self, queue: str, workflow_input: WorkflowInput, job: payloads.Opaque, summary: str
+    ) -> None:
         self.queue = queue
-        request = payloads.JobRequest(owner=carried.owner, job=job, memory=carried.memory)
-        self._task = asyncio.create_task(self._run(request, carried.pace, summary))
+        request = payloads.JobRequest(
+            owner=workflow_input.owner, job=job, state=workflow_input.state
+        )
+        self._task = asyncio.create_task(self._run(request, workflow_input.timeouts, summary))
 
     def done(self) -> bool:
         return self._task.done()
@@ -35,18 +41,18 @@ class Job:
         self._task.cancel()
 
     async def _run(
-        self, request: payloads.JobRequest, pace: payloads.Pace, summary: str
+        self, request: payloads.JobRequest, timeouts: payloads.Timeouts, summary: str
     ) -> payloads.Opaque:
         try:
             outcome: payloads.Opaque = await workflow.execute_activity(
                 payloads.JOB,
                 request,
                 task_queue=payloads.job_queue(self.queue),
-                start_to_close_timeout=pace.job_timeout,
-                schedule_to_close_timeout=_ATTEMPTS * pace.job_timeout,
-                heartbeat_timeout=3 * pace.patience,
+                start_to_close_timeout=timeouts.job_timeout,
+                schedule_to_close_timeout=_ATTEMPTS * timeouts.job_timeout,
+                heartbeat_timeout=3 * timeouts.failover_after,
                 retry_policy=common.RetryPolicy(maximum_attempts=_ATTEMPTS),
-                summary=story.summary(summary),
+                summary=ui.summary(summary),
             )
         except exceptions.ActivityError:
             return {"job": request.job, "trouble": _UNFINISHED}

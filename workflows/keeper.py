@@ -1,4 +1,4 @@
-"""One durable loop per owner: run a round, then sleep until its alarm, a signal or a job's end.
+"""One durable loop per owner: run a reconcile, then sleep until its alarm, a signal or a job's end.
 
 It decides nothing about tokens. Histories that any release wrote must replay against this package,
 so change the order of its commands only behind `workflow.patched`.
@@ -15,10 +15,10 @@ with workflow.unsafe.imports_passed_through():
     from activities import payloads
     from tokenkeeper import plans, reasons
     from tokenkeeper.observation import Presence
-    from workflows import homes, jobs, messages, rounds, story, waiting
+    from workflows import failover, jobs, messages, reconciles, ui, waiting
 
 RUN_EVENTS = 300
-"""A restart replays every run, and one that outlasts its task's timeout never gets its round.
+"""A restart replays every run, and one that outlasts its task's timeout never gets its reconcile.
 Temporal's own suggestion, at 4,096 events, comes too late for that."""
 _RUN_LENGTH = dt.timedelta(days=1)
 _SPENT = (reasons.Reason.OWNER_DELETED, reasons.Reason.NODE_JOINED)
@@ -27,15 +27,15 @@ _SPENT = (reasons.Reason.OWNER_DELETED, reasons.Reason.NODE_JOINED)
 @workflow.defn(name=messages.WORKFLOW)
 class TokenKeeper:
     @workflow.init
-    def __init__(self, carried: messages.Carried) -> None:
-        self._carried = carried
-        self._homes = homes.Homes(carried.homes)
+    def __init__(self, workflow_input: messages.WorkflowInput) -> None:
+        self._input = workflow_input
+        self._copies = failover.Copies(workflow_input.copies)
         self._woken = False
-        self._job: jobs.Job | None = None
+        self._job: jobs.RunningJob | None = None
 
     @workflow.run
-    async def run(self, _: messages.Carried) -> payloads.Opaque:
-        await workflow.wait_condition(lambda: bool(self._homes.all()))
+    async def run(self, _: messages.WorkflowInput) -> payloads.Opaque:
+        await workflow.wait_condition(lambda: bool(self._copies.all()))
         while answer := await self._ask():
             self._show(answer)
             self._start_job(answer)
@@ -49,7 +49,7 @@ class TokenKeeper:
                     memo=workflow.memo(),
                     search_attributes=workflow.info().typed_search_attributes,
                 )
-        return self._carried.status
+        return self._input.status
 
     # Signals take any payload or none: one typed by hand must not be able to fail the workflow.
 
@@ -57,7 +57,7 @@ class TokenKeeper:
     def observed(self, *reports: object) -> None:
         for report in reports:
             with contextlib.suppress(pydantic.ValidationError):
-                self._homes.heard(messages.Home.model_validate(report))
+                self._copies.heard(messages.OwnerCopy.model_validate(report))
         self._woken = True
 
     @workflow.signal(name=messages.WAKE)
@@ -78,41 +78,48 @@ class TokenKeeper:
 
     @workflow.query(name=messages.STATUS)
     def status(self) -> payloads.Opaque:
-        return self._carried.status
+        return self._input.status
 
     @workflow.query(name=messages.STATE)
-    def state(self) -> messages.Carried:
-        return self._carried.but(homes=self._homes.all())
+    def state(self) -> messages.WorkflowInput:
+        return self._input.but(copies=self._copies.all())
 
     def _note_move(self, signal: plans.MoveSignal) -> None:
-        self._carried = self._carried.but(signal=signal.value)
+        self._input = self._input.but(signal=signal.value)
         self._woken = True
 
-    def _new_round(self, carried: messages.Carried) -> rounds.Round:
-        return rounds.Round(self._homes, carried, self._job.queue if self._job else None)
+    def _new_reconcile(self, workflow_input: messages.WorkflowInput) -> reconciles.Reconcile:
+        return reconciles.Reconcile(
+            self._copies, workflow_input, self._job.queue if self._job else None
+        )
 
-    def _side_round(self) -> rounds.Round:
-        """For homes other than the best. A signal that is waiting is not theirs to consume."""
-        return self._new_round(self._carried.but(signal=None))
+    def _side_reconcile(self) -> reconciles.Reconcile:
+        """For management clusters other than the best. A signal that is waiting is not theirs to
+        consume.
+        """
+        return self._new_reconcile(self._input.but(signal=None))
 
-    async def _ask(self) -> rounds.Answer | None:
-        """Hands over the signal and the outcome. What comes meanwhile is for the next round."""
-        with self._new_round(self._carried) as asking:
-            self._carried, self._woken = self._carried.but(signal=None, outcome=None), False
+    async def _ask(self) -> reconciles.Answer | None:
+        """Hands over the signal and the outcome. What comes meanwhile is for the next reconcile."""
+        with self._new_reconcile(self._input) as asking:
+            self._input, self._woken = self._input.but(signal=None, outcome=None), False
             answer = await asking.ask_best()
         if answer:
-            self._homes.served(answer.home.id, workflow.now())
-            self._carried = self._carried.but(memory=answer.result.memory, pace=answer.result.pace)
+            self._copies.served(answer.copy.id, workflow.now())
+            self._input = self._input.but(
+                state=answer.result.state, timeouts=answer.result.timeouts
+            )
         return answer
 
-    async def _rest(self, answer: rounds.Answer) -> None:
-        """Rule 17: another unpaused copy has tokens that only its home knows, so it gets a turn.
+    async def _rest(self, answer: reconciles.Answer) -> None:
+        """Another unpaused copy has tokens that only its management cluster knows, so it gets a
+        turn.
 
-        A silent home is asked during the sleep, which ends if it answers.
+        A silent management cluster is asked during the sleep, which ends if it answers.
         """
         began = workflow.now()
-        with self._side_round() as asking:
-            await asking.ask_all(self._homes.rivals(answer.home), "the other unpaused copy")
+        with self._side_reconcile() as asking:
+            await asking.ask_all(self._copies.rivals(answer.copy), "the other unpaused copy")
             prompt = len(asking.answers)
             results = [each.result for each in (answer, *asking.answers)]
             soonest = min(results, key=lambda result: result.wake_after)
@@ -120,59 +127,63 @@ class TokenKeeper:
                 began + soonest.wake_after - workflow.now(),
                 lambda: self._outdated(answer) or len(asking.answers) > prompt,
                 soonest.wake_for,
-                story.headline(answer.result.status, answer.result.did),
+                ui.headline(answer.result.status, answer.result.did),
             )
         if asking.answers:
-            self._carried = self._carried.but(memory=asking.answers[-1].result.memory)
+            self._input = self._input.but(state=asking.answers[-1].result.state)
 
-    def _outdated(self, answer: rounds.Answer) -> bool:
-        """Something has happened that its round did not know of."""
+    def _outdated(self, answer: reconciles.Answer) -> bool:
+        """Something has happened that its reconcile did not know of."""
         job_done = self._job is not None and self._job.done()
-        others = self._homes.others(answer.home)
-        return self._woken or job_done or others != answer.request.other_homes
+        others = self._copies.others(answer.copy)
+        return self._woken or job_done or others != answer.request.other_copies
 
-    async def _may_finish(self, answer: rounds.Answer) -> bool:
-        """A move that never ended may have left a copy in another home."""
+    async def _may_finish(self, answer: reconciles.Answer) -> bool:
+        """A move that never ended may have left a copy in another management cluster."""
         if answer.result.status.get("reason") in _SPENT:
             # A new workflow would know no better than to restore that copy's spent token.
-            return not await self._paused_copy_remains(answer.home) and not self._woken
-        elsewhere = set(self._homes.others(answer.home).values()) - {Presence.GONE}
+            return not await self._paused_copy_remains(answer.copy) and not self._woken
+        elsewhere = set(self._copies.others(answer.copy).values()) - {Presence.GONE}
         if answer.result.presence == Presence.GONE and elsewhere:
-            self._homes.drop(answer.home.id)
+            self._copies.drop(answer.copy.id)
             self._woken = True
         return not self._woken
 
-    async def _paused_copy_remains(self, serving: messages.Home) -> bool:
-        """A home that does not answer still has its copy, until it counts as abandoned."""
-        with self._side_round() as asking:
-            await asking.ask_all(self._homes.paused_beside(serving), "the paused copy")
-        return bool(self._homes.paused_beside(serving))
+    async def _paused_copy_remains(self, serving: messages.OwnerCopy) -> bool:
+        """A management cluster that does not answer still has its copy, until it counts as
+        abandoned.
+        """
+        with self._side_reconcile() as asking:
+            await asking.ask_all(self._copies.paused_beside(serving), "the paused copy")
+        return bool(self._copies.paused_beside(serving))
 
-    def _start_job(self, answer: rounds.Answer) -> None:
-        """A home that takes over ends another's job. One that only stands in for it does not."""
-        result, queue = answer.result, answer.home.queue
+    def _start_job(self, answer: reconciles.Answer) -> None:
+        """A management cluster that takes over ends another's job. One that only stands in for it
+        does not.
+        """
+        result, queue = answer.result, answer.copy.queue
         takes_over = result.job is not None or result.presence == Presence.ACTIVE
         if self._job and self._job.queue != queue and takes_over and not self._job.done():
             self._job.cancel()
             self._job = None
         if result.job and self._job is None:
-            self._job = jobs.Job(queue, self._carried, result.job, result.job_summary)
+            self._job = jobs.RunningJob(queue, self._input, result.job, result.job_summary)
 
     def _collect_job(self) -> None:
         if self._job and self._job.done():
-            self._carried = self._carried.but(outcome=self._job.outcome())
+            self._input = self._input.but(outcome=self._job.outcome())
             self._job = None
 
-    def _show(self, answer: rounds.Answer) -> None:
+    def _show(self, answer: reconciles.Answer) -> None:
         """The memo changes with the status, and after a move signal, whose sender waits for it."""
-        before, status = self._carried.status, answer.result.status
-        workflow.set_current_details(story.details(status))
+        before, status = self._input.status, answer.result.status
+        workflow.set_current_details(ui.details(status))
         if answer.result.searchable:
             _make_searchable(status)
         same = {**before, "checked_at": None} == {**status, "checked_at": None}
         if same and answer.request.signal is None:
             return
-        self._carried = self._carried.but(status=status)
+        self._input = self._input.but(status=status)
         workflow.upsert_memo({messages.STATUS: status})
 
 

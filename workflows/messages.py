@@ -26,7 +26,7 @@ def task_queue(fleet: str | None) -> str:
     return f"tokenkeeper/{fleet}" if fleet else "tokenkeeper"
 
 
-class Home(records.Record):
+class OwnerCopy(records.Record):
     """A management cluster, how it has the owner, and where its worker takes activities."""
 
     id: str
@@ -35,13 +35,13 @@ class Home(records.Record):
     silent_since: dt.datetime | None = None
 
 
-class Carried(records.Record):
+class WorkflowInput(records.Record):
     """The workflow's input, and all that it takes from one run into the next."""
 
     owner: str
-    pace: payloads.Pace = payloads.Pace()
-    homes: tuple[Home, ...] = ()
-    memory: payloads.Opaque = Field(default_factory=dict)
+    timeouts: payloads.Timeouts = Field(default=payloads.Timeouts(), alias="pace")
+    copies: tuple[OwnerCopy, ...] = Field(default=(), alias="homes")
+    state: payloads.Opaque = Field(default_factory=dict, alias="memory")
     status: payloads.Opaque = Field(default_factory=dict)
     signal: str | None = None
     outcome: payloads.Opaque | None = None

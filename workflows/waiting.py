@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from temporalio import workflow
 
-from workflows import story
+from workflows import ui
 
 
 async def at_most(
@@ -16,5 +16,5 @@ async def at_most(
     if timeout > dt.timedelta(0) and not condition():
         with contextlib.suppress(TimeoutError):
             await workflow.wait_condition(
-                condition, timeout=timeout, timeout_summary=story.summary(f"{headline}Next: {why}")
+                condition, timeout=timeout, timeout_summary=ui.summary(f"{headline}Next: {why}")
             )

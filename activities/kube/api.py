@@ -18,7 +18,7 @@ from kubernetes.aio.client import rest
 
 from activities.kube import clock
 from tokenkeeper.documents import Json
-from tokenkeeper.reasons import Reason, Trouble
+from tokenkeeper.reasons import KnownError, Reason
 
 Configuration = kube_configuration.Configuration
 
@@ -29,7 +29,7 @@ _MAX_PAGES = 1000
 _VERBS = {"GET": "read", "POST": "create", "PATCH": "patch", "DELETE": "delete"}
 
 
-class ApiError(Trouble):
+class ApiError(KnownError):
     """The server's own message is left out, because a webhook may quote what it was sent."""
 
     def __init__(self, status: int, reason: Reason, message: str, remedy: str) -> None:
@@ -94,7 +94,7 @@ class Api:
             if not (marker := page.get("metadata", {}).get("continue")):
                 return
         message = f"The {self.name} lists {path} without end."
-        raise Trouble(self._down, message, "Check that it is a Kubernetes API server.")
+        raise KnownError(self._down, message, "Check that it is a Kubernetes API server.")
 
     async def watch(self, path: str, query: Mapping[str, str], seconds: int) -> AsyncIterator[Json]:
         """Ends when the server ends it. Silence past that time is a stalled connection."""
@@ -173,7 +173,7 @@ class Api:
             ValueError,
         ) as error:
             host = urllib.parse.urlsplit(self._configuration.host).netloc.rpartition("@")[2]
-            raise Trouble(
+            raise KnownError(
                 self._down,
                 f"The {self.name} at {host} cannot be reached: {_cause(error)}.",
                 "Check that it is up, and the route and kubeconfig that lead to it.",

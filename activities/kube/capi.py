@@ -15,7 +15,7 @@ TOKEN_PATH = ("joinConfiguration", "discovery", "bootstrapToken", "token")
 PAUSED = "cluster.x-k8s.io/paused"
 _DELETE_FOR_MOVE = "clusterctl.cluster.x-k8s.io/delete-for-move"
 _TOKEN_FIELD = ("fieldsV1", "f:spec", *(f"f:{step}" for step in TOKEN_PATH))
-# Upstream's bootstrap controller, we, and those that only carry a value over.
+# CABPK's bootstrap controller, we, and those that only carry a value over.
 _NEUTRAL_MANAGERS = frozenset({"manager", "tokenkeeper", "clusterctl", "before-first-apply"})
 
 

@@ -26,7 +26,7 @@ class Connection:
         configured: settings.Settings,
         listener: workloads.Listener,
     ) -> None:
-        self.trouble: reasons.Finding | None = None
+        self.problem: reasons.Finding | None = None
         """What is wrong with the kubeconfig Secret, even if an earlier one still works."""
         self.used_at = time.monotonic()
         self._namespace, self._cluster = namespace, cluster
@@ -43,13 +43,13 @@ class Connection:
 
     @property
     def workload(self) -> workloads.Workload | None:
-        """None while it cannot be seen, so that a dead cluster costs a round no time."""
-        return self._workload if self._workload and not self._workload.tokens.trouble else None
+        """None while it cannot be seen, so that a dead cluster costs a reconcile no time."""
+        return self._workload if self._workload and not self._workload.tokens.problem else None
 
     @property
-    def troubles(self) -> tuple[reasons.Finding, ...]:
-        unseen = self._workload.tokens.trouble if self._workload else None
-        return (unseen,) if unseen else tuple(filter(None, [self.trouble]))
+    def problems(self) -> tuple[reasons.Finding, ...]:
+        unseen = self._workload.tokens.problem if self._workload else None
+        return (unseen,) if unseen else tuple(filter(None, [self.problem]))
 
     async def wait(self) -> None:
         """Until the first attempt to connect has an outcome."""
@@ -58,7 +58,7 @@ class Connection:
     async def require(self) -> workloads.Workload:
         await self.wait()
         if self.workload is None:
-            raise reasons.Trouble.of(self.troubles[0])
+            raise reasons.KnownError.of(self.problems[0])
         return self.workload
 
     async def close(self) -> None:
@@ -68,10 +68,10 @@ class Connection:
 
     async def _maintain(self) -> None:
         while True:
-            before = (self.trouble, self._workload)
-            self.trouble = await self._refresh()
+            before = (self.problem, self._workload)
+            self.problem = await self._refresh()
             self._tried.set()
-            if (self.trouble, self._workload) != before:
+            if (self.problem, self._workload) != before:
                 self._listener.health_changed()
             if self._workload:
                 self._workload.tidy()
@@ -82,7 +82,7 @@ class Connection:
         step = self._settings.retry_delay
         for _ in range(round(self._settings.ttl / 3 / step)):
             await asyncio.sleep(step.total_seconds())
-            if self.troubles:
+            if self.problems:
                 return
 
     async def _refresh(self) -> reasons.Finding | None:
@@ -96,7 +96,7 @@ class Connection:
         secret = f"{self._namespace}/{self._cluster}-kubeconfig"
         data = await self._read_secret(self._namespace, f"{self._cluster}-kubeconfig")
         if data is None:
-            raise reasons.Trouble(
+            raise reasons.KnownError(
                 reasons.Reason.KUBECONFIG_MISSING,
                 f"Secret {secret} does not exist.",
                 "Check the control plane provider, which creates it, or restore it from a backup.",

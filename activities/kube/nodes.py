@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 
 from activities.kube import api as apis
-from activities.kube import capi, mirror
+from activities.kube import capi, informers
 from tokenkeeper import observation, owners, reasons, settings
 from tokenkeeper.documents import Json
 
@@ -50,7 +50,7 @@ class Nodes:
         on_change: Callable[[observation.Node | None], None],
     ) -> None:
         self._on_change = on_change
-        self._mirror = mirror.Mirror(
+        self._informer = informers.Informer(
             api,
             configured,
             prefix="/api/v1",
@@ -59,7 +59,7 @@ class Nodes:
             on_change=self._changed,
             on_health=lambda: on_change(None),
         )
-        self._by_clue = self._mirror.index(lambda _, n: clues([n.provider_id], n.addresses))
+        self._by_clue = self._informer.index(lambda _, n: clues([n.provider_id], n.addresses))
         self._tried = asyncio.Event()
         self._loaded = False
         self._task = asyncio.create_task(self._run())
@@ -70,8 +70,8 @@ class Nodes:
         return not self._tried.is_set()
 
     @property
-    def trouble(self) -> reasons.Finding | None:
-        return self._mirror.trouble
+    def problem(self) -> reasons.Finding | None:
+        return self._informer.problem
 
     async def wait(self) -> None:
         await self._tried.wait()
@@ -82,23 +82,23 @@ class Nodes:
 
     def of(self, owner: observation.Owner) -> tuple[observation.Node, ...] | None:
         """Nodes with one of its providerIDs or addresses. None if Nodes cannot be read."""
-        if not self._loaded or self.trouble:
+        if not self._loaded or self.problem:
             return None
         keys = {
             k for clue in clues(owner.provider_ids, owner.addresses) for k in self._by_clue[clue]
         }
-        return tuple(self._mirror.items[key] for key in sorted(keys))
+        return tuple(self._informer.items[key] for key in sorted(keys))
 
     def unmatched(self) -> Iterator[observation.Node]:
-        return (node for node in self._mirror.items.values() if not node.matched)
+        return (node for node in self._informer.items.values() if not node.matched)
 
-    def _changed(self, change: mirror.Change[observation.Node]) -> None:
+    def _changed(self, change: informers.Change[observation.Node]) -> None:
         for node in filter(None, (change.old, change.new) if self._loaded else ()):
             self._on_change(node)
 
     async def _run(self) -> None:
-        await self._mirror.try_load()
+        await self._informer.try_load()
         self._loaded = True
         self._tried.set()
         self._on_change(None)
-        await self._mirror.follow()
+        await self._informer.follow()

@@ -1,4 +1,4 @@
-"""Rule 8: the ConfigMap of revoked token IDs.
+"""The ConfigMap of revoked token IDs.
 
 It lives in the workload cluster, so it outlasts a move and the loss of Temporal. Each key is a
 token ID. Its value is a JSON note for people, and nothing reads it.

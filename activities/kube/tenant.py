@@ -1,4 +1,4 @@
-"""Rule 20: a kubeconfig Secret is tenant input, and never reaches the client library's loader.
+"""A kubeconfig Secret is tenant input, and never reaches the client library's loader.
 
 That loader runs exec plugins, and reads files that would hand the worker's own credentials to the
 tenant's server. Here only an allow-list of inline fields is read.
@@ -14,7 +14,7 @@ from typing import Any
 
 from activities.kube import api as apis
 from tokenkeeper import documents, settings
-from tokenkeeper.reasons import Reason, Trouble
+from tokenkeeper.reasons import KnownError, Reason
 
 MAX_BYTES = 256 * 1024
 
@@ -40,7 +40,7 @@ def connect(raw: bytes, *, secret: str, name: str, configured: settings.Settings
         cause = str(error)
     except (ssl.SSLError, ValueError, TypeError):
         cause = "a certificate, key or URL in it cannot be read"
-    raise Trouble(
+    raise KnownError(
         Reason.KUBECONFIG_INVALID,
         f"The kubeconfig in Secret {secret} is unusable: {cause}.",
         "Put the cluster's admin kubeconfig under its key `value`.",
@@ -73,7 +73,7 @@ def _refuse_unsafe(
     if refused:
         names = sorted(key if re.fullmatch(r"[\w-]{1,30}", key) else "?" for key in refused)
         hint = " A proxy needs allow_kubeconfig_proxy." if "proxy-url" in refused else ""
-        raise Trouble(
+        raise KnownError(
             Reason.KUBECONFIG_UNSAFE,
             f"The kubeconfig in Secret {secret} uses {', '.join(names[:5])}, which we refuse.",
             f"Use only a server, inline certificates or a token, and a TLS server name.{hint}",

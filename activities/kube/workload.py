@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from typing import Protocol, Self
 
 from activities.kube import api as apis
-from activities.kube import mirror, nodes, revocations, secrets
+from activities.kube import informers, nodes, revocations, secrets
 from tokenkeeper import observation, reasons, settings
 
 _CLUSTER_INFO = "/api/v1/namespaces/kube-public/configmaps/cluster-info"
@@ -39,7 +39,7 @@ class Workload:
         self.api, self.id = api, id
         self.deletions: dict[str, observation.Deletion] = {}
         self.revocations = revocations.Revocations(api, max_age=configured.ttl / 3)
-        self.tokens = mirror.Mirror(
+        self.tokens = informers.Informer(
             api,
             configured,
             prefix="/api/v1",
@@ -111,7 +111,7 @@ class Workload:
         return dict((await self.api.get(_CLUSTER_INFO) or {}).get("data") or {})
 
     async def signed(self, ids: Iterable[str]) -> frozenset[str]:
-        """Those that cluster-info has a signature for. Many rounds share one read."""
+        """Those that cluster-info has a signature for. Many reconciles share one read."""
         wanted, asked = frozenset(ids), time.monotonic()
         fresh = asked - self._signed_at < self._settings.ttl.total_seconds() / 3
         if wanted and not (fresh and wanted <= self._signed):
@@ -128,7 +128,7 @@ class Workload:
         deadline = time.monotonic() + self._settings.job_timeout.total_seconds() / 2
         while not await self.signed([token_id]):
             if time.monotonic() > deadline:
-                raise reasons.Trouble(
+                raise reasons.KnownError(
                     reasons.Reason.SIGNATURE_MISSING,
                     f"cluster-info in the {self.api.name} got no signature for token {token_id}.",
                     "Check that kube-controller-manager runs its bootstrapsigner controller.",
@@ -136,7 +136,7 @@ class Workload:
             await asyncio.sleep(_SIGNER_PAUSE)
 
     def tidy(self) -> None:
-        """Drops what no round has needed for as long as a hold lasts."""
+        """Drops what no reconcile has needed for as long as a hold lasts."""
         hold = self._settings.hold
         if self._nodes and time.monotonic() - self._nodes.used_at > hold.total_seconds():
             self._nodes.close()
@@ -156,7 +156,7 @@ class Workload:
         if secret.stamp:
             self._deleted_by_owner.setdefault(secret.stamp.owner, set()).add(secret.id)
 
-    def _token_changed(self, change: mirror.Change[observation.TokenSecret]) -> None:
+    def _token_changed(self, change: informers.Change[observation.TokenSecret]) -> None:
         old, new, now = change.old, change.new, self.now()
         secret = new or change.last or old
         if secret is None:
@@ -189,7 +189,7 @@ def _is_news(
 
 
 def _keeper(secret: observation.TokenSecret) -> tuple[str, bool] | None:
-    return (secret.stamp.home, secret.stamp.active) if secret.stamp else None
+    return (secret.stamp.management_id, secret.stamp.active) if secret.stamp else None
 
 
 def _substance(secret: observation.TokenSecret) -> tuple[object, ...]:

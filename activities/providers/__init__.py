@@ -7,17 +7,17 @@ from typing import Protocol, cast
 
 from activities.providers import base, objects
 from tokenkeeper import annotations, owners, stores
-from tokenkeeper.reasons import Reason, Trouble
+from tokenkeeper.reasons import KnownError, Reason
 
 
 class Module(Protocol):
     """What a provider's module defines."""
 
-    async def template(self, pool: base.Pool) -> base.Target: ...
+    async def template(self, pool: base.PoolDescription) -> base.Target: ...
 
-    async def store(self, pool: base.Pool, address: stores.Address) -> base.Store: ...
+    async def store(self, pool: base.PoolDescription, address: stores.Address) -> base.Store: ...
 
-    async def check_credentials(self, pool: base.Pool) -> str: ...
+    async def check_credentials(self, pool: base.PoolDescription) -> str: ...
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,11 +39,11 @@ _PROVIDERS = (
 )
 
 
-async def template(pool: base.Pool) -> base.Target:
+async def template(pool: base.PoolDescription) -> base.Target:
     """The launch template or scale set from which the pool's machines get their user data."""
     provider = _provider_of(pool)
     if provider is None or not _is(pool.infrastructure, provider.pool_kind):
-        raise Trouble(
+        raise KnownError(
             Reason.PROVIDER_UNSUPPORTED,
             f"tokenkeeper cannot publish to {_title(pool.infrastructure)} "
             f"under {_title(pool.cluster_infrastructure)}.",
@@ -51,11 +51,11 @@ async def template(pool: base.Pool) -> base.Target:
     return await (await provider.load()).template(pool)
 
 
-async def store(pool: base.Pool, address: stores.Address) -> base.Store:
+async def store(pool: base.PoolDescription, address: stores.Address) -> base.Store:
     """It needs only the cluster's infrastructure, because it outlives the pool."""
     provider = _provider_of(pool)
     if provider is None or provider.store_kind is not address.kind:
-        raise Trouble(
+        raise KnownError(
             Reason.STORE_INVALID,
             f"A store of kind {address.kind} is not in the cloud of "
             f"{_title(pool.cluster_infrastructure)}.",
@@ -64,13 +64,13 @@ async def store(pool: base.Pool, address: stores.Address) -> base.Store:
     return await (await provider.load()).store(pool, address)
 
 
-async def check_credentials(pool: base.Pool) -> str | None:
+async def check_credentials(pool: base.PoolDescription) -> str | None:
     """Who we would act as in the pool's cloud, or None if we know no such cloud."""
     provider = _provider_of(pool)
     return await (await provider.load()).check_credentials(pool) if provider else None
 
 
-def _provider_of(pool: base.Pool) -> _Provider | None:
+def _provider_of(pool: base.PoolDescription) -> _Provider | None:
     return next((p for p in _PROVIDERS if _is(pool.cluster_infrastructure, p.cluster_kind)), None)
 
 

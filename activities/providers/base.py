@@ -1,6 +1,6 @@
 """What a provider is given, and the small protocol that it implements.
 
-Every expected failure is a `Trouble` whose text is ours: an SDK's message may quote user data.
+Every expected failure is a `KnownError` whose text is ours: an SDK's message may quote user data.
 """
 
 import dataclasses
@@ -21,7 +21,7 @@ class Reader(Protocol):
 
 
 @dataclasses.dataclass(frozen=True)
-class Pool:
+class PoolDescription:
     namespace: str
     name: str
     cluster: str
@@ -29,13 +29,13 @@ class Pool:
     cluster_infrastructure: owners.Reference | None
     data_secret: str | None
     data_format: str
-    home: Reader
+    management: Reader
     settings: settings.Settings
     paused: bool = False
 
 
 @dataclasses.dataclass(frozen=True)
-class Holding:
+class CloudData:
     """What a machine that is launched now would get."""
 
     data: bytes | None = dataclasses.field(default=None, repr=False)
@@ -47,7 +47,7 @@ class Holding:
 class Target(Protocol):
     """A place from which new machines get their token: a template, a scale set or a store."""
 
-    async def read(self) -> Holding:
+    async def read(self) -> CloudData:
         """Refuses a resource that is not tagged as the cluster's."""
 
     async def write(self, data: bytes) -> None:

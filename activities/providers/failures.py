@@ -3,7 +3,7 @@
 import datetime as dt
 import re
 
-from tokenkeeper.reasons import Reason, Trouble
+from tokenkeeper.reasons import KnownError, Reason
 
 _CODE = re.compile(r"[A-Za-z0-9][A-Za-z0-9_. ]{0,79}")
 
@@ -46,10 +46,10 @@ def by_status(status: int) -> Reason:
     return _BY_STATUS.get(status, Reason.CLOUD_REJECTED)
 
 
-def trouble(
+def problem(
     reason: Reason, action: str, code: str, *, retry_after: dt.timedelta | None = None
-) -> Trouble:
+) -> KnownError:
     """`action` completes "the request to", as in "read launch template web"."""
     lead, remedy = _WORDING[reason]
     detail = f" ({code})" if _CODE.fullmatch(code) else ""
-    return Trouble(reason, f"{lead} {action}{detail}.", remedy, retry_after=retry_after)
+    return KnownError(reason, f"{lead} {action}{detail}.", remedy, retry_after=retry_after)

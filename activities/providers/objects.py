@@ -5,35 +5,35 @@ from collections.abc import Mapping
 from activities.providers import base
 from tokenkeeper import annotations, owners, stores
 from tokenkeeper.documents import Json
-from tokenkeeper.reasons import Reason, Trouble
+from tokenkeeper.reasons import KnownError, Reason
 
 GROUP = "infrastructure.cluster.x-k8s.io"
 
 
-async def infrastructure(pool: base.Pool, reference: owners.Reference | None) -> Json:
-    found = await pool.home.read(reference, pool.namespace) if reference else None
+async def infrastructure(pool: base.PoolDescription, reference: owners.Reference | None) -> Json:
+    found = await pool.management.read(reference, pool.namespace) if reference else None
     if found is None:
         what = f"{reference.kind} {reference.name}" if reference else "The infrastructure"
-        raise Trouble(
+        raise KnownError(
             Reason.CLOUD_RESOURCE_MISSING,
             f"{what} of MachinePool {pool.namespace}/{pool.name} does not exist.",
         )
     return found
 
 
-async def identity(pool: base.Pool, kind: str, name: str, namespace: str | None) -> Json:
+async def identity(pool: base.PoolDescription, kind: str, name: str, namespace: str | None) -> Json:
     """An identity's spec."""
     found = None
     if _are_names(name, namespace):
-        found = await pool.home.read(owners.Reference(GROUP, kind, name), namespace)
+        found = await pool.management.read(owners.Reference(GROUP, kind, name), namespace)
     if found is None:
         raise invalid_identity(f"{kind} {name} does not exist.")
     return found.get("spec") or {}
 
 
-async def require_allowed(pool: base.Pool, allowed: Json | None, identity: str) -> None:
+async def require_allowed(pool: base.PoolDescription, allowed: Json | None, identity: str) -> None:
     if not await _allows(pool, allowed):
-        raise Trouble(
+        raise KnownError(
             Reason.IDENTITY_NOT_ALLOWED,
             f"Namespace {pool.namespace} may not use {identity}.",
             "Add the namespace to the identity's spec.allowedNamespaces, or use another identity.",
@@ -41,9 +41,9 @@ async def require_allowed(pool: base.Pool, allowed: Json | None, identity: str) 
 
 
 async def identity_secret(
-    pool: base.Pool, namespace: str, name: str, *keys: str
+    pool: base.PoolDescription, namespace: str, name: str, *keys: str
 ) -> Mapping[str, bytes]:
-    data = await pool.home.secret(namespace, name) if _are_names(name, namespace) else None
+    data = await pool.management.secret(namespace, name) if _are_names(name, namespace) else None
     if data is None or not all(data.get(key) for key in keys):
         raise invalid_identity(
             f"The identity's Secret {namespace}/{name} is missing or lacks {' or '.join(keys)}."
@@ -51,32 +51,32 @@ async def identity_secret(
     return data
 
 
-def invalid_identity(message: str) -> Trouble:
-    return Trouble(
+def invalid_identity(message: str) -> KnownError:
+    return KnownError(
         Reason.IDENTITY_INVALID, message, "Correct the cluster's identityRef or what it names."
     )
 
 
 def require_tag(tags: Mapping[str, str], key: str, what: str) -> None:
     if tags.get(key) != "owned":
-        raise Trouble(
+        raise KnownError(
             Reason.CLOUD_RESOURCE_NOT_OWNED,
             f"The {what} lacks the tag {key}=owned.",
             "Check that the pool does not share its name with a resource of another cluster.",
         )
 
 
-def store_tags(pool: base.Pool) -> dict[str, str]:
+def store_tags(pool: base.PoolDescription) -> dict[str, str]:
     return stores.owner_tags(namespace=pool.namespace, pool=pool.name, cluster=pool.cluster)
 
 
-def is_pools(pool: base.Pool, tags: Mapping[str, str] | None) -> bool:
+def is_pools(pool: base.PoolDescription, tags: Mapping[str, str] | None) -> bool:
     return store_tags(pool).items() <= (tags or {}).items()
 
 
-def require_pools(pool: base.Pool, tags: Mapping[str, str] | None, what: str) -> None:
+def require_pools(pool: base.PoolDescription, tags: Mapping[str, str] | None, what: str) -> None:
     if not is_pools(pool, tags):
-        raise Trouble(
+        raise KnownError(
             Reason.CLOUD_RESOURCE_NOT_OWNED,
             f"The {what} is not tagged as that of MachinePool {pool.namespace}/{pool.name}.",
             f"Put a name that is not in use in the {annotations.STORE} annotation.",
@@ -85,7 +85,7 @@ def require_pools(pool: base.Pool, tags: Mapping[str, str] | None, what: str) ->
 
 def require_size(data: bytes, limit: int, what: str) -> None:
     if len(data) > limit:
-        raise Trouble(
+        raise KnownError(
             Reason.USER_DATA_TOO_LARGE,
             f"The {what} takes {limit:,} bytes, and the data has {len(data):,}.",
             "Make it smaller, for example by moving files into the machine image.",
@@ -96,7 +96,7 @@ def _are_names(name: str, namespace: str | None) -> bool:
     return owners.is_name(name) and (namespace is None or owners.is_name(namespace))
 
 
-async def _allows(pool: base.Pool, allowed: Json | None) -> bool:
+async def _allows(pool: base.PoolDescription, allowed: Json | None) -> bool:
     """Absent allows no namespace, and empty allows all."""
     if allowed is None:
         return False
@@ -108,7 +108,7 @@ async def _allows(pool: base.Pool, allowed: Json | None) -> bool:
     requirements = _requirements(selector or {})
     if not requirements:
         return False
-    namespace = await pool.home.read(owners.Reference("", "Namespace", pool.namespace), None)
+    namespace = await pool.management.read(owners.Reference("", "Namespace", pool.namespace), None)
     if namespace is None:
         return False
     labels = namespace["metadata"].get("labels") or {}

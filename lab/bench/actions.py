@@ -8,11 +8,12 @@ from typing import Any
 from temporalio.api.enums.v1 import EventType
 from temporalio.api.history.v1 import HistoryEvent
 
-from lab import objects, owners
 from lab.bench.figures import Figure
 from lab.bench.stage import Stage
+from lab.capi import owners
 from lab.clouds import aws, azure, capa, capz
 from lab.scene import Scene
+from lab.support import objects
 from tokenkeeper import settings
 
 _SPEED = 15

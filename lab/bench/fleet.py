@@ -7,10 +7,12 @@ import time
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from lab import objects, recorder, temporal, worker
+from lab import temporal, worker
 from lab.bench import stage
 from lab.bench.figures import Figure
 from lab.bench.stage import Stage
+from lab.controlplane import recorder
+from lab.support import objects
 
 _WAITING, _JOINED = 1000, 10_000
 _NEAREST, _FARTHEST = 45, stage.TTL
@@ -60,10 +62,10 @@ def fleet(on: Stage) -> Iterator[Figure]:
 
 
 def nodes(on: Stage) -> Iterator[Figure]:
-    """One provisioned Machine, whose first round waits for the list of Nodes."""
+    """One provisioned Machine, whose first reconcile waits for the list of Nodes."""
     on.add_waiting("m")
-    path = on.home.path("Machine", stage.NAMESPACE, "m")
-    on.home.kube.patch(path, {"spec": {"providerID": "lab:///m"}})
+    path = on.management.path("Machine", stage.NAMESPACE, "m")
+    on.management.kube.patch(path, {"spec": {"providerID": "lab:///m"}})
     labels = {f"example.test/label-{n}": "x" * 60 for n in range(50)}  # about 5 KB, as real ones
     costs, count = [], 0
     for size in (500, 5000):
@@ -74,23 +76,25 @@ def nodes(on: Stage) -> Iterator[Figure]:
         start, count = _cold_start(on, 1), size
         start.running.kill()
         costs.append((start.seconds, start.mebibytes))
-    yield _growth("First round with 500, then 5,000 Nodes", *costs)
+    yield _growth("First reconcile with 500, then 5,000 Nodes", *costs)
 
 
 def _cold_start(on: Stage, owners: int) -> _Start:
-    """From the end of the process's imports until every owner has had a round.
+    """From the end of the process's imports until every owner has had a reconcile.
 
     Each pool's first job counts too, or a small fleet would finish before them.
     """
-    pools = on.home.kube.items(on.home.path("MachinePool", stage.NAMESPACE))
+    pools = on.management.kube.items(on.management.path("MachinePool", stage.NAMESPACE))
     for pool in pools:
-        path = on.home.path("MachinePool", stage.NAMESPACE, objects.name_of(pool))
-        on.home.kube.patch(path, {"metadata": {"annotations": None}})  # an earlier start's stamp
+        path = on.management.path("MachinePool", stage.NAMESPACE, objects.name_of(pool))
+        on.management.kube.patch(
+            path, {"metadata": {"annotations": None}}
+        )  # an earlier start's stamp
     running, namespace = on.new_worker()
     running.start(ready=False)
     stage.wait_for(lambda: running.get("/healthz")[0], "the worker", every=0.02)
     started = objects.now()
-    stage.wait_for(lambda: len(_first_rounds(running)) >= owners, "first rounds", every=1)
+    stage.wait_for(lambda: len(_first_rounds(running)) >= owners, "first reconciles", every=1)
     stage.wait_for(lambda: len(running.lines(action="Fingerprint")) >= len(pools), "jobs", every=1)
     jobs = map(stage.log_time, running.lines(action="Fingerprint"))
     seconds = (max([*_first_rounds(running).values(), *jobs]) - started).total_seconds()
@@ -119,7 +123,10 @@ def _order(running: worker.Worker, expiries: dict[str, int]) -> Figure:
     ]
     agreement = statistics.correlation(*([each[key] for key in expiries] for each in ranks))
     return Figure(
-        "Rank correlation of expiry and first round", f"{agreement:.3f}", "near 1", agreement > 0.95
+        "Rank correlation of expiry and first reconcile",
+        f"{agreement:.3f}",
+        "near 1",
+        agreement > 0.95,
     )
 
 
@@ -131,7 +138,7 @@ def _commands(on: Stage, namespace: temporal.Namespace) -> Iterator[Figure]:
             started = time.monotonic()
             result = worker.cli(
                 *arguments,
-                kubeconfig=on.home.worker_kubeconfig,
+                kubeconfig=on.management.worker_kubeconfig,
                 temporal_namespace=namespace,
                 settings=stage.DEFAULTS,
             )

@@ -3,10 +3,12 @@
 import time
 from collections.abc import Iterator
 
-from lab import proxy, tokens, worker
+from lab import worker
 from lab.bench import figures, stage
 from lab.bench.figures import Figure
 from lab.bench.stage import Stage
+from lab.network import proxy
+from lab.support import tokens
 
 _CLUSTERS, _DEAD = 200, 20
 _TTL = 120

@@ -4,12 +4,13 @@ import statistics
 import time
 from collections.abc import Iterator
 
-from lab import kinds, objects, recorder, tokens
 from lab.bench import figures, stage
 from lab.bench.figures import Figure
 from lab.bench.stage import Stage
 from lab.clouds import aws, capa
+from lab.controlplane import recorder
 from lab.scene import Scene
+from lab.support import kinds, objects, tokens
 
 _SAMPLES = 100
 _OWNERS = 25
@@ -66,7 +67,9 @@ def revoke(on: Stage) -> Iterator[Figure]:
 def _start(on: Stage, owners: int) -> recorder.TokenRecorder:
     running, _ = on.new_worker()
     running.start()
-    stage.wait_for(lambda: len(running.lines(state="Waiting")) >= owners, "first rounds", every=1)
+    stage.wait_for(
+        lambda: len(running.lines(state="Waiting")) >= owners, "first reconciles", every=1
+    )
     changes = recorder.TokenRecorder(on.workload)
     on.cleanup.callback(changes.stop)
     return changes
@@ -91,7 +94,7 @@ def _publish_once(on: Stage, pool: capa.AwsPool) -> float:
     data = owner.user_data().replace(owner.token().encode(), new.encode())
     on.workload.create_token(new, ttl=stage.TTL, description=tokens.UPSTREAM_DESCRIPTION)
     started = time.monotonic()
-    on.home.kube.patch(owner.data_path, {"data": {"value": objects.encode(data)}})
-    on.home.kube.patch(owner.config_path, objects.nest(kinds.TOKEN_FIELD, new), "manager")
+    on.management.kube.patch(owner.data_path, {"data": {"value": objects.encode(data)}})
+    on.management.kube.patch(owner.config_path, objects.nest(kinds.TOKEN_FIELD, new), "manager")
     stage.wait_for(lambda: pool.versions()[-1] == data, "a publish", every=0.05, limit=60)
     return time.monotonic() - started

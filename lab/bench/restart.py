@@ -33,7 +33,7 @@ def restart(on: Stage) -> Iterator[Figure]:
     started = time.monotonic()
     rounds.wait_for(running, _OWNERS)
     value = f"{time.monotonic() - started:.0f} s and {stage.mebibytes(running):.0f} MiB"
-    yield Figure("Restart, until each has had a round", value)
+    yield Figure("Restart, until each has had a reconcile", value)
     timed_out = sum(_timed_out(namespace.events(id), running.process.pid) for id in workflows)
     yield Figure("Replays that timed out", str(timed_out), "none", timed_out == 0)
 

@@ -1,4 +1,4 @@
-"""Makes workflows run rounds, and counts them."""
+"""Makes workflows run reconciles, and counts them."""
 
 import asyncio
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ _ROUNDS = "temporal_activity_execution_latency_seconds_count"
 
 
 def wake(running: worker.Worker, namespace: temporal.Namespace, workflows: Sequence[str]) -> None:
-    """Wakes each workflow once, and waits for as many rounds."""
+    """Wakes each workflow once, and waits for as many reconciles."""
     client, before = namespace.client, _count(running)
 
     async def signal() -> None:
@@ -21,7 +21,7 @@ def wake(running: worker.Worker, namespace: temporal.Namespace, workflows: Seque
 
 
 def wait_for(running: worker.Worker, count: float) -> None:
-    stage.wait_for(lambda: _count(running) >= count, "the rounds", every=0.2)
+    stage.wait_for(lambda: _count(running) >= count, "the reconciles", every=0.2)
 
 
 def _count(running: worker.Worker) -> float:

@@ -9,10 +9,11 @@ from typing import Any, Self, TypeVar
 
 import psutil
 
-from lab import kinds, objects, temporal, tokens, userdata, worker
-from lab.cluster import Cluster
+from lab import temporal, worker
+from lab.capi.cluster import Cluster
 from lab.lab import Lab
-from lab.objects import Json
+from lab.support import kinds, objects, tokens, userdata
+from lab.support.objects import Json
 
 T = TypeVar("T")
 
@@ -49,7 +50,7 @@ class Stage:
     """No stand-in runs here, so that only the worker's own work is measured."""
 
     def __init__(self, temporal_address: str | None) -> None:
-        self.lab = Lab(["home", "workload", *([] if temporal_address else ["temporal"])])
+        self.lab = Lab(["management", "workload", *([] if temporal_address else ["temporal"])])
         self.cleanup = contextlib.ExitStack()
         self._temporal_address = temporal_address
 
@@ -58,7 +59,7 @@ class Stage:
         if self._temporal_address:
             remote = self.lab.servers["temporal"] = _Remote(self.lab.directory / "temporal")
             remote.address = self._temporal_address
-        self.home, self.workload = self.lab.home, self.lab.workload
+        self.management, self.workload = self.lab.management, self.lab.workload
         self.cluster = self.add_cluster("cluster")
         return self
 
@@ -66,13 +67,13 @@ class Stage:
         self.cleanup.close()
 
     def add_cluster(self, name: str) -> Cluster:
-        return Cluster(self.home, self.workload, NAMESPACE, name)
+        return Cluster(self.management, self.workload, NAMESPACE, name)
 
     def new_worker(self, **settings: object) -> tuple[worker.Worker, temporal.Namespace]:
         """With an empty Temporal namespace, and not started yet."""
         namespace = self.lab.temporal.namespace()
         chosen = {**DEFAULTS, **settings}
-        made = worker.Worker([self.home.worker_kubeconfig], namespace, settings=chosen)
+        made = worker.Worker([self.management.worker_kubeconfig], namespace, settings=chosen)
         self.cleanup.callback(made.kill)
         return made, namespace
 
@@ -84,7 +85,7 @@ class Stage:
         self.workload.create_token(token, ttl=ttl, description=tokens.UPSTREAM_DESCRIPTION)
         config = self._add_config(name, token)
         data = objects.encode(userdata.render(config["spec"], "cloud-config", {}))
-        self.home.create("Secret", NAMESPACE, name, {"data": {"value": data}})
+        self.management.create("Secret", NAMESPACE, name, {"data": {"value": data}})
         self._add_owner(kind, name, cluster, {})
         return token
 
@@ -94,8 +95,8 @@ class Stage:
         self.set_node_ref(name)
 
     def set_node_ref(self, name: str) -> None:
-        path = self.home.path("Machine", NAMESPACE, name)
-        self.home.kube.patch(f"{path}/status", {"status": {"nodeRef": {"name": name}}})
+        path = self.management.path("Machine", NAMESPACE, name)
+        self.management.kube.patch(f"{path}/status", {"status": {"nodeRef": {"name": name}}})
 
     def set_expiry(self, token: str, seconds: float) -> None:
         patch = {"stringData": {"expiration": tokens.expiration(seconds)}}
@@ -103,15 +104,15 @@ class Stage:
 
     def _add_config(self, name: str, token: str) -> Json:
         body = objects.nest(kinds.TOKEN_FIELD, token)
-        return self.home.create("KubeadmConfig", NAMESPACE, name, body, manager="manager")
+        return self.management.create("KubeadmConfig", NAMESPACE, name, body, manager="manager")
 
     def _add_owner(self, kind: str, name: str, cluster: str, more: Json) -> None:
-        reference = self.home.reference("KubeadmConfig", NAMESPACE, name)
+        reference = self.management.reference("KubeadmConfig", NAMESPACE, name)
         bootstrap = {"configRef": reference, "dataSecretName": name}
         spec = {"clusterName": cluster, "bootstrap": bootstrap, **more}
         if kind == "MachinePool":
             spec = {"clusterName": cluster, "template": {"spec": spec}}
-        self.home.create(kind, NAMESPACE, name, {"spec": spec})
+        self.management.create(kind, NAMESPACE, name, {"spec": spec})
 
 
 class _Remote(temporal.Temporal):

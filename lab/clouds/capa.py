@@ -2,9 +2,10 @@
 
 from typing import Any, Literal
 
-from lab import controlplane, kube, objects, scene
+from lab import controlplane, scene
 from lab.clouds import autoscaling, aws, pool, server
-from lab.objects import Json
+from lab.support import kube, objects
+from lab.support.objects import Json
 
 IDENTITY_NAMESPACE = "capa-system"
 
@@ -42,24 +43,24 @@ class AwsPool(pool.CloudPool):
 
     def change_ami(self) -> str:
         """Ask for a new image, which is a reason for exactly one rollout."""
-        home, path = self.cluster.home, self.pool.infrastructure_path
-        ami = f"ami-{int(_ami(home.kube.read(path)).removeprefix('ami-'), 16) + 1:08x}"
-        home.kube.patch(path, objects.nest("spec.awsLaunchTemplate.ami.id", ami))
+        management, path = self.cluster.management, self.pool.infrastructure_path
+        ami = f"ami-{int(_ami(management.kube.read(path)).removeprefix('ami-'), 16) + 1:08x}"
+        management.kube.patch(path, objects.nest("spec.awsLaunchTemplate.ami.id", ami))
         return ami
 
-    def move_to(self, home: controlplane.Home) -> None:
-        self._create_identity(home)
-        super().move_to(home)
+    def move_to(self, management: controlplane.Management) -> None:
+        self._create_identity(management)
+        super().move_to(management)
 
-    def _create_identity(self, home: controlplane.Home) -> None:
-        home.ensure_namespace(IDENTITY_NAMESPACE)
+    def _create_identity(self, management: controlplane.Management) -> None:
+        management.ensure_namespace(IDENTITY_NAMESPACE)
         for kind, name, body in self._unscoped:
             with kube.ignoring(409):
-                home.create(kind, IDENTITY_NAMESPACE, name, body)
+                management.create(kind, IDENTITY_NAMESPACE, name, body)
 
     def _cluster_spec(self) -> Json:
         reference = self._plan_identity()
-        self._create_identity(self.cluster.home)
+        self._create_identity(self.cluster.management)
         return {"region": aws.REGION, "identityRef": reference}
 
     def _plan_identity(self) -> Json:
@@ -89,7 +90,9 @@ class AwsPool(pool.CloudPool):
         first = autoscaling.Launch(data, f"{self.namespace}/{self.name}")
         self.group = autoscaling.Group(self.cloud, self.name, self.cluster.name, first)
 
-    def _converge(self, home: controlplane.Home, pool: Json, own: Json, secret: Json) -> None:
+    def _converge(
+        self, management: controlplane.Management, pool: Json, own: Json, secret: Json
+    ) -> None:
         wanted = autoscaling.Launch(
             objects.secret_data(secret)["value"],
             f"{self.namespace}/{objects.name_of(secret)}",

@@ -4,9 +4,10 @@ import base64
 import hashlib
 from typing import Any, Literal
 
-from lab import controlplane, kinds, objects, scene, upstream
+from lab import controlplane, scene, upstream
 from lab.clouds import azure, certificates, entra, pool, server
-from lab.objects import Json
+from lab.support import kinds, objects
+from lab.support.objects import Json
 
 HASH_TAG = "capz-custom-data-hash"
 HASH_ANNOTATION = "sigs.k8s.io/cluster-api-provider-azure-vmss-custom-data-hash"
@@ -60,7 +61,7 @@ class AzurePool(pool.CloudPool):
         return list(self.scale_set.models)
 
     def _cluster_spec(self) -> Json:
-        home, name = self.cluster.home, f"{self.cluster.name}-identity"
+        management, name = self.cluster.management, f"{self.cluster.name}-identity"
         application = self.cloud.directory.register(name)
         self.scene.secrets[application.secret] = "the cluster's Azure client secret"
         material = application.secret.encode()
@@ -68,7 +69,7 @@ class AzurePool(pool.CloudPool):
             pair = certificates.self_signed()
             material = pair.key + pair.certificate
         data = {"clientSecret": objects.encode(material)}
-        home.create("Secret", self.namespace, name, {"data": data})
+        management.create("Secret", self.namespace, name, {"data": data})
         identity = {
             "type": _IDENTITY_TYPES[self._identity],
             "tenantID": entra.TENANT,
@@ -76,7 +77,7 @@ class AzurePool(pool.CloudPool):
             "clientSecret": {"name": name, "namespace": self.namespace},
             "allowedNamespaces": {"list": [self.namespace]},
         }
-        home.create("AzureClusterIdentity", self.namespace, name, {"spec": identity})
+        management.create("AzureClusterIdentity", self.namespace, name, {"spec": identity})
         return {
             "location": "westeurope",
             "subscriptionID": azure.SUBSCRIPTION,
@@ -97,10 +98,12 @@ class AzurePool(pool.CloudPool):
         if self._flexible:
             self.scale_set.orchestration_mode, self.scale_set.upgrade_mode = "Flexible", None
         provider_id = {"spec": {"providerID": f"azure://{self.scale_set.id}"}}
-        self.cluster.home.kube.patch(self.pool.infrastructure_path, provider_id)
-        self._note_hash(self.cluster.home, data)
+        self.cluster.management.kube.patch(self.pool.infrastructure_path, provider_id)
+        self._note_hash(self.cluster.management, data)
 
-    def _converge(self, home: controlplane.Home, pool: Json, own: Json, secret: Json) -> None:
+    def _converge(
+        self, management: controlplane.Management, pool: Json, own: Json, secret: Json
+    ) -> None:
         data = objects.secret_data(secret)["value"]
         noted = objects.dig(own, "metadata.annotations", {}).get(HASH_ANNOTATION)
         changed = not self._hash_tag and noted != _hash(data)
@@ -116,7 +119,7 @@ class AzurePool(pool.CloudPool):
             for _ in range(missing):
                 self.scale_set.launch()
         if changed:
-            self._note_hash(home, data)
+            self._note_hash(management, data)
 
     def _instances_missing(self, pool: Json) -> int:
         if _SCALED_OUTSIDE in objects.dig(pool, "metadata.annotations", {}):
@@ -128,10 +131,12 @@ class AzurePool(pool.CloudPool):
         owned = {OWNER_TAG + self.cluster.name: "owned"}
         return owned | {HASH_TAG: _hash(data)} if self._hash_tag else owned
 
-    def _note_hash(self, home: controlplane.Home, data: bytes) -> None:
+    def _note_hash(self, management: controlplane.Management, data: bytes) -> None:
         if not self._hash_tag:
             annotation = {"metadata": {"annotations": {HASH_ANNOTATION: _hash(data)}}}
-            home.kube.patch(home.path(self.pool_kind, self.namespace, self.name), annotation)
+            management.kube.patch(
+                management.path(self.pool_kind, self.namespace, self.name), annotation
+            )
 
 
 def _hash(data: bytes) -> str:

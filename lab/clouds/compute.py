@@ -5,7 +5,7 @@ import dataclasses
 import time
 
 from lab.clouds import rest
-from lab.objects import Json
+from lab.support.objects import Json
 
 MAX_MODELS = 10
 

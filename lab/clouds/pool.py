@@ -5,9 +5,11 @@ import threading
 from collections.abc import Callable
 from typing import Any, ClassVar
 
-from lab import cluster, controlplane, kinds, kube, objects, scene, upstream
+from lab import controlplane, scene, upstream
+from lab.capi import cluster
 from lab.clouds import server
-from lab.objects import Json
+from lab.support import kinds, kube, objects
+from lab.support.objects import Json
 
 
 class CloudPool(abc.ABC):
@@ -39,11 +41,11 @@ class CloudPool(abc.ABC):
         self._reconciling = threading.Lock()
         self._add_cluster_infrastructure()
         spec = {"spec": self._pool_spec()}
-        infrastructure = self.cluster.home.create(self.pool_kind, self.namespace, name, spec)
+        infrastructure = self.cluster.management.create(self.pool_kind, self.namespace, name, spec)
         self.pool = self.cluster.add_pool(name, infrastructure=infrastructure, **options)
         self._create_resource(self.pool.user_data())
         self.pool.provision()
-        self.move_to(self.cluster.home)
+        self.move_to(self.cluster.management)
 
     @property
     def rollouts(self) -> list[str]:
@@ -63,14 +65,16 @@ class CloudPool(abc.ABC):
     def versions(self) -> list[bytes]:
         """The user data of each version or model, oldest first."""
 
-    def move_to(self, home: controlplane.Home) -> None:
-        """Run the provider in this home too. Call it before the move, as a person installs it."""
-        self.controller = _Provider(self, home, self._visit).start()
+    def move_to(self, management: controlplane.Management) -> None:
+        """Run the provider in this management cluster too. Call it before the move, as a person
+        installs it.
+        """
+        self.controller = _Provider(self, management, self._visit).start()
         self.scene.cleanup.callback(self.controller.stop)
 
     def reconcile(self) -> None:
         """Have the provider look now."""
-        self._visit(self.cluster.home)
+        self._visit(self.cluster.management)
 
     @abc.abstractmethod
     def _cluster_spec(self) -> Json:
@@ -83,23 +87,25 @@ class CloudPool(abc.ABC):
     def _create_resource(self, data: bytes) -> None: ...
 
     @abc.abstractmethod
-    def _converge(self, home: controlplane.Home, pool: Json, own: Json, secret: Json) -> None:
+    def _converge(
+        self, management: controlplane.Management, pool: Json, own: Json, secret: Json
+    ) -> None:
         """One reconcile, given the MachinePool, the provider's own object and the data Secret."""
 
     def _add_cluster_infrastructure(self) -> None:
         """The first pool of a Cluster chooses its identity."""
-        home, name = self.cluster.home, self.cluster.name
-        if home.kube.get(home.path(self.cluster_kind, self.namespace, name)):
+        management, name = self.cluster.management, self.cluster.name
+        if management.kube.get(management.path(self.cluster_kind, self.namespace, name)):
             return
         metadata = {"ownerReferences": [objects.owner_reference(self.cluster.read())]}
         body = {"metadata": metadata, "spec": self._cluster_spec()}
-        home.create(self.cluster_kind, self.namespace, name, body)
-        reference = home.reference(self.cluster_kind, self.namespace, name)
+        management.create(self.cluster_kind, self.namespace, name, body)
+        reference = management.reference(self.cluster_kind, self.namespace, name)
         self.cluster.patch({"spec": {"infrastructureRef": reference}})
 
-    def _visit(self, home: controlplane.Home) -> None:
+    def _visit(self, management: controlplane.Management) -> None:
         def read(kind: str, name: str) -> Json:
-            return home.kube.read(home.path(kind, self.namespace, name))
+            return management.kube.read(management.path(kind, self.namespace, name))
 
         with self._reconciling, kube.ignoring(404):
             pool, own = read("MachinePool", self.name), read(self.pool_kind, self.name)
@@ -107,17 +113,17 @@ class CloudPool(abc.ABC):
                 pool, kinds.machine_field("MachinePool", "bootstrap.dataSecretName")
             )
             if secret and not kinds.is_paused(read("Cluster", self.cluster.name), own):
-                self._converge(home, pool, own, read("Secret", secret))
+                self._converge(management, pool, own, read("Secret", secret))
 
 
 class _Provider(upstream.Controller):
     def __init__(
         self,
         pool: CloudPool,
-        home: controlplane.Home,
-        visit: Callable[[controlplane.Home], None],
+        management: controlplane.Management,
+        visit: Callable[[controlplane.Management], None],
     ) -> None:
-        super().__init__(home, pool.namespace)
+        super().__init__(management, pool.namespace)
         self.kinds = ("MachinePool", pool.pool_kind, *pool.also_watched)
         self._pool, self._visit = pool, visit
 
@@ -127,5 +133,5 @@ class _Provider(upstream.Controller):
             self.enqueue(self._pool.pool_kind, self._pool.name)
 
     def reconcile(self, kind: str, name: str) -> float:
-        self._visit(self.home)
+        self._visit(self.management)
         return self._pool.resync

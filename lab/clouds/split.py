@@ -8,15 +8,17 @@ from pathlib import Path
 
 import yaml
 
-from lab import controlplane, owners, process, programs, userdata
+from lab import controlplane
+from lab.capi import owners
 from lab.clouds import aws, azure
+from lab.support import process, programs, userdata
 
 _SCRIPT = "/etc/tokenkeeper/fetch-discovery.sh"
 
 
 def apply(pool: owners.Pool, printed: str) -> None:
     """Apply the manifests that `tokenkeeper split` printed."""
-    kube = pool.home.kube
+    kube = pool.management.kube
     for manifest in yaml.safe_load_all(printed):
         kube.patch(kube.path_of(manifest), manifest)
 
@@ -25,7 +27,7 @@ def render_again(pool: owners.Pool, printed: str) -> None:
     """Make the status patch that the printed steps end with."""
     (command,) = [line for line in printed.splitlines() if "--subresource=status" in line]
     patch = json.loads(shlex.split(command.removeprefix("#"))[-1])
-    pool.home.kube.patch(f"{pool.config_path}/status", patch)
+    pool.management.kube.patch(f"{pool.config_path}/status", patch)
 
 
 def fetch(user_data: bytes, cloud: aws.AwsCloud | azure.AzureCloud) -> bytes:

@@ -4,7 +4,7 @@ import dataclasses
 import secrets
 
 from lab.clouds import rest
-from lab.objects import Json
+from lab.support.objects import Json
 
 _MAX_VALUE = 25_600
 

@@ -6,8 +6,8 @@ import json
 import threading
 from pathlib import Path
 
-from lab import objects
-from lab.objects import Json
+from lab.support import objects
+from lab.support.objects import Json
 
 POLICY = {
     "apiVersion": "audit.k8s.io/v1",

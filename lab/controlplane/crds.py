@@ -4,8 +4,8 @@ from pathlib import Path
 
 import yaml
 
-from lab import kinds, objects
-from lab.objects import Json
+from lab.support import kinds, objects
+from lab.support.objects import Json
 
 _CONTRACTS = ("v1beta1", "v1beta2")
 

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import yaml
 
-from lab import process, programs, tokens
-from lab.objects import Json
+from lab.support import process, programs, tokens
+from lab.support.objects import Json
 
 KUBERNETES_VERSION = "v1.34.3"
 

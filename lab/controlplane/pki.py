@@ -11,7 +11,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from lab import objects, process
+from lab.support import objects, process
 
 _VALIDITY = datetime.timedelta(days=30)
 

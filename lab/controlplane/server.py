@@ -8,8 +8,8 @@ from typing import Self
 
 import yaml
 
-from lab import kube, objects, process, programs
 from lab.controlplane import audit, pki
+from lab.support import kube, objects, process, programs
 
 LAB_USER = "lab"
 ADMINS = ("system:masters",)

@@ -4,9 +4,9 @@ import contextlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from lab import tokens, wait
 from lab.controlplane import kubeadm, server
-from lab.objects import Json
+from lab.support import tokens, wait
+from lab.support.objects import Json
 
 NODES = "/api/v1/nodes"
 CLUSTER_INFO = "/api/v1/namespaces/kube-public/configmaps/cluster-info"

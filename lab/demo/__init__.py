@@ -8,10 +8,10 @@ import os
 import signal
 import threading
 
-from lab import process
 from lab.demo import long_pause, no_node_ref, slow_machine, split_pool, stale_scale_set
 from lab.demo.screen import Screen
 from lab.demo.stage import Stage, install_programs
+from lab.support import process
 from tokenkeeper import reasons
 
 CASES = (

@@ -1,8 +1,9 @@
 """A move fails, its Cluster stays paused past the TTL, and the autoscaler wants a node."""
 
-from lab import move, objects, userdata, wait
+from lab.capi import move
 from lab.clouds import capa
 from lab.demo.take import PATIENCE, Case, Take
+from lab.support import objects, userdata, wait
 
 
 def play(take: Take) -> str:

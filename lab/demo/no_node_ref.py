@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 
-from lab import objects, owners, wait
+from lab.capi import owners
 from lab.demo.take import PATIENCE, Case, Take, Tone
+from lab.support import objects, wait
 
 _REASON = "NodeLacksProviderID"
 _EXPLAINED = ("State", "Cause", "Remedy")

@@ -10,7 +10,7 @@ from rich import console, text
 
 from lab.demo.stage import Stage
 from lab.demo.take import TTL, Line, Take, Tone
-from worker import terminal
+from worker.environment import terminal
 
 _WIDEST = 100
 _SPEAKER = len("tokenkeeper")
@@ -88,8 +88,10 @@ class Screen:
     def invite(self, stage: Stage) -> None:
         self._heading("The lab is still running")
         places = {"Temporal UI": stage.ui_url}
-        for label, home in zip(("Management cluster", "Move target"), stage.homes, strict=False):
-            places[label] = str(home.kubeconfig)
+        for label, management in zip(
+            ("Management cluster", "Move target"), stage.management_clusters, strict=False
+        ):
+            places[label] = str(management.kubeconfig)
         places["Workload cluster"] = str(stage.lab.workload.kubeconfig)
         places["Worker's log"] = str(stage.workers[0].process.log_path)
         for label, place in places.items():
@@ -98,7 +100,7 @@ class Screen:
         self._print("In another terminal, try:")
         self._print(f"  . {stage.write_profile()}", "cyan")
         for arguments in ("status", "audit", *(case.suggestion for case in stage.cases)):
-            command = arguments.format(target=stage.homes[-1].kubeconfig)
+            command = arguments.format(target=stage.management_clusters[-1].kubeconfig)
             self._print(f"  tokenkeeper {command}", "cyan")
         self._print()
         self._print("`status` lists the worker's workflows. `audit` reads one management cluster,")

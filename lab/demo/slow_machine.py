@@ -3,8 +3,10 @@
 import concurrent.futures
 from collections.abc import Sequence
 
-from lab import owners, upstream, wait
+from lab import upstream
+from lab.capi import owners
 from lab.demo.take import PATIENCE, TTL, Case, Take
+from lab.support import wait
 
 _MACHINES = 12
 _BOOTING_AT_ONCE = 3
@@ -49,8 +51,8 @@ def _restart_controller(take: Take, machines: Sequence[owners.Machine]) -> None:
         wait.until(lambda: _valid(take, machines) == _MACHINES, "valid tokens", PATIENCE)
         take.report("Renews the tokens in its place.")
     take.say("Kubernetes", f"{_valid(take, machines)} of {_MACHINES} tokens are still valid.")
-    restarted = upstream.Bootstrap(scene.home, scene.namespace, TTL).start()
-    scene.stand_ins[scene.home] = (restarted, scene.core)
+    restarted = upstream.Bootstrap(scene.management, scene.namespace, TTL).start()
+    scene.stand_ins[scene.management] = (restarted, scene.core)
     if take.kept:
         take.say("Cluster API", "The controller is back, and takes over again.")
     else:

@@ -1,8 +1,8 @@
 """A pool whose user data holds no token: its machines fetch a discovery file from a store."""
 
-from lab import objects, tokens, userdata, wait
 from lab.clouds import capa, split
 from lab.demo.take import PATIENCE, TTL, Case, Take
+from lab.support import objects, tokens, userdata, wait
 from tokenkeeper import annotations
 from tokenkeeper.split import fetch
 

@@ -6,10 +6,11 @@ import sysconfig
 from collections.abc import Sequence
 from pathlib import Path
 
-from lab import controlplane, objects, programs, scene, temporal, worker
+from lab import controlplane, scene, temporal, worker
 from lab.clouds import aws, azure
 from lab.demo.take import TTL, Case, Clouds, Take
 from lab.lab import Lab
+from lab.support import objects, programs
 
 # The product's defaults with a second for each minute, except the two that would then be too short
 # to watch or too long to wait for.
@@ -41,14 +42,14 @@ class Stage:
     def __init__(self, cases: Sequence[Case], stack: contextlib.ExitStack, *, ui: bool) -> None:
         self.cases, self._stack = cases, stack
         self._moves = any(case.moves for case in cases)
-        self.lab = Lab(["home", "workload", "temporal", *["target"] * self._moves], ui=ui)
+        self.lab = Lab(["management", "workload", "temporal", *["target"] * self._moves], ui=ui)
         self.temporal = temporal.Namespace(self.lab.temporal, "default")
         self.takes: list[Take] = []
         self.workers: list[worker.Worker] = []
 
     @property
-    def homes(self) -> list[controlplane.Home]:
-        return [self.lab.home, self.lab.target] if self._moves else [self.lab.home]
+    def management_clusters(self) -> list[controlplane.Management]:
+        return [self.lab.management, self.lab.target] if self._moves else [self.lab.management]
 
     @property
     def ui_url(self) -> str:
@@ -58,7 +59,7 @@ class Stage:
         self._stack.enter_context(self.lab)
         # CAPA makes this as it starts, before any pool exists.
         everyone: objects.Json = {"spec": {"allowedNamespaces": {}}}
-        self.lab.home.create("AWSClusterControllerIdentity", "", "default", everyone)
+        self.lab.management.create("AWSClusterControllerIdentity", "", "default", everyone)
         enter = self._stack.enter_context
         clouds = Clouds(enter(aws.AwsCloud()), enter(azure.AzureCloud()))
         self._cloud_env = clouds.aws.env | clouds.azure.env
@@ -67,14 +68,14 @@ class Stage:
 
     def start_workers(self) -> None:
         """They watch only the namespaces of the takes that are played with a worker."""
-        for home in self.homes:
+        for management in self.management_clusters:
             started = worker.Worker(
-                [home.worker_kubeconfig],
+                [management.worker_kubeconfig],
                 self.temporal,
                 arguments=[f"--namespace={t.scene.namespace}" for t in self.takes if t.kept],
                 settings=SETTINGS,
                 env=self._cloud_env,
-                directory=self.lab.directory / f"{home.directory.name}-worker",
+                directory=self.lab.directory / f"{management.directory.name}-worker",
             )
             self._stack.callback(started.kill)
             self.workers.append(started.start(ready=False))
@@ -84,7 +85,7 @@ class Stage:
     def write_profile(self) -> Path:
         """Write a file that points a shell at the lab, and away from the user's own accounts."""
         variables = {k: v for k, v in self.workers[0].env.items() if k.startswith(_EXPORTED)}
-        variables["KUBECONFIG"] = str(self.lab.home.kubeconfig)
+        variables["KUBECONFIG"] = str(self.lab.management.kubeconfig)
         own = f"$(env | sed -nE 's/^(({'|'.join(_EXPORTED)})[A-Z0-9_]*)=.*/\\1/p')"
         exports = [f"export {name}={shlex.quote(value)}" for name, value in variables.items()]
         exports.append(f'export PATH={shlex.quote(sysconfig.get_path("scripts"))}:"$PATH"')

@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping
 
-from lab import tokens, userdata, wait
 from lab.clouds import capa, capz, pool
 from lab.demo.take import PATIENCE, Case, Take
+from lab.support import tokens, userdata, wait
 
 Pools = Mapping[str, pool.CloudPool]
 

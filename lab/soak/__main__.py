@@ -7,9 +7,9 @@ import signal
 import sys
 from pathlib import Path
 
-from lab import process
 from lab.soak import builds, run, scale
-from worker import binaries
+from lab.support import process
+from worker.embedded import binaries
 
 _SHORTEST_TTL = 30
 

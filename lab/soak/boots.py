@@ -11,8 +11,9 @@ longer than `join_grace`. The product promises it nothing, so it is reported apa
 import dataclasses
 import datetime
 
-from lab import controlplane, tokens, userdata
+from lab import controlplane
 from lab.clouds import split
+from lab.support import tokens, userdata
 
 
 @dataclasses.dataclass(frozen=True)

@@ -6,7 +6,8 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-from lab import controlplane, proxy
+from lab import controlplane
+from lab.network import proxy
 from lab.soak import fleet, uptime
 
 
@@ -22,8 +23,8 @@ class Stage:
         return self.fleets[0]
 
     @property
-    def home_proxies(self) -> list[proxy.Proxy]:
-        return [each.home_proxy for each in self.fleets]
+    def management_proxies(self) -> list[proxy.Proxy]:
+        return [each.management_proxy for each in self.fleets]
 
     @property
     def workload_proxies(self) -> list[proxy.Proxy]:
@@ -63,24 +64,24 @@ def kill_temporal(stage: Stage, seconds: float) -> None:
     server.start()
 
 
-def kill_home(stage: Stage, seconds: float) -> None:
-    _kill(stage.first.scene.home, stage.first.uptime.home, seconds)
+def kill_management(stage: Stage, seconds: float) -> None:
+    _kill(stage.first.scene.management, stage.first.uptime.management, seconds)
 
 
 def kill_workload(stage: Stage, seconds: float) -> None:
     _kill(stage.first.scene.workload, stage.first.uptime.workload, seconds)
 
 
-def cut_home(stage: Stage, seconds: float) -> None:
-    _disturb(stage.home_proxies, proxy.Proxy.refuse, seconds)
+def cut_management(stage: Stage, seconds: float) -> None:
+    _disturb(stage.management_proxies, proxy.Proxy.refuse, seconds)
 
 
 def cut_workload(stage: Stage, seconds: float) -> None:
     _disturb(stage.workload_proxies, proxy.Proxy.refuse, seconds)
 
 
-def stall_home(stage: Stage, seconds: float) -> None:
-    _disturb(stage.home_proxies, proxy.Proxy.stall, seconds)
+def stall_management(stage: Stage, seconds: float) -> None:
+    _disturb(stage.management_proxies, proxy.Proxy.stall, seconds)
 
 
 def stall_workload(stage: Stage, seconds: float) -> None:
@@ -88,7 +89,7 @@ def stall_workload(stage: Stage, seconds: float) -> None:
 
 
 def expire_watches(stage: Stage, _seconds: float) -> None:
-    for each in (*stage.home_proxies, *stage.workload_proxies):
+    for each in (*stage.management_proxies, *stage.workload_proxies):
         each.expire_watches()
 
 
@@ -98,11 +99,11 @@ def renew_kubeconfig(stage: Stage, _seconds: float) -> None:
 
 
 OF_WORKERS = (kill_worker, two_replicas, upgrade_and_roll_back)
-OF_SERVERS = (kill_temporal, kill_home, kill_workload)
+OF_SERVERS = (kill_temporal, kill_management, kill_workload)
 OF_CONNECTIONS = (
-    cut_home,
+    cut_management,
     cut_workload,
-    stall_home,
+    stall_management,
     stall_workload,
     expire_watches,
     renew_kubeconfig,

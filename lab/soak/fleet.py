@@ -4,9 +4,12 @@ import contextlib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from lab import kinds, objects, owners, proxy, scene, wait, worker
+from lab import scene, worker
+from lab.capi import owners
 from lab.clouds import aws, azure, capa, capz
+from lab.network import proxy
 from lab.soak import scale, uptime
+from lab.support import kinds, objects, wait
 
 PATIENCE = 120
 """How many seconds the worker may take over anything that the soak waits for."""
@@ -36,7 +39,7 @@ class Fleet:
         on_aws, on_azure = story.add_cluster("aws"), story.add_cluster("azure")
         self.clusters = (story.cluster, on_aws, on_azure)
         self._canaries = story.add_cluster("canaries")
-        self.home_proxy = story.proxy_home()
+        self.management_proxy = story.proxy_management()
         self.workload_proxy = self._new_workload_proxy()
         self.worker = self.start_worker()
 
@@ -73,7 +76,12 @@ class Fleet:
         """Start a replica: of this tree, or of the checkout in `build`."""
         env = self._aws.env | self._azure.env | ({"PYTHONPATH": str(build)} if build else {})
         return self.scene.start_worker(
-            self.home_proxy, temporal=None, env=env, arguments=(), ready=True, **self._settings
+            self.management_proxy,
+            temporal=None,
+            env=env,
+            arguments=(),
+            ready=True,
+            **self._settings,
         )
 
     def renew_kubeconfigs(self) -> None:

@@ -4,8 +4,8 @@ import collections
 import dataclasses
 from collections.abc import Iterator
 
-from lab import leaks
 from lab.soak import boots, memory, scale
+from lab.support import leaks
 
 
 @dataclasses.dataclass(frozen=True)

@@ -11,8 +11,9 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from lab import lab, scene, wait
+from lab import lab, scene
 from lab.soak import builds, faults, fleet, memory, report, scale, traffic, uptime
+from lab.support import wait
 
 _log = logging.getLogger(__name__)
 
@@ -26,7 +27,7 @@ def soak(
     logs: Path | None = None,
 ) -> report.Report:
     with contextlib.ExitStack() as stack:
-        servers = stack.enter_context(lab.Lab(("home", "workload", "temporal")))
+        servers = stack.enter_context(lab.Lab(("management", "workload", "temporal")))
         up = uptime.Servers()
         scenes = [
             stack.enter_context(scene.Scene(servers, ttl=pace.ttl, name=name))

@@ -9,10 +9,12 @@ import time
 from collections.abc import Callable
 from typing import Self, TypeVar
 
-from lab import cluster, controlplane, objects, owners
+from lab import controlplane
+from lab.capi import cluster, owners
 from lab.clouds import pool
 from lab.controlplane import workload
 from lab.soak import boots, fleet
+from lab.support import objects
 
 T = TypeVar("T")
 
@@ -28,7 +30,7 @@ class Traffic:
         self.pauses = 0
         self._fleet, self._seed, self._up = of, seed, of.uptime
         self._workload, self._ttl = of.scene.workload, of.scale.ttl
-        self._paused = {each: each.paused for each in of.clusters}
+        self._paused = {each.name: each.paused for each in of.clusters}
         self._pausing = threading.Lock()
         self._ending = threading.Event()
         self._actors: list[Callable[[random.Random], None]] = [
@@ -82,11 +84,12 @@ class Traffic:
     def _replace(self, machine: owners.Machine, name: str) -> owners.Machine | None:
         """Upstream deletes nothing while paused; to the worker, that would be a move."""
         with self._pausing:
-            if self._paused[machine.cluster]:
+            if self._paused[machine.cluster.name]:
                 return None
             machine.delete()
         self._workload.kube.delete(f"{workload.NODES}/{machine.namespace}-{machine.name}")
-        return machine.cluster.add_machine(name, wait=False)
+        parent = next(each for each in self._fleet.clusters if each is machine.cluster)
+        return parent.add_machine(name, wait=False)
 
     def _launch_instances(self, group: pool.CloudPool, chance: random.Random) -> None:
         while True:
@@ -103,7 +106,7 @@ class Traffic:
                 return
 
     def _list_instance(self, owner: owners.Pool) -> str:
-        with self._up.home.needed():
+        with self._up.management.needed():
             owner.scale(len(owner.instances()) + 1)
             return owner.add_instance()
 
@@ -115,19 +118,19 @@ class Traffic:
     def _pause_often(self, chosen: cluster.Cluster, chance: random.Random) -> None:
         """Each pause outlasts the TTL, so that only the worker keeps the tokens alive."""
         while not self._ending.wait(chance.uniform(0.2, 3) * self._ttl):
-            with self._up.home.needed(), self._pausing:
+            with self._up.management.needed(), self._pausing:
                 chosen.pause()
-                self._paused[chosen] = True
+                self._paused[chosen.name] = True
                 self.pauses += 1
             if not self._ending.wait(chance.uniform(1.1, 3) * self._ttl):
-                with self._up.home.needed():
+                with self._up.management.needed():
                     chosen.unpause()
-                    self._paused[chosen] = False
+                    self._paused[chosen.name] = False
 
     def _record(
         self, owner: owners.Owner, verdict: controlplane.Join, *, late: bool = False
     ) -> None:
-        paused = self._paused[owner.cluster]
+        paused = self._paused[owner.cluster.name]
         self.boots.append(boots.Boot(objects.now(), owner.workflow_id, verdict, paused, late))
 
     def _eventually(self, attempt: Callable[[], T | None]) -> T | None:

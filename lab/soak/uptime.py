@@ -41,10 +41,10 @@ class Uptime:
 
 @dataclasses.dataclass(frozen=True)
 class Servers:
-    home: Uptime = dataclasses.field(default_factory=Uptime)
+    management: Uptime = dataclasses.field(default_factory=Uptime)
     workload: Uptime = dataclasses.field(default_factory=Uptime)
 
     @contextlib.contextmanager
     def needed(self) -> Iterator[None]:
-        with self.home.needed(), self.workload.needed():
+        with self.management.needed(), self.workload.needed():
             yield

@@ -6,8 +6,10 @@ It does nothing while paused, never revokes a token, and never replaces a Machin
 import dataclasses
 import datetime
 
-from lab import cluster, controlplane, kinds, kube, objects, tokens, userdata
-from lab.objects import Json
+from lab import controlplane
+from lab.capi import cluster
+from lab.support import kinds, kube, objects, tokens, userdata
+from lab.support.objects import Json
 from lab.upstream import controller
 
 VERSIONS = ("v1.7.4", "v1.14")
@@ -52,11 +54,15 @@ class Bootstrap(controller.Controller):
     kinds = ("Cluster", "Machine", "MachinePool", _CONFIG)
 
     def __init__(
-        self, home: controlplane.Home, namespace: str, ttl: float, version: str = "v1.14"
+        self,
+        management: controlplane.Management,
+        namespace: str,
+        ttl: float,
+        version: str = "v1.14",
     ) -> None:
         if version not in VERSIONS:
             raise ValueError(f"the stand-in knows {' and '.join(VERSIONS)}, not {version}")
-        super().__init__(home, namespace)
+        super().__init__(management, namespace)
         self.ttl, self.version = ttl, version
         # Upstream backs off to 1000 s, about its TTL, so it is slow to notice a restored token.
         self.longest_retry = ttl
@@ -72,10 +78,10 @@ class Bootstrap(controller.Controller):
             self.enqueue(_CONFIG, name)
 
     def reconcile(self, kind: str, name: str) -> float | None:
-        scope = self._scope(self.home.kube.get(self.path(kind, name)))
+        scope = self._scope(self.management.kube.get(self.path(kind, name)))
         if scope is None:
             return None
-        if not objects.dig(scope.config, self.home.flags.config):
+        if not objects.dig(scope.config, self.management.flags.config):
             # A pool keeps this field elsewhere, so a pool that lost its status is rendered again.
             if secret_name := objects.dig(scope.owner, "spec.bootstrap.dataSecretName"):
                 self._mark_ready(scope, secret_name)
@@ -101,7 +107,7 @@ class Bootstrap(controller.Controller):
                 owner
                 and parent
                 and not kinds.is_paused(parent, config)
-                and objects.dig(parent, self.home.flags.infrastructure)
+                and objects.dig(parent, self.management.flags.infrastructure)
             ):
                 is_pool = reference["kind"] == "MachinePool"
                 return _Scope(config, owner, is_pool, controller.workload_of(parent))
@@ -147,7 +153,7 @@ class Bootstrap(controller.Controller):
             patch = objects.nest("spec.joinConfiguration.discovery.bootstrapToken", discovery)
         self._store(scope, objects.merge(scope.config, patch)["spec"])
         if patch:
-            self.home.kube.patch(self.path(_CONFIG, scope.name), patch, controller.MANAGER)
+            self.management.kube.patch(self.path(_CONFIG, scope.name), patch, controller.MANAGER)
         self._mark_ready(scope, scope.name)
         return token
 
@@ -175,13 +181,16 @@ class Bootstrap(controller.Controller):
             "data": {"value": objects.encode(data), "format": objects.encode(data_format)},
         }
         with kube.ignoring(409):
-            self.home.kube.create(self.path("Secret"), secret, controller.MANAGER)
+            self.management.kube.create(self.path("Secret"), secret, controller.MANAGER)
             return
         # The whole object, without a resourceVersion: whatever others added to it is lost.
-        self.home.kube.replace(self.path("Secret", scope.name), secret, controller.MANAGER)
+        self.management.kube.replace(self.path("Secret", scope.name), secret, controller.MANAGER)
 
     def _mark_ready(self, scope: _Scope, secret_name: str) -> None:
         status = objects.merge(
-            objects.nest(self.home.flags.config, True), {"status": {"dataSecretName": secret_name}}
+            objects.nest(self.management.flags.config, True),
+            {"status": {"dataSecretName": secret_name}},
         )
-        self.home.kube.patch(f"{self.path(_CONFIG, scope.name)}/status", status, controller.MANAGER)
+        self.management.kube.patch(
+            f"{self.path(_CONFIG, scope.name)}/status", status, controller.MANAGER
+        )

@@ -10,8 +10,10 @@ import time
 from pathlib import Path
 from typing import Self
 
-from lab import cluster, controlplane, kube, objects
-from lab.objects import Json
+from lab import controlplane
+from lab.capi import cluster
+from lab.support import kube, objects
+from lab.support.objects import Json
 
 MANAGER = "manager"
 """The field manager of every upstream controller, after the name of its binary."""
@@ -35,15 +37,15 @@ class Failure:
 
 
 class Controller(abc.ABC):
-    """Reconciles one namespace of one home. Work is keyed by kind and name."""
+    """Reconciles one namespace of one management cluster. Work is keyed by kind and name."""
 
     kinds: tuple[str, ...]
     """The kinds to watch."""
     longest_retry = 2.0
     """The seconds up to which the wait after a failure doubles."""
 
-    def __init__(self, home: controlplane.Home, namespace: str) -> None:
-        self.home, self.namespace = home, namespace
+    def __init__(self, management: controlplane.Management, namespace: str) -> None:
+        self.management, self.namespace = management, namespace
         self.errors: list[Failure] = []
         self._watches: dict[str, kube.Watch] = {}
         self._due: dict[Key, float] = {}
@@ -62,7 +64,7 @@ class Controller(abc.ABC):
         if not self._running:
             for kind in self.kinds:
                 listener = functools.partial(self._on_event, kind)
-                self._watches[kind] = self.home.kube.watch(self.path(kind), listener)
+                self._watches[kind] = self.management.kube.watch(self.path(kind), listener)
             self._running = True
             self._thread = threading.Thread(target=self._run, name=type(self).__name__, daemon=True)
             self._thread.start()
@@ -93,7 +95,7 @@ class Controller(abc.ABC):
             self._wake.notify()
 
     def path(self, kind: str, name: str | None = None) -> str:
-        return self.home.path(kind, self.namespace, name)
+        return self.management.path(kind, self.namespace, name)
 
     def cached(self, kind: str, name: str) -> Json | None:
         watch = self._watches.get(kind)

@@ -4,9 +4,9 @@ It names each owner's data Secret, matches Nodes by exact provider ID, and so re
 that a move drops. It does nothing while paused.
 """
 
-from lab import kinds, kube, objects
 from lab.controlplane import workload
-from lab.objects import Json
+from lab.support import kinds, kube, objects
+from lab.support.objects import Json
 from lab.upstream import controller
 
 _OWNERS = ("Machine", "MachinePool")
@@ -33,7 +33,7 @@ class Core(controller.Controller):
             return
         if kind == "Cluster":
             if "status" not in obj:
-                self._update(kind, obj, kinds.initialized_cluster(self.home.api_version))
+                self._update(kind, obj, kinds.initialized_cluster(self.management.api_version))
         elif not self._name_data_secret(kind, obj):
             nodes = self._nodes(parent)
             status = self._machine_status if kind == "Machine" else self._pool_status
@@ -48,11 +48,11 @@ class Core(controller.Controller):
             return False
         with kube.ignoring(404):
             path = self.path(kind, objects.name_of(owner))
-            self.home.kube.patch(path, objects.nest(field, name), controller.MANAGER)
+            self.management.kube.patch(path, objects.nest(field, name), controller.MANAGER)
         return True
 
     def _machine_status(self, machine: Json, nodes: dict[str, Json]) -> Json:
-        flags = self.home.flags
+        flags = self.management.flags
         if not objects.dig(machine, "spec.bootstrap.dataSecretName"):
             return {"status": {"phase": "Pending"}}
         patch = objects.nest(flags.bootstrap, True)
@@ -63,14 +63,16 @@ class Core(controller.Controller):
         if objects.dig(machine, "status.nodeRef"):
             status["phase"] = "Running"
         elif node := nodes.get(provider_id):
-            reference = kinds.node_reference(node, name_only=self.home.api_version != "v1beta1")
+            reference = kinds.node_reference(
+                node, name_only=self.management.api_version != "v1beta1"
+            )
             status |= {"phase": "Running", "nodeRef": reference}
         return objects.merge(patch, {"status": status})
 
     def _addresses(self, machine: Json) -> Json:
         if objects.dig(machine, "status.addresses"):
             return {}
-        server = self.home.kube.get(self.path("LabMachine", objects.name_of(machine)))
+        server = self.management.kube.get(self.path("LabMachine", objects.name_of(machine)))
         addresses = objects.dig(server, "spec.addresses")
         return {"addresses": addresses} if addresses else {}
 
@@ -88,8 +90,8 @@ class Core(controller.Controller):
             status["nodeRefs"] = references or None
         return objects.merge(
             {"status": status},
-            objects.nest(self.home.flags.bootstrap, True),
-            objects.nest(self.home.flags.infrastructure, True),
+            objects.nest(self.management.flags.bootstrap, True),
+            objects.nest(self.management.flags.infrastructure, True),
         )
 
     def _update(self, kind: str, obj: Json, patch: Json) -> None:
@@ -99,7 +101,7 @@ class Core(controller.Controller):
         version = objects.nest("metadata.resourceVersion", obj["metadata"]["resourceVersion"])
         with kube.ignoring(404, 409):
             path = self.path(kind, objects.name_of(obj))
-            self.home.kube.patch(f"{path}/status", patch | version, controller.MANAGER)
+            self.management.kube.patch(f"{path}/status", patch | version, controller.MANAGER)
 
     def _nodes(self, parent: Json) -> dict[str, Json]:
         """Return a Cluster's Nodes by provider ID, from a watch that starts on first use."""

@@ -6,10 +6,10 @@ import socket
 import sys
 from pathlib import Path
 
-from lab import wait
 from lab.clouds import aws, capa
 from lab.lab import Lab
 from lab.scene import Scene
+from lab.support import wait
 from tokenkeeper import stamps
 
 FOLDER = Path(__file__).parent / importlib.metadata.version("capi-tokenkeeper")
@@ -17,7 +17,9 @@ SHORT_RUNS = {"limit.historyCount.suggestContinueAsNew": 90}
 
 
 def play(scene, cloud):
-    """A restore, a revocation, a join, jobs, a move between two homes, and a dead home."""
+    """A restore, a revocation, a join, jobs, a move between two management clusters, and a dead
+    management cluster.
+    """
     slow, revoked = scene.cluster.add_machine("slow"), scene.cluster.add_machine("revoked")
     pool = capa.AwsPool(scene, cloud, replicas=1)
     changes = scene.watch_tokens()
@@ -38,8 +40,8 @@ def play(scene, cloud):
     scene.wait_for(pool.pool, state="Moving")
     source.kill()
     scene.temporal.signal(pool.pool.workflow_id, "wake")
-    home = scene.status(pool.pool)["home"]
-    wait.until(lambda: scene.status(pool.pool)["home"] != home, "the target to answer")
+    management = scene.status(pool.pool)["home"]
+    wait.until(lambda: scene.status(pool.pool)["home"] != management, "the target to answer")
     move.run()
     scene.wait_for(pool.pool, state="Ready")
     return {change.token.annotations.get(stamps.ANNOTATION) for change in changes.changes()} - {
@@ -57,7 +59,7 @@ def main():
     if FOLDER.exists():
         sys.exit(f"{FOLDER} exists, and recordings never change. Raise the version first.")
     with (
-        Lab(["home", "target", "workload", "temporal"], dynamic_config=SHORT_RUNS) as lab,
+        Lab(["management", "target", "workload", "temporal"], dynamic_config=SHORT_RUNS) as lab,
         Scene(lab, name="recorded") as scene,
         aws.AwsCloud() as cloud,
     ):

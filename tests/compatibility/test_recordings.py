@@ -11,8 +11,8 @@ from temporalio.contrib.pydantic import pydantic_data_converter
 
 from activities import payloads
 from activities.kube import revocations
-from tokenkeeper import memory, plans, stamps, status
-from worker import service
+from tokenkeeper import owner_state, plans, stamps, status
+from worker.service import supervisor
 from workflows import keeper
 
 RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/stamps.json"))
@@ -29,7 +29,7 @@ async def replay(history):
     replayer = worker.Replayer(
         workflows=[keeper.TokenKeeper],
         data_converter=pydantic_data_converter,
-        workflow_runner=service.workflow_runner(),
+        workflow_runner=supervisor.workflow_runner(),
     )
     await replayer.replay_workflow(history)
 
@@ -70,7 +70,7 @@ def test_memory_status_and_outcomes_open_whole(release):
             result = json.loads(payload.data)
             if "memory" in result:
                 opened.append(payloads.KeepResult.model_validate(result))
-                opened.append(memory.Memory.model_validate(result["memory"]))
+                opened.append(owner_state.OwnerState.model_validate(result["memory"]))
                 opened.append(status.Status.model_validate(result["status"]))
             else:
                 opened.append(plans.Outcome.model_validate(result))
@@ -104,6 +104,6 @@ async def test_revocations_still_count(release):
 
 def test_what_a_later_release_stored_survives_a_rollback():
     later = {"novel": 1, "tokens": {"abcdef": {"born": "2030-01-01T00:00:00Z", "novel": 2}}}
-    assert memory.Memory.model_validate(later).but(uid="changed").to_json() == later | {
+    assert owner_state.OwnerState.model_validate(later).but(uid="changed").to_json() == later | {
         "uid": "changed"
     }

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import yaml
 
-from lab import objects, process, programs
+from lab.support import objects, process, programs
 
 ROOT = Path(__file__).resolve().parents[2]
 CHART = ROOT / "deploy/helm/tokenkeeper"
@@ -33,12 +33,14 @@ EVERYTHING = {
 
 
 def helm(*arguments, values=None, kubeconfig=os.devnull):
-    with tempfile.TemporaryDirectory() as home:
+    with tempfile.TemporaryDirectory() as management:
         if values is not None:
-            Path(home, "values.json").write_text(json.dumps(values))
+            Path(management, "values.json").write_text(json.dumps(values))
             arguments = (*arguments, "--values=values.json")
-        env = {"HOME": home, "KUBECONFIG": str(kubeconfig)}
-        return process.run([programs.find("helm"), *arguments], env=env, cwd=home, timeout=180)
+        env = {"HOME": management, "KUBECONFIG": str(kubeconfig)}
+        return process.run(
+            [programs.find("helm"), *arguments], env=env, cwd=management, timeout=180
+        )
 
 
 def render(values=None, namespace="system"):

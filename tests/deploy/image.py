@@ -10,7 +10,7 @@ from pathlib import Path
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from lab import process
+from lab.support import process
 from tests.deploy import chart
 
 PREFIX = "/opt/tokenkeeper"

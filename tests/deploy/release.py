@@ -1,6 +1,9 @@
-"""The chart installed in a scene's home, and a stand-in for the kubelet that runs its Pod."""
+"""The chart installed in a scene's management cluster, and a stand-in for the kubelet that runs its
+Pod.
+"""
 
-from lab import objects, process, worker
+from lab import worker
+from lab.support import objects, process
 from tests.deploy import chart
 
 SERVICE_ACCOUNT = "/var/run/secrets/kubernetes.io/serviceaccount"
@@ -17,7 +20,7 @@ class Release:
     """`values` apply to every revision. It has a namespace of its own, which is restricted."""
 
     def __init__(self, scene, image, values=None):
-        self.scene, self.image, self.kube = scene, image, scene.home.kube
+        self.scene, self.image, self.kube = scene, image, scene.management.kube
         self.namespace = f"{scene.namespace}-system"
         self.user = f"system:serviceaccount:{self.namespace}:{chart.RELEASE}"
         self._core = f"/api/v1/namespaces/{self.namespace}"
@@ -34,7 +37,7 @@ class Release:
 
     def helm(self, command, *arguments, values=None):
         words = (command, chart.RELEASE, *arguments, "--namespace", self.namespace)
-        result = chart.helm(*words, values=values, kubeconfig=self.scene.home.kubeconfig)
+        result = chart.helm(*words, values=values, kubeconfig=self.scene.management.kubeconfig)
         assert result.returncode == 0, result.stderr
 
     def install(self, values=None):
@@ -73,7 +76,7 @@ class Release:
             "TMPDIR": f"{root}/tmp",
             "PYTHONPATH": str(root),
             "KUBERNETES_SERVICE_HOST": process.LOOPBACK,
-            "KUBERNETES_SERVICE_PORT": str(self.scene.home.port),
+            "KUBERNETES_SERVICE_PORT": str(self.scene.management.port),
             **{
                 name: f"{root}{value}" if value.startswith(mounts) else value
                 for name, value in self._variables(container)
@@ -128,7 +131,7 @@ class Release:
             self.scene.secrets[issued["status"]["token"]] = "a service account's token"
             return {wanted["path"]: issued["status"]["token"].encode()}
         if "configMap" in source:
-            return {"ca.crt": self.scene.home.authority.certificate_path.read_bytes()}
+            return {"ca.crt": self.scene.management.authority.certificate_path.read_bytes()}
         return {"namespace": self.namespace.encode()}
 
     def _secret(self, name):

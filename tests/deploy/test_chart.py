@@ -7,10 +7,10 @@ import pytest
 import yaml
 from temporalio import envconfig
 
-from lab import objects
+from lab.support import objects
 from tests.deploy import chart
 from tokenkeeper import settings
-from worker import config
+from worker.environment import config
 
 SCHEMA = json.loads((chart.CHART / "values.schema.json").read_text())
 

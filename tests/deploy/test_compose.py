@@ -5,14 +5,15 @@ import os
 
 import pytest
 
-from lab import process, programs, temporal, wait
+from lab import temporal
+from lab.support import process, programs, wait
 from tests.deploy import chart
-from worker import config
+from worker.environment import config
 
 
-def resolve(home, **variables):
+def resolve(management, **variables):
     command = [programs.find("docker-compose"), "--env-file", os.devnull, "config", "--format=json"]
-    result = process.run(command, env={"HOME": str(home), **variables}, cwd=chart.ROOT)
+    result = process.run(command, env={"HOME": str(management), **variables}, cwd=chart.ROOT)
     assert (result.returncode, result.stderr) == (0, "")
     return json.loads(result.stdout)
 

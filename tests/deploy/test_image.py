@@ -5,7 +5,7 @@ import re
 
 from packaging.utils import canonicalize_name
 
-from lab import process
+from lab.support import process
 from tests.deploy import chart
 from tests.deploy.image import stages
 
@@ -51,7 +51,7 @@ def test_the_fetch_scripts_and_bytecode_are_shipped(image):
     shipped = {file.name for file in (image.site_packages / scripts).iterdir()}
 
     assert shipped == {file.name for file in (chart.ROOT / scripts).iterdir()}
-    assert list(image.site_packages.glob("worker/__pycache__/service.*.pyc"))
+    assert list(image.site_packages.glob("worker/service/__pycache__/supervisor.*.pyc"))
 
 
 def test_the_build_context_is_exactly_what_is_copied():

@@ -6,8 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from lab import front, kinds, objects, tokens, userdata, wait
 from lab.clouds import aws, azure, capa, capz, entra
+from lab.network import front
+from lab.support import kinds, objects, tokens, userdata, wait
 from tests.deploy.release import Release
 
 # Upstream is stopped, so every renewal and rotation is the worker's.
@@ -54,7 +55,7 @@ def cloud_values(release, on_aws, on_azure):
 
 
 def over_mutual_tls(scene, release):
-    authority = scene.home.authority
+    authority = scene.management.authority
     serving = front.tls(scene.temporal.server, authority, scene.directory, mutual=True)
     pair = authority.issue("worker")
     release.add_secret("temporal-ca", {"ca.crt": authority.certificate})
@@ -69,7 +70,7 @@ def renewed(owner):
 
 
 def annotated_for_its_provider(pool):
-    return objects.dig(pool.home.kube.read(pool.infrastructure_path), "metadata.annotations")
+    return objects.dig(pool.management.kube.read(pool.infrastructure_path), "metadata.annotations")
 
 
 def wait_for_a_new_token_in_the_cloud(pool, old):
@@ -88,13 +89,13 @@ def wait_for_a_new_token_in_the_cloud(pool, old):
 def test_the_service_account_renews_rotates_and_publishes_and_may_do_no_more(
     make_scene, image, clouds, scope
 ):
-    scene = make_scene(ttl=18, private=["home"] if scope == "cluster" else [])
+    scene = make_scene(ttl=18, private=["management"] if scope == "cluster" else [])
     release = Release(scene, image, {"settings": SETTINGS, "rbac": LAB_POOLS})
     values = cloud_values(release, *clouds)
     if scope == "cluster":
         values |= over_mutual_tls(scene, release)
     else:
-        scene.home.ensure_namespace(capa.IDENTITY_NAMESPACE)
+        scene.management.ensure_namespace(capa.IDENTITY_NAMESPACE)
         identities = {"identityNamespaces": [capa.IDENTITY_NAMESPACE]}
         values |= {"namespaces": [scene.namespace], "rbac": identities}
     release.install(values)
@@ -119,7 +120,7 @@ def test_the_service_account_renews_rotates_and_publishes_and_may_do_no_more(
     wait.until(scene.events, "an Event")
     wait.until(lambda: machine.boot().ok, "the Machine to join")
 
-    written = {(w.verb, w.resource) for w in scene.home.writes(user=release.user)}
+    written = {(w.verb, w.resource) for w in scene.management.writes(user=release.user)}
     patched = ("secrets", "kubeadmconfigs", "machinepools", "labmachinepools")
     assert written == {("create", "events"), *(("patch", resource) for resource in patched)}
     assert "does not allow us" not in pod.log()

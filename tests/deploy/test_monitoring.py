@@ -11,7 +11,8 @@ import pytest
 import yaml
 from prometheus_client import parser
 
-from lab import process, temporal, wait
+from lab import temporal
+from lab.support import process, wait
 from tests.deploy import chart
 
 ALERTS = chart.CHART / "files/alerts.yaml"

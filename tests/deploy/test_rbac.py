@@ -4,10 +4,10 @@ import itertools
 
 import pytest
 
-from lab import kinds
+from lab.support import kinds
 from tests.deploy import chart
 from tokenkeeper.settings import Mode
-from worker import permissions
+from worker.cli import permissions
 
 CLUSTER = ""
 READS = {"get", "list", "watch"}
@@ -36,7 +36,7 @@ def verbs(values):
 def test_without_providers_it_grants_exactly_what_the_mode_needs(mode):
     granted = grants({"settings": {"mode": mode}, "rbac": {"providers": []}})
 
-    assert granted == {CLUSTER: {each[:4] for each in permissions.in_home(mode)}}
+    assert granted == {CLUSTER: {each[:4] for each in permissions.in_management(mode)}}
 
 
 def test_providers_add_reads_by_name_and_one_patch():

@@ -6,7 +6,9 @@ from pathlib import Path
 import pytest
 
 from tokenkeeper import annotations, plans, reasons, settings, stamps, status
-from worker import cli, config, metrics
+from worker import cli
+from worker.environment import config
+from worker.service import metrics
 from workflows import messages
 
 ROOT = Path(__file__).parents[2]
@@ -47,7 +49,8 @@ def test_every_command_is_listed_with_its_flags(command):
 
 
 def test_every_status_field_and_state_is_listed():
-    names = {*status.Status.model_fields, *status.Token.model_fields, *reasons.State}
+    fields = status.Status.model_fields | status.TokenStatus.model_fields
+    names = {*(field.alias or name for name, field in fields.items()), *reasons.State}
     assert names <= quoted(section("Status"))
 
 

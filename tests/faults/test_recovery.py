@@ -8,8 +8,8 @@ import time
 
 import pytest
 
-from lab import wait
 from lab.soak import builds, faults, fleet, run, traffic
+from lab.support import wait
 
 # The worker allows a request a quarter of this, and the proxies are slow on a busy machine.
 TTL = 36
@@ -51,7 +51,7 @@ def test_no_join_fails_when_workers_are_killed_doubled_upgraded_and_rolled_back(
 
 @pytest.mark.extended
 def test_no_join_fails_when_temporal_and_the_api_servers_are_killed(make_scene, tmp_path):
-    scene = make_scene(ttl=TTL, private=["home", "workload", "temporal"])
+    scene = make_scene(ttl=TTL, private=["management", "workload", "temporal"])
 
     survive(scene, faults.OF_SERVERS, tmp_path)
 

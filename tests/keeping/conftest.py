@@ -1,6 +1,7 @@
 import pytest
 
-from lab import process, worker
+from lab import worker
+from lab.support import process
 
 
 @pytest.fixture
@@ -10,7 +11,7 @@ def refusal(scene):
     def run(*arguments, kubeconfig=None, env=None, temporal=True, **settings):
         result = worker.cli(
             *("run", "--namespace", scene.namespace, *arguments),
-            kubeconfig=kubeconfig or scene.home.worker_kubeconfig,
+            kubeconfig=kubeconfig or scene.management.worker_kubeconfig,
             temporal_namespace=scene.temporal if temporal else None,
             settings={"listen": f"{process.LOOPBACK}:{process.free_port()}", **settings},
             env=env,

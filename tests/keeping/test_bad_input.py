@@ -1,6 +1,6 @@
 """A fault in one owner's objects is named, affects that owner alone, and heals once mended."""
 
-from lab import kinds, objects, tokens, wait
+from lab.support import kinds, objects, tokens, wait
 
 
 def test_a_bad_kubeconfig_secret_affects_its_own_cluster_until_it_is_mended(
@@ -25,7 +25,7 @@ def test_a_bad_kubeconfig_secret_affects_its_own_cluster_until_it_is_mended(
         cluster = scene.add_cluster(reason.lower())
         machines[reason] = cluster.add_machine(cluster.name)
         if text is None:
-            scene.home.kube.delete(cluster.kubeconfig_path)
+            scene.management.kube.delete(cluster.kubeconfig_path)
         else:
             cluster.set_kubeconfig(text)
     healthy = scene.cluster.add_machine("healthy")
@@ -49,11 +49,11 @@ def test_a_malformed_token_or_a_missing_part_affects_its_own_machine_until_it_is
     garbled, dataless, configless, healthy = (
         scene.cluster.add_machine(name) for name in ("garbled", "dataless", "configless", "healthy")
     )
-    home, token, user_data = scene.home, garbled.token(), dataless.user_data()
+    management, token, user_data = scene.management, garbled.token(), dataless.user_data()
     malformed = "NOT-A-TOKEN-but-maybe-a-password"
     scene.secrets[malformed] = "a malformed token"
-    home.kube.patch(garbled.config_path, objects.nest(kinds.TOKEN_FIELD, malformed))
-    home.kube.delete(dataless.data_path)
+    management.kube.patch(garbled.config_path, objects.nest(kinds.TOKEN_FIELD, malformed))
+    management.kube.delete(dataless.data_path)
     configless.patch(objects.nest("spec.bootstrap.configRef.name", "absent"))
     scene.start_worker()
 
@@ -62,8 +62,8 @@ def test_a_malformed_token_or_a_missing_part_affects_its_own_machine_until_it_is
     assert_reported(scene, dataless, "DataSecretMissing", f"Secret {scene.namespace}/dataless")
     assert_reported(scene, configless, "ConfigMissing", f"KubeadmConfig {scene.namespace}/absent")
 
-    home.kube.patch(garbled.config_path, objects.nest(kinds.TOKEN_FIELD, token))
-    home.create(
+    management.kube.patch(garbled.config_path, objects.nest(kinds.TOKEN_FIELD, token))
+    management.create(
         "Secret", scene.namespace, "dataless", {"data": {"value": objects.encode(user_data)}}
     )
     configless.patch(objects.nest("spec.bootstrap.configRef.name", "configless"))

@@ -4,8 +4,8 @@ import collections
 
 import pytest
 
-from lab import tokens, wait
-from lab.controlplane.home import WORKER_USER
+from lab.controlplane.management import WORKER_USER
+from lab.support import tokens, wait
 
 AUDIT = "tokenkeeper.audit"
 
@@ -95,7 +95,7 @@ def test_every_write_leaves_one_audit_line_at_any_log_level(make_scene):
     def accepted():
         writes = {
             "workload": scene.cluster.workload_writes(),
-            "home": scene.home.writes(user=WORKER_USER, namespace=scene.namespace),
+            "home": scene.management.writes(user=WORKER_USER, namespace=scene.namespace),
         }
         return {where: sum(write.status < 300 for write in writes[where]) for where in writes}
 

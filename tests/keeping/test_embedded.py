@@ -8,8 +8,8 @@ import urllib.parse
 import psutil
 import pytest
 
-from lab import process, wait
 from lab import worker as workers
+from lab.support import process, wait
 
 
 @pytest.mark.extended
@@ -17,7 +17,7 @@ def test_the_embedded_temporal_is_found_keeps_its_database_and_dies_with_the_wor
     scene = make_scene(ttl=120)
     settings = {"ttl": "2m", "hold": "10m"}
     machine = scene.cluster.add_machine("machine", provisioned=True)
-    kubeconfig = scene.home.worker_kubeconfig
+    kubeconfig = scene.management.worker_kubeconfig
     worker = workers.Worker(
         [kubeconfig],
         None,
@@ -35,7 +35,7 @@ def test_the_embedded_temporal_is_found_keeps_its_database_and_dies_with_the_wor
         return result
 
     def deadline_once(state):
-        """The join deadline counts from the first round, so a lost database would move it."""
+        """The join deadline counts from the first reconcile, so a lost database would move it."""
 
         def entry():
             listed = json.loads(command("status", "-o", "json").stdout)

@@ -2,8 +2,8 @@
 
 import datetime
 
-from lab import objects, tokens, wait
 from lab.controlplane import workload
+from lab.support import objects, tokens, wait
 
 REVOKE_DELAY = datetime.timedelta(seconds=3)
 

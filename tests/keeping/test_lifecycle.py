@@ -4,16 +4,16 @@ import signal
 
 import pytest
 
-from lab import wait
+from lab.support import wait
 from workflows import keeper
 
 SUGGEST_AT_ONCE = {"limit.historyCount.suggestContinueAsNew": 4}
 
 
 @pytest.mark.extended
-def test_readiness_follows_the_home_and_temporal_while_health_does_not(make_scene):
+def test_readiness_follows_the_management_cluster_and_temporal_while_health_does_not(make_scene):
     scene = make_scene(private=["temporal"])
-    route = scene.proxy_home()
+    route = scene.proxy_management()
     first_request = route.hold(lambda _: True)
     worker = scene.start_worker(route, ready=False, ttl="40s")
 
@@ -30,7 +30,7 @@ def test_readiness_follows_the_home_and_temporal_while_health_does_not(make_scen
     route.refuse()
     assert_alive_but_unready("cannot be reached")
     route.restore()
-    wait.until(worker.ready, "the home to count again")
+    wait.until(worker.ready, "the management cluster to count again")
 
     scene.temporal.server.stop()
     assert_alive_but_unready("Temporal")
@@ -63,7 +63,7 @@ def test_continue_as_new_loses_neither_memory_nor_a_signal(make_scene):
     scene = make_scene(ttl=60, dynamic_config=SUGGEST_AT_ONCE)
     machine = scene.cluster.add_machine("machine", provisioned=True)
     scene.start_worker(hold="10m")
-    # The deadline counts from when the first round saw the Machine, which only memory knows.
+    # The deadline counts from when the first reconcile saw the Machine, which only memory knows.
     deadline = scene.wait_for(machine, reason="AwaitingNode")["tokens"][0]["needed_until"]
     assert deadline
 

@@ -3,7 +3,8 @@
 import json
 import sys
 
-from lab import process, worker
+from lab import worker
+from lab.support import process
 
 SECRET = "0123456789abcdef"
 

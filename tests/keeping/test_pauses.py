@@ -2,13 +2,14 @@
 
 import pytest
 
-from lab import objects, proxy, wait
-from lab.controlplane.home import WORKER_USER
+from lab.controlplane.management import WORKER_USER
+from lab.network import proxy
+from lab.support import objects, wait
 
 HOUR = 3600
 
 
-def test_a_pause_of_three_ttls_loses_no_token_and_writes_nothing_to_the_home(
+def test_a_pause_of_three_ttls_loses_no_token_and_writes_nothing_to_the_management_cluster(
     make_scene, api_version
 ):
     scene = make_scene(api_version=api_version, ttl=18)
@@ -32,7 +33,7 @@ def test_a_pause_of_three_ttls_loses_no_token_and_writes_nothing_to_the_home(
     assert [owner.boot().error for owner in owners] == [""] * len(owners)
     assert recorder.lapses(*values) == []
     assert {scene.status(owner)["reason"] for owner in owners} == {"HeldForPause"}
-    written = scene.home.writes(user=WORKER_USER, namespace=scene.namespace, since=noticed_at)
+    written = scene.management.writes(user=WORKER_USER, namespace=scene.namespace, since=noticed_at)
     assert [write for write in written if write.resource != "events"] == []
 
 

@@ -2,7 +2,8 @@
 
 import pytest
 
-from lab import temporal, wait
+from lab import temporal
+from lab.support import wait
 
 
 @pytest.mark.extended
@@ -10,11 +11,11 @@ def test_a_workflow_that_was_sent_astray_or_terminated_carries_on(scene):
     astray, ended = (scene.cluster.add_machine(name) for name in ("astray", "ended"))
     scene.cluster.pause()
     scene.start_worker(hold="16s")
-    home = scene.wait_for(astray, state="Paused")["home"]
+    management = scene.wait_for(astray, state="Paused")["home"]
     scene.wait_for(ended, state="Paused")
     first = scene.temporal.describe(ended.workflow_id)
 
-    scene.temporal.signal(astray.workflow_id, "observed", {"id": home, "queue": "nobody"})
+    scene.temporal.signal(astray.workflow_id, "observed", {"id": management, "queue": "nobody"})
     temporal.call(scene.temporal.client.get_workflow_handle(ended.workflow_id).terminate())
     for machine in (astray, ended):
         held_until = scene.workload.token(machine.token()).expires
@@ -42,7 +43,7 @@ def test_workflows_that_do_not_fit_in_the_cache_are_served_too(make_scene):
     assert 0 < worker.metric("temporal_sticky_cache_size") <= 2
 
 
-def test_a_round_that_cannot_finish_shows_in_the_status(scene):
+def test_a_reconcile_that_cannot_finish_shows_in_the_status(scene):
     machine = scene.cluster.add_machine("machine")
     carried = {"owner": machine.workflow_id, "memory": {"tokens": "garbled"}}
     client = scene.temporal.client

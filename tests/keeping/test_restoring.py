@@ -1,6 +1,6 @@
 """A needed token that lapsed returns with the same value. One deleted on purpose does not."""
 
-from lab import objects, tokens, wait
+from lab.support import objects, tokens, wait
 
 
 def test_cleaned_up_tokens_return_with_the_same_value(make_scene, api_version):

@@ -4,24 +4,25 @@ import json
 
 import pytest
 
-from lab import kinds, objects, proxy, wait
+from lab.network import proxy
+from lab.support import kinds, objects, wait
 
 
 def test_init_machines_pool_machines_and_other_bootstrap_providers_are_skipped(any_scene):
     scene = any_scene
     foreign = scene.cluster.add_machine("foreign")
     scene.bootstrap.stop()
-    reference = scene.home.reference("KubeadmConfig", scene.namespace, "foreign")
+    reference = scene.management.reference("KubeadmConfig", scene.namespace, "foreign")
     foreign.patch(objects.nest("spec.bootstrap.configRef", {**reference, "kind": "TalosConfig"}))
-    scene.home.kube.patch(foreign.config_path, {"metadata": {"ownerReferences": None}})
+    scene.management.kube.patch(foreign.config_path, {"metadata": {"ownerReferences": None}})
     scene.workload.expire_token(foreign.token())
     add_init_machine(scene, "init")
     spec = {
         "clusterName": scene.cluster.name,
         "bootstrap": {"dataSecretName": ""},
-        "infrastructureRef": scene.home.reference("LabMachine", scene.namespace, "pooled"),
+        "infrastructureRef": scene.management.reference("LabMachine", scene.namespace, "pooled"),
     }
-    scene.home.create("Machine", scene.namespace, "pooled", {"spec": spec})
+    scene.management.create("Machine", scene.namespace, "pooled", {"spec": spec})
     scene.bootstrap.start()
 
     scene.start_worker()
@@ -36,15 +37,15 @@ def test_init_machines_pool_machines_and_other_bootstrap_providers_are_skipped(a
 def add_init_machine(scene, name):
     machine = scene.cluster.add_machine(name, control_plane=True, wait=False)
     data = {"value": objects.encode("#cloud-config\n# kind: InitConfiguration\n")}
-    scene.home.create("Secret", scene.namespace, name, {"data": data})
-    ready = objects.nest(scene.home.flags.config, True)
+    scene.management.create("Secret", scene.namespace, name, {"data": data})
+    ready = objects.nest(scene.management.flags.config, True)
     status = objects.merge(ready, {"status": {"dataSecretName": name}})
-    scene.home.kube.patch(f"{machine.config_path}/status", status)
+    scene.management.kube.patch(f"{machine.config_path}/status", status)
     assert objects.dig(machine.config(), kinds.TOKEN_FIELD) is None
 
 
 @pytest.mark.extended
-def test_selectors_and_fleets_divide_one_home_and_one_temporal_namespace(make_scene):
+def test_selectors_and_fleets_divide_one_management_cluster_and_one_temporal_namespace(make_scene):
     scene = make_scene(ttl=300)
     red, blue = (
         scene.add_cluster(team, labels={"team": team}).add_machine(team) for team in ("red", "blue")
@@ -80,7 +81,7 @@ def test_selectors_and_fleets_divide_one_home_and_one_temporal_namespace(make_sc
 
 
 def test_a_namespace_that_may_not_be_read_does_not_stop_the_others(scene, tmp_path):
-    home, user = scene.home, f"{scene.namespace}-worker"
+    management, user = scene.management, f"{scene.namespace}-worker"
     for namespace in (scene.namespace, "kube-system"):
         binding = {
             "apiVersion": "rbac.authorization.k8s.io/v1",
@@ -89,9 +90,9 @@ def test_a_namespace_that_may_not_be_read_does_not_stop_the_others(scene, tmp_pa
             "roleRef": {"kind": "ClusterRole", "name": "cluster-admin"},
             "subjects": [{"kind": "User", "name": user}],
         }
-        home.kube.apply(binding)
+        management.kube.apply(binding)
     kubeconfig = tmp_path / "kubeconfig"
-    kubeconfig.write_text(home.kubeconfig_for(user, groups=()))
+    kubeconfig.write_text(management.kubeconfig_for(user, groups=()))
     machine = scene.cluster.add_machine("machine")
 
     worker = scene.start_worker(kubeconfig, arguments=["--namespace", "forbidden"])
@@ -121,17 +122,19 @@ def test_another_workload_cluster_under_the_same_name_shares_no_memory(make_scen
 
 
 @pytest.mark.extended
-def test_a_dead_cluster_next_door_and_a_dead_home_delay_no_renewal(make_scene, lab, closed_address):
+def test_a_dead_cluster_next_door_and_a_dead_management_cluster_delay_no_renewal(
+    make_scene, lab, closed_address
+):
     scene = make_scene(ttl=16)
     neighbour = scene.add_cluster("neighbour")
     route = scene.cleanup.enter_context(proxy.Proxy(scene.workload))
     neighbour.set_kubeconfig(url=route.url)
-    stranded = [neighbour.add_machine(f"stranded-{n}") for n in range(8)]
+    in_previous_store = [neighbour.add_machine(f"stranded-{n}") for n in range(8)]
     machine = scene.cluster.add_machine("machine")
-    dead_home = scene.directory / "dead.kubeconfig"
-    dead_home.write_text(lab.target.kubeconfig_for("nobody", url=f"https://{closed_address}"))
-    scene.start_worker(dead_home, scene.home, hold="16s")
-    for owner in (*stranded, machine):
+    dead_management = scene.directory / "dead.kubeconfig"
+    dead_management.write_text(lab.target.kubeconfig_for("nobody", url=f"https://{closed_address}"))
+    scene.start_worker(dead_management, scene.management, hold="16s")
+    for owner in (*in_previous_store, machine):
         scene.wait_for(owner, can_join=True)
     recorder = scene.watch_tokens()
 
@@ -141,10 +144,10 @@ def test_a_dead_cluster_next_door_and_a_dead_home_delay_no_renewal(make_scene, l
     value = machine.token()
     wait.throughout(lambda: not recorder.lapses(value), "the token to stay valid", 1.5 * scene.ttl)
 
-    status = scene.wait_for(stranded[0], state="Unknown", reason="WorkloadUnreachable")
+    status = scene.wait_for(in_previous_store[0], state="Unknown", reason="WorkloadUnreachable")
     assert f"{scene.namespace}/neighbour" in status["message"]
     assert machine.boot()
     route.restore()
-    for owner in stranded:
+    for owner in in_previous_store:
         scene.wait_for(owner, reason="HeldForPause", can_join=True, timeout=60)
-    assert all(scene.workload.is_valid(owner.token()) for owner in stranded)
+    assert all(scene.workload.is_valid(owner.token()) for owner in in_previous_store)

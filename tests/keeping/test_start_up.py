@@ -4,7 +4,7 @@ import socket
 
 import pytest
 
-from lab import process
+from lab.support import process
 
 
 @pytest.mark.extended
@@ -16,16 +16,16 @@ def test_a_cluster_without_cluster_api_is_refused(scene, refusal):
 
 def test_a_credential_without_permission_is_refused(scene, refusal, tmp_path):
     kubeconfig = tmp_path / "kubeconfig"
-    kubeconfig.write_text(scene.home.kubeconfig_for("nobody", groups=()))
+    kubeconfig.write_text(scene.management.kubeconfig_for("nobody", groups=()))
     said = refusal(kubeconfig=kubeconfig)
     assert "does not allow us to read /api/v1/namespaces/kube-system" in said
     assert "tokenkeeper doctor" in said
 
 
 @pytest.mark.extended
-def test_an_unreachable_home_is_refused(scene, refusal, closed_address, tmp_path):
+def test_an_unreachable_management_cluster_is_refused(scene, refusal, closed_address, tmp_path):
     kubeconfig = tmp_path / "kubeconfig"
-    kubeconfig.write_text(scene.home.kubeconfig_for("admin", url=f"https://{closed_address}"))
+    kubeconfig.write_text(scene.management.kubeconfig_for("admin", url=f"https://{closed_address}"))
     assert f"at {closed_address} cannot be reached" in refusal(kubeconfig=kubeconfig)
 
 

@@ -4,9 +4,9 @@ The development server has neither, so the front ends TLS and reads just enough 
 the key in a connection's first request.
 """
 
+import lab.front
 import pytest
 
-import lab.front
 from lab.controlplane import pki
 
 # HPACK's Huffman code gives these ten characters five bits each, in this order.
@@ -79,6 +79,6 @@ def test_a_wrong_api_key_is_named_as_the_cause_and_not_shown(front, refusal):
 
 @pytest.mark.extended
 def test_a_certificate_from_another_authority_is_named_as_the_cause(scene, front, refusal):
-    other = str(scene.home.authority.certificate_path)
+    other = str(scene.management.authority.certificate_path)
     said = refusal(env={**front, "TEMPORAL_TLS_SERVER_CA_CERT_PATH": other})
     assert "a certificate was not accepted" in said

@@ -9,7 +9,7 @@ from temporalio import converter, exceptions, testing
 from temporalio.api.failure.v1 import Failure
 
 from activities import guard
-from tokenkeeper.reasons import Reason, Trouble
+from tokenkeeper.reasons import KnownError, Reason
 
 SECRET = "0123456789abcdef"
 
@@ -51,9 +51,9 @@ async def test_an_unexpected_error_shows_only_its_type_and_place(error):
     assert f"{type(error).__name__} at test_guard.py:" in failure.message
 
 
-async def test_an_expected_trouble_keeps_its_words_but_not_its_cause():
+async def test_an_expected_problem_keeps_its_words_but_not_its_cause():
     async def activity():
-        raise Trouble(Reason.CLOUD_DENIED, "It is denied.", "Allow it.") from ValueError(SECRET)
+        raise KnownError(Reason.CLOUD_DENIED, "It is denied.", "Allow it.") from ValueError(SECRET)
 
     failure = await failure_of(activity)
     assert failure.application_failure_info.type == Reason.CLOUD_DENIED

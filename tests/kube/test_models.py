@@ -6,7 +6,7 @@ import datetime as dt
 import pytest
 
 from activities.kube import capi, nodes
-from lab import kinds, objects
+from lab.support import kinds, objects
 from tokenkeeper import owners
 
 CREATED = "2030-01-31T12:00:00Z"

@@ -8,10 +8,10 @@ import pytest
 import yaml
 
 from activities.kube import tenant, workload
-from lab import objects, process
 from lab.controlplane import pki
+from lab.support import objects, process
 from tokenkeeper import settings
-from tokenkeeper.reasons import Reason, Trouble
+from tokenkeeper.reasons import KnownError, Reason
 
 PASSWORD = "not-for-any-message"
 SERVER = f"https://{process.LOOPBACK}:1"
@@ -35,7 +35,7 @@ def connect(raw, **configured):
 
 
 def refusal(raw):
-    with pytest.raises(Trouble) as caught:
+    with pytest.raises(KnownError) as caught:
         connect(raw)
     finding = caught.value.finding
     assert "Secret ns/c-kubeconfig" in finding.message
@@ -144,6 +144,6 @@ async def test_a_server_that_does_not_match_the_kubeconfig_is_not_trusted(lab, t
     document = yaml.safe_load(lab.workload.kubeconfig_for("tenant"))
     document["clusters"][0]["cluster"][field] = wrong[field]
     api = connect(yaml.safe_dump(document).encode())
-    with pytest.raises(Trouble, match="certificate is not trusted"):
+    with pytest.raises(KnownError, match="certificate is not trusted"):
         await workload.identify(api)
     await api.close()

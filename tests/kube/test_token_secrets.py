@@ -5,7 +5,7 @@ import datetime as dt
 import pytest
 
 from activities.kube import secrets
-from lab import objects, tokens
+from lab.support import objects, tokens
 from tokenkeeper.observation import Origin
 
 TOKEN = "abcdef.0123456789abcdef"

@@ -4,8 +4,8 @@ import concurrent.futures
 
 import pytest
 
-from lab import programs
-from worker import binaries
+from lab.support import programs
+from worker.embedded import binaries
 
 
 @pytest.fixture

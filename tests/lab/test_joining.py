@@ -2,7 +2,7 @@
 
 import pytest
 
-from lab import userdata, wait
+from lab.support import userdata, wait
 
 
 @pytest.mark.parametrize("data_format", userdata.FORMATS)

@@ -2,8 +2,9 @@
 
 import pytest
 
-from lab import leaks, objects, temporal, wait
+from lab import temporal
 from lab.scene import Scene
+from lab.support import leaks, objects, wait
 
 SECRET = "0123456789abcdef"
 
@@ -31,9 +32,9 @@ def test_a_token_in_a_history_and_a_kubeconfig_in_an_event_are_found(lab):
         temporal.call(start)
         event = {
             "involvedObject": {"namespace": scene.namespace},
-            "message": str(scene.home.kube.read(scene.cluster.kubeconfig_path)),
+            "message": str(scene.management.kube.read(scene.cluster.kubeconfig_path)),
         }
-        scene.home.create("Event", scene.namespace, "leaky", event)
+        scene.management.create("Event", scene.namespace, "leaky", event)
         wait.until(scene.temporal.workflows, "the workflow to be listed")
 
         assert scene.temporal.status("leaky") == {"state": "A"}

@@ -2,7 +2,8 @@
 
 import pytest
 
-from lab import move, objects, wait
+from lab.capi import move
+from lab.support import objects, wait
 
 
 def test_a_move_gives_new_uids_and_drops_status_until_the_unpause(scene):
@@ -13,7 +14,7 @@ def test_a_move_gives_new_uids_and_drops_status_until_the_unpause(scene):
 
     moving.run(until="delete-half")
     assert scene.source.kube.get(scene.source.path("Cluster", scene.namespace, "cluster"))
-    assert scene.home is scene.target
+    assert scene.management is scene.target
     assert scene.cluster.paused
     assert machine.read()["metadata"]["uid"] != uid
     assert "status" not in machine.read()
@@ -34,7 +35,7 @@ def test_a_failed_move_can_be_retried_and_reversed(scene):
     moving.retry()
     scene.move().run()
 
-    assert scene.home is scene.source
+    assert scene.management is scene.source
     pool.wait_for_data()
 
 
@@ -46,7 +47,7 @@ def test_a_move_through_a_directory_leaves_two_live_copies(scene, tmp_path):
     assert not scene.cluster.paused
     moving.from_directory(tmp_path)
 
-    assert pool.home is scene.target
+    assert pool.management is scene.target
     pool.wait_for_data()
 
 

@@ -8,7 +8,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from lab import process, temporal, wait
+from lab import temporal
+from lab.support import process, wait
 
 PARENT = """
 import threading
@@ -42,10 +43,10 @@ def test_nothing_survives_its_parent(ending, pytestconfig):
 
 @pytest.mark.extended
 def test_private_servers_keep_their_state_across_a_crash(make_scene):
-    scene = make_scene(private=["home", "temporal"])
+    scene = make_scene(private=["management", "temporal"])
     temporal.call(scene.temporal.client.start_workflow("Idle", id="idle", task_queue="none"))
 
-    for server in (scene.home, scene.temporal.server):
+    for server in (scene.management, scene.temporal.server):
         server.stop()
         server.start()
 

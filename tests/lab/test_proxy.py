@@ -4,7 +4,7 @@ import concurrent.futures
 
 import pytest
 
-from lab import kube, tokens, wait
+from lab.support import kube, tokens, wait
 
 
 def through(proxy):
@@ -12,7 +12,7 @@ def through(proxy):
 
 
 def test_a_held_write_arrives_only_when_released_and_under_its_senders_name(scene):
-    proxy = scene.proxy_home()
+    proxy = scene.proxy_management()
     trap = proxy.hold(lambda request: request.is_write)
 
     with concurrent.futures.ThreadPoolExecutor() as pool:
@@ -23,13 +23,14 @@ def test_a_held_write_arrives_only_when_released_and_under_its_senders_name(scen
 
     assert not paused_while_held
     writes = wait.until(
-        lambda: scene.home.writes(user="tokenkeeper", namespace=scene.namespace), "an audit line"
+        lambda: scene.management.writes(user="tokenkeeper", namespace=scene.namespace),
+        "an audit line",
     )
     assert [(write.verb, write.resource) for write in writes] == [("patch", "clusters")]
 
 
 def test_requests_fail_on_demand_and_then_work_again(scene):
-    proxy = scene.proxy_home()
+    proxy = scene.proxy_management()
     client = through(proxy)
 
     proxy.fail(lambda request: request.path == scene.cluster.path, 503)
@@ -44,8 +45,8 @@ def test_requests_fail_on_demand_and_then_work_again(scene):
 
 
 def test_a_watch_streams_stalls_and_expires(scene):
-    proxy = scene.proxy_home()
-    watch = through(proxy).watch(scene.home.path("Cluster", scene.namespace))
+    proxy = scene.proxy_management()
+    watch = through(proxy).watch(scene.management.path("Cluster", scene.namespace))
     scene.cleanup.callback(watch.stop)
 
     def paused():

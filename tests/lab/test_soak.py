@@ -4,8 +4,8 @@ import os
 
 import pytest
 
-from lab import objects
 from lab.soak import boots, memory, report, scale
+from lab.support import objects
 
 
 def gauge(samples):

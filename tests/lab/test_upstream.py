@@ -1,6 +1,6 @@
 """The stand-ins do what upstream does, and fail where it fails."""
 
-from lab import objects, userdata, wait
+from lab.support import objects, userdata, wait
 
 
 def test_a_waiting_machines_token_is_extended(make_scene):
@@ -37,12 +37,12 @@ def test_a_joined_pool_is_rotated_and_its_data_secret_overwritten(make_scene):
     scene = make_scene(ttl=6)
     pool = scene.cluster.add_pool("p")
     token = pool.token()
-    scene.home.kube.patch(pool.data_path, {"metadata": {"annotations": {"ours": "yes"}}})
+    scene.management.kube.patch(pool.data_path, {"metadata": {"annotations": {"ours": "yes"}}})
 
     wait.until(lambda: pool.token() != token, "a rotation")
 
     assert userdata.token(pool.user_data()) != token
-    assert "annotations" not in scene.home.kube.read(pool.data_path)["metadata"]
+    assert "annotations" not in scene.management.kube.read(pool.data_path)["metadata"]
 
 
 def test_file_discovery_gets_no_token(any_scene):

@@ -2,8 +2,8 @@
 
 import pytest
 
-from lab import wait
-from lab.controlplane.home import WORKER_USER
+from lab.controlplane.management import WORKER_USER
+from lab.support import wait
 
 PATIENCE = 90
 
@@ -83,8 +83,8 @@ class Cast:
     def same_workflows(self):
         return self._runs() == self.runs
 
-    def writes_to(self, home, since=None):
-        writes = home.writes(user=WORKER_USER, namespace=self.scene.namespace, since=since)
+    def writes_to(self, management, since=None):
+        writes = management.writes(user=WORKER_USER, namespace=self.scene.namespace, since=since)
         return [write for write in writes if write.resource != "events"]
 
     def _runs(self):

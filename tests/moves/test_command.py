@@ -9,7 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from lab import objects, process, wait, worker
+from lab import worker
+from lab.support import objects, process, wait
 
 CLUSTERCTL = """#!/bin/sh
 here=$(dirname "$0")
@@ -35,7 +36,7 @@ class Mover:
             (self.directory / name).unlink(missing_ok=True)
         overrides = {
             "PATH": f"{self.directory}:{os.defpath}",
-            "KUBECONFIG": str(self.scene.home.worker_kubeconfig),
+            "KUBECONFIG": str(self.scene.management.worker_kubeconfig),
         }
         env = worker.environment(self.directory, self.scene.temporal, overrides=overrides)
         command = [Path(sys.executable).with_name(program), "move", "-n", self.scene.namespace]

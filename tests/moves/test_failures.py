@@ -2,18 +2,18 @@
 
 import pytest
 
-from lab import kinds, objects, tokens, wait
+from lab.support import kinds, objects, tokens, wait
 
 QUICK_ENDS = {"hold": "10m", "provider_resync": "2s", "join_grace": "3s"}
 
 
-def set_paused(scene, home, paused):
-    path = home.path("Cluster", scene.namespace, scene.cluster.name)
-    home.kube.patch(path, {"spec": {"paused": paused}})
+def set_paused(scene, management, paused):
+    path = management.path("Cluster", scene.namespace, scene.cluster.name)
+    management.kube.patch(path, {"spec": {"paused": paused}})
 
 
-def token_in(home, owner):
-    config = home.kube.read(home.path("KubeadmConfig", owner.namespace, owner.name))
+def token_in(management, owner):
+    config = management.kube.read(management.path("KubeadmConfig", owner.namespace, owner.name))
     return objects.dig(config, kinds.TOKEN_FIELD)
 
 
@@ -85,28 +85,32 @@ def test_after_a_second_attempt_rotation_resumes_and_a_deletion_is_real(scene, a
 def test_two_unpaused_copies_are_reported_and_the_tokens_of_both_are_kept(make_scene, add_cast):
     scene = make_scene(ttl=20)
     move = scene.move(preconditions=False)
-    homes = (move.source, move.target)
-    scene.start_worker(*homes, join_grace="16s")
+    management_clusters = (move.source, move.target)
+    scene.start_worker(*management_clusters, join_grace="16s")
     cast = add_cast(scene)
     move.run("create")
-    for home in homes:
-        set_paused(scene, home, None)
+    for management in management_clusters:
+        set_paused(scene, management, None)
 
     def in_use():
-        return {token_in(home, owner) for home in homes for owner in cast.owners}
+        return {
+            token_in(management, owner)
+            for management in management_clusters
+            for owner in cast.owners
+        }
 
     cast.wait_for(state="Blocked", reason="TwoActiveHomes")
     cast.until(lambda: len(in_use()) == 4, "the idle pool's copies to have different tokens")
-    for home in homes:
-        scene.stand_ins[home][0].stop()
+    for management in management_clusters:
+        scene.stand_ins[management][0].stop()
     needed, since = in_use(), objects.now()
     cast.keeps(needed, scene.ttl + 1)
 
-    for home in homes:
-        token = token_in(home, cast.idle)
+    for management in management_clusters:
+        token = token_in(management, cast.idle)
         scene.workload.expire_token(token)
         wait.until(lambda token=token: scene.workload.is_valid(token), "its return", 90)
-        assert cast.writes_to(home, since=since) == []
+        assert cast.writes_to(management, since=since) == []
     writes = scene.cluster.workload_writes(since)
     seconds = (objects.now() - since).total_seconds()
     for token in needed:

@@ -2,7 +2,7 @@
 
 import pytest
 
-from lab import process, programs, wait
+from lab.support import process, programs, wait
 
 
 @pytest.fixture

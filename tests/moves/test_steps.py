@@ -1,14 +1,14 @@
 """A plain `clusterctl move`, with no signal, between two workers that share a Temporal."""
 
-from lab import objects
+from lab.support import objects
 
 PAUSED_STEPS = ("pause", "wait", "create-half", "create", "delete-half", "delete")
 
 
 def test_a_move_may_stop_after_any_step_for_longer_than_the_ttl(scene, add_cast):
     move = scene.move(preconditions=False)
-    for home in (move.source, move.target):
-        scene.start_worker(home, hold="36s")
+    for management in (move.source, move.target):
+        scene.start_worker(management, hold="36s")
     cast = add_cast(scene)
     joined = scene.cluster.add_machine("joined")
     spent = joined.token()

@@ -2,8 +2,9 @@
 
 import json
 
-from lab import controlplane, process, userdata
+from lab import controlplane
 from lab.clouds import aws, capa
+from lab.support import process, userdata
 
 FIELDS = {
     *("kind", "namespace", "name", "cluster", "state", "reason", "message"),
@@ -21,8 +22,12 @@ def sections(text):
 
 
 def writes(scene):
-    at_home = scene.home.writes(user=controlplane.home.WORKER_USER, namespace=scene.namespace)
-    return at_home + [write for cluster in scene.clusters for write in cluster.workload_writes()]
+    in_management = scene.management.writes(
+        user=controlplane.management.WORKER_USER, namespace=scene.namespace
+    )
+    return in_management + [
+        write for cluster in scene.clusters for write in cluster.workload_writes()
+    ]
 
 
 def test_a_healthy_cluster_passes_with_temporal_down(calm_scene):
@@ -43,7 +48,7 @@ def test_a_healthy_cluster_passes_with_temporal_down(calm_scene):
         assert (token["id"], token["expires"]) == (owner.token_id(), f"{expires:%FT%TZ}")
 
 
-def test_trouble_is_listed_with_every_due_write_and_nothing_is_written(calm_scene):
+def test_a_problem_is_listed_with_every_due_write_and_nothing_is_written(calm_scene):
     scene, frozen = calm_scene, calm_scene.add_cluster("frozen")
     joined = scene.cluster.add_machine("joined")
     joined.set_node_ref()
@@ -94,7 +99,7 @@ def test_explain_shows_tokens_and_our_last_write_with_temporal_down(calm_scene):
     scene.wait_for(machine, state="Paused")
     live = scene.cli("explain", machine.ref, "-n", scene.namespace)
     assert f"Workflow:  {machine.workflow_id}" in live.stdout
-    elsewhere = scene.cli("explain", machine.ref, "-n", scene.namespace, home=scene.target)
+    elsewhere = scene.cli("explain", machine.ref, "-n", scene.namespace, management=scene.target)
     assert elsewhere.returncode == 2
     assert "is not in this management cluster" in elsewhere.stderr
     worker.stop()

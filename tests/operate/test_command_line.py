@@ -9,7 +9,7 @@ import pytest
 
 from lab import demo, worker
 from worker import cli
-from worker.commands import demo as demo_command
+from worker.cli.commands import demo as demo_command
 
 
 def run(capsys, *arguments):

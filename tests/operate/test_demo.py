@@ -12,8 +12,9 @@ from pathlib import Path
 import psutil
 import pytest
 
-from lab import controlplane, process, wait, worker
+from lab import controlplane, worker
 from lab.demo import take
+from lab.support import process, wait
 
 
 @pytest.mark.timeout(600)

@@ -4,7 +4,8 @@ import json
 
 import pytest
 
-from lab import owners, wait
+from lab.capi import owners
+from lab.support import wait
 
 UNINITIALIZED = {"key": "node.cloudprovider.kubernetes.io/uninitialized", "effect": "NoSchedule"}
 PROBE_FAILED = {
@@ -30,7 +31,9 @@ def test_each_cause_of_a_missing_node_ref_is_named(calm_scene):
     scene = calm_scene
     scene.core.stop()
     cut_off, paused = scene.add_cluster("cut-off"), scene.add_cluster("paused")
-    scene.home.kube.patch(f"{cut_off.path}/status", {"status": {"conditions": [PROBE_FAILED]}})
+    scene.management.kube.patch(
+        f"{cut_off.path}/status", {"status": {"conditions": [PROBE_FAILED]}}
+    )
 
     def machine(name, cluster=scene.cluster, **node):
         added = cluster.add_machine(name, provisioned=True)

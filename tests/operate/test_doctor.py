@@ -4,8 +4,8 @@ import re
 
 import pytest
 
-from lab import process
 from lab.clouds import aws, capa, server
+from lab.support import process
 
 _RESULT = re.compile(r"^(ok|warn|FAIL) +([^:]+): (.*(?:\n +Fix: .*)?)", re.MULTILINE)
 
@@ -63,8 +63,8 @@ def test_temporal_clusters_and_clouds_fail_side_by_side(calm_scene, cloud):
 def test_missing_permissions_and_a_missing_temporal_namespace_are_named(calm_scene):
     scene = calm_scene
     nobody = scene.directory / "nobody.kubeconfig"
-    nobody.write_text(scene.home.kubeconfig_for("nobody", groups=()))
-    status, found = doctor(scene, home=nobody, env={"TEMPORAL_NAMESPACE": "absent"})
+    nobody.write_text(scene.management.kubeconfig_for("nobody", groups=()))
+    status, found = doctor(scene, management=nobody, env={"TEMPORAL_NAMESPACE": "absent"})
     assert status == 1
     assert said(found, "Permissions", "FAIL", "watch machines.cluster.x-k8s.io", "RBAC")
     assert said(found, "Temporal", "FAIL", "no namespace absent", "TEMPORAL_NAMESPACE")
@@ -72,7 +72,7 @@ def test_missing_permissions_and_a_missing_temporal_namespace_are_named(calm_sce
 
 @pytest.mark.extended
 def test_a_cluster_without_cluster_api_is_named(calm_scene):
-    status, found = doctor(calm_scene, home=calm_scene.workload.kubeconfig)
+    status, found = doctor(calm_scene, management=calm_scene.workload.kubeconfig)
     assert status == 1
     assert said(found, "Management cluster", "FAIL", "does not serve", "clusterctl init")
 
@@ -88,8 +88,8 @@ def test_a_ttl_that_differs_from_the_bootstrap_controllers_is_named(make_scene):
         "spec": {"selector": {"matchLabels": labels}, "template": template},
     }
     path = f"/apis/apps/v1/namespaces/{scene.namespace}/deployments"
-    scene.home.kube.create(path, deployment)
-    scene.cleanup.callback(scene.home.kube.delete, path)
+    scene.management.kube.create(path, deployment)
+    scene.cleanup.callback(scene.management.kube.delete, path)
 
     status, found = doctor(scene, ttl="40s")
     assert status == 1

@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 from tokenkeeper import reasons, settings
-from worker import kubeconfigs
+from worker.environment import kubeconfigs
 
 SETTINGS = settings.Settings()
 
@@ -21,7 +21,7 @@ def _no_own_credentials(monkeypatch, tmp_path):
 
 @pytest.fixture
 def document(lab):
-    return yaml.safe_load(lab.home.kubeconfig.read_text())
+    return yaml.safe_load(lab.management.kubeconfig.read_text())
 
 
 def save(path, document):
@@ -52,7 +52,10 @@ async def test_the_default_file_is_found(document, tmp_path):
 
 async def test_the_files_in_kubeconfig_merge_and_the_first_wins(document, tmp_path, monkeypatch):
     users = {"users": document.pop("users")}
-    shadowed = {"current-context": "other", "users": [{"name": "home", "user": {"token": "bad"}}]}
+    shadowed = {
+        "current-context": "other",
+        "users": [{"name": "management", "user": {"token": "bad"}}],
+    }
     files = [
         save(tmp_path / "empty", None),
         save(tmp_path / "users", users),
@@ -78,19 +81,22 @@ def test_a_context_brings_its_namespace(document, tmp_path):
     context = document["contexts"][0]["context"]
     document["contexts"].append({"name": "team", "context": {**context, "namespace": "blue"}})
     file = save(tmp_path / "config", document)
-    accesses = kubeconfigs.find([file], ["home", "team"])
+    accesses = kubeconfigs.find([file], ["management", "team"])
     assert [access.namespace for access in accesses] == ["default", "blue"]
 
 
 @pytest.mark.parametrize(
     ("change", "said"),
     [
-        ({"current-context": ""}, "no current context. Choose one with --context; it has: home"),
+        (
+            {"current-context": ""},
+            "no current context. Choose one with --context; it has: management cluster",
+        ),
         ({"current-context": "hoem"}, "no context named hoem"),
         ({"users": [{"user": {}}]}, "each of users needs a name"),
-        ({"clusters": []}, "management cluster home are unusable"),
+        ({"clusters": []}, "management cluster management cluster are unusable"),
         (
-            {"users": [{"name": "home", "user": {"client-certificate": "gone.pem"}}]},
+            {"users": [{"name": "management", "user": {"client-certificate": "gone.pem"}}]},
             "unusable: .*gone.pem",
         ),
     ],

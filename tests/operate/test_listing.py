@@ -1,6 +1,7 @@
 """The listing behind `status`, `signal` and the worker's census."""
 
-from lab import temporal, wait
+from lab import temporal
+from lab.support import wait
 from tokenkeeper import owners, settings
 from workflows import client, messages
 

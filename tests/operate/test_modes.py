@@ -2,8 +2,9 @@
 
 import pytest
 
-from lab import controlplane, tokens, userdata, wait
+from lab import controlplane
 from lab.clouds import aws, azure, capa, capz
+from lab.support import tokens, userdata, wait
 
 MODE = "capi-tokenkeeper/mode"
 
@@ -34,7 +35,10 @@ def test_observe_reports_what_it_would_write_and_writes_nothing(calm_scene):
     scene.wait_for(group.pool, reason="PublishedTokenDead", timeout=90)
     wait.until(lambda: running.metric("tokenkeeper_owners", state="Blocked") == 2, "the gauge", 90)
     assert running.stop() == 0
-    assert scene.home.writes(user=controlplane.home.WORKER_USER, namespace=scene.namespace) == []
+    assert (
+        scene.management.writes(user=controlplane.management.WORKER_USER, namespace=scene.namespace)
+        == []
+    )
     assert scene.cluster.workload_writes() + frozen.workload_writes() + cloud.writes == []
 
 

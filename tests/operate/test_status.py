@@ -9,7 +9,8 @@ import yaml
 from temporalio import service
 from temporalio.api import enums, operatorservice, sdk
 
-from lab import process, temporal, wait, worker
+from lab import temporal, worker
+from lab.support import process, wait
 
 HEADER = ["NAMESPACE", "NAME", "CLUSTER", "STATE", "REASON", "CAN-JOIN", "EXPIRES"]
 MARKUP = "**bold** [link](//x) <img> \x1b[2J\nFORGED"
@@ -81,7 +82,9 @@ def test_events_mark_transitions_only_and_metrics_follow(make_scene):
 
     scene.wait_for(machine, state="Waiting", can_join=True)
     scene.cluster.pause()
-    wait.until(lambda: len(running.lines(action="Hold")) >= 3, "several rounds in the pause", 60)
+    wait.until(
+        lambda: len(running.lines(action="Hold")) >= 3, "several reconciles in the pause", 60
+    )
     held = reasons().count("HeldForPause")
     assert 1 <= held <= 1 + sum(event["type"] == "Warning" for event in scene.events())
     wait.until(lambda: running.metric("tokenkeeper_owners", state="Paused") == 1, "the gauge")

@@ -8,7 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from lab import process, wait, worker
+from lab import worker
+from lab.support import process, wait
 
 ROOT = Path(__file__).parents[2]
 PIP = (sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check")
@@ -53,7 +54,7 @@ def test_run_works_with_its_embedded_temporal(command, scene, tmp_path):
         tmp_path, settings={"listen": f"127.0.0.1:{process.free_port()}"}
     )
     del environment["PYTHONPATH"]
-    arguments = ["run", "--kubeconfig", scene.home.worker_kubeconfig, "-n", scene.namespace]
+    arguments = ["run", "--kubeconfig", scene.management.worker_kubeconfig, "-n", scene.namespace]
     running = process.Process([command, *arguments], tmp_path / "worker.log", environment)
     scene.cleanup.callback(running.kill)
     running.start()

@@ -1,7 +1,7 @@
 """A scene with both clouds, and the few things that most tests of pools do in it."""
 
-from lab import objects, tokens, userdata, wait
 from lab.clouds import aws, azure, capa, capz, split
+from lab.support import objects, tokens, userdata, wait
 
 NEVER = 3600
 PATIENCE = 90
@@ -42,8 +42,10 @@ class Site:
             return f"aws-ssm:{built.name}"
         return f"azure-key-vault:{self.azure.url}/secrets/{built.name}"
 
-    def start_worker(self, *homes, **settings):
-        return self.scene.start_worker(*homes, env=self.env, **self._settings(settings))
+    def start_worker(self, *management_clusters, **settings):
+        return self.scene.start_worker(
+            *management_clusters, env=self.env, **self._settings(settings)
+        )
 
     def cli(self, *arguments):
         arguments = (*arguments, "-n", self.scene.namespace)
@@ -131,7 +133,7 @@ def launch_and_join(built):
 
 
 def set_data(pool, data):
-    pool.home.kube.patch(pool.data_path, {"data": {"value": objects.encode(data)}})
+    pool.management.kube.patch(pool.data_path, {"data": {"value": objects.encode(data)}})
 
 
 def edit_provisioning(pool, comment=b"edited"):

@@ -6,7 +6,7 @@ import re
 
 import pytest
 
-from lab import userdata, wait
+from lab.support import userdata, wait
 from tests.pools import sites
 
 
@@ -43,7 +43,7 @@ def test_each_format_is_rotated_in_place_and_only_an_edit_moves_the_fingerprint(
     assert list(map(sites.fingerprint, pools)) == fingerprints
 
     edited = pools[0]
-    edited.home.kube.patch(edited.config_path, {"spec": {"preKubeadmCommands": ["true"]}})
+    edited.management.kube.patch(edited.config_path, {"spec": {"preKubeadmCommands": ["true"]}})
     site.scene.bootstrap.start()
     site.rotate_upstream(edited)
     sites.until(lambda: sites.fingerprint(edited) != fingerprints[0], "a new fingerprint")

@@ -1,7 +1,7 @@
 """A cloud that fails delays no renewal, and what it holds stays valid."""
 
-from lab import wait
 from lab.clouds.server import Fault
+from lab.support import wait
 from tests.pools import sites
 
 REASONS = {

@@ -9,8 +9,9 @@ import pytest
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 
-from lab import kube, objects, process, tokens, worker
+from lab import worker
 from lab.controlplane import pki
+from lab.support import kube, objects, process, tokens
 from tests.pools import sites
 
 CSRS = "/apis/certificates.k8s.io/v1/certificatesigningrequests"
@@ -34,7 +35,9 @@ def answering(scene, answer, *arguments):
     """Run a command on a terminal at which the answer is typed, with no Temporal to ask."""
     keyboard, terminal = pty.openpty()
     os.write(keyboard, f"{answer}\n".encode())
-    env = worker.environment(scene.directory) | {"KUBECONFIG": str(scene.home.worker_kubeconfig)}
+    env = worker.environment(scene.directory) | {
+        "KUBECONFIG": str(scene.management.worker_kubeconfig)
+    }
     try:
         result = subprocess.run(
             [sys.executable, "-m", "worker", *arguments, "-n", scene.namespace],

@@ -4,8 +4,8 @@ import contextlib
 
 import pytest
 
-from lab import tokens, wait
 from lab.clouds import split
+from lab.support import tokens, wait
 from tests.pools import sites
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from lab import wait
+from lab.support import wait
 from tests.pools import sites
 
 RESYNC, GRACE = 6, 2
@@ -14,7 +14,7 @@ def drop_credentials(site):
 
 
 def data_hash(pool):
-    return sites.annotation(pool.home.kube.read(pool.infrastructure_path), "data-hash")
+    return sites.annotation(pool.management.kube.read(pool.infrastructure_path), "data-hash")
 
 
 def test_the_provider_is_woken_and_the_old_token_outlasts_its_resync(site):

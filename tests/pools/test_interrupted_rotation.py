@@ -4,8 +4,8 @@ import threading
 
 import pytest
 
-from lab import tokens, userdata, wait
 from lab.clouds.server import Fault
+from lab.support import tokens, userdata, wait
 from tests.pools import sites
 
 RETRIES = 5
@@ -61,11 +61,11 @@ def wait_until_converged(built):
 def test_a_worker_killed_at_any_step_finishes_with_one_new_token(make_site):
     site = make_site(ttl=48)
     scene = site.scene
-    home, workload = scene.proxy_home(), scene.proxy_workload()
+    management, workload = scene.proxy_management(), scene.proxy_workload()
     steps = {
         "mint": lambda pool: hold(workload, minting(pool)),
-        "data": lambda pool: hold(home, patching(pool.data_path)),
-        "spec": lambda pool: hold(home, patching(pool.config_path)),
+        "data": lambda pool: hold(management, patching(pool.data_path)),
+        "spec": lambda pool: hold(management, patching(pool.config_path)),
     }
     # The request in flight is either lost with the worker, or lands after its death.
     cases = [(step, fate) for step in steps for fate in ("lost", "lands")]
@@ -73,7 +73,7 @@ def test_a_worker_killed_at_any_step_finishes_with_one_new_token(make_site):
     held = {case: site.aws_pool("-".join(case), **options) for case in cases}
     pools = [*held.values(), site.aws_pool("publish", **options)]
     split = site.split_pool(site.azure_pool, "store")
-    worker = site.start_worker(home)
+    worker = site.start_worker(management)
     site.wait_until_kept(*pools, split)
     for controller in (scene.bootstrap, *(each.controller for each in pools)):
         controller.stop()
@@ -111,15 +111,15 @@ def test_a_worker_killed_at_any_step_finishes_with_one_new_token(make_site):
 
 def test_upstream_rotating_at_the_same_moment_wins_and_our_token_ends(make_site):
     site = make_site(ttl=36)
-    scene, home = site.scene, site.scene.proxy_home()
+    scene, management = site.scene, site.scene.proxy_management()
     at_data, at_spec = site.aws_pool("data", replicas=1), site.aws_pool("spec", replicas=1)
     pools = [at_data, at_spec]
-    site.start_worker(home, join_grace="2s", provider_resync="3s")
+    site.start_worker(management, join_grace="2s", provider_resync="3s")
     site.wait_until_kept(*pools)
     scene.bootstrap.stop()
     traps = [
-        hold(home, patching(at_data.pool.data_path)),
-        hold(home, patching(at_spec.pool.config_path)),
+        hold(management, patching(at_data.pool.data_path)),
+        hold(management, patching(at_spec.pool.config_path)),
     ]
     record = scene.watch_tokens()
     old = {each: each.pool.token() for each in pools}

@@ -2,14 +2,14 @@
 
 import pytest
 
-from lab import objects, wait
 from lab.clouds import autoscaling
+from lab.support import objects, wait
 from tests.pools import sites
 
 
 def patch_identity(built, kind, name, spec):
-    home = built.cluster.home
-    home.kube.patch(home.path(kind, built.namespace, name), {"spec": spec})
+    management = built.cluster.management
+    management.kube.patch(management.path(kind, built.namespace, name), {"spec": spec})
 
 
 def aws_identity_of_another_namespace(site):

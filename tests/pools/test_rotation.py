@@ -2,7 +2,7 @@
 
 import pytest
 
-from lab import tokens, wait
+from lab.support import tokens, wait
 from tests.pools import sites
 
 ROTATIONS = 10

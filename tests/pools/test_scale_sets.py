@@ -2,8 +2,8 @@
 
 import pytest
 
-from lab import objects, wait
 from lab.clouds import capz
+from lab.support import objects, wait
 from tests.pools import sites
 
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from lab import objects, userdata, wait
 from lab.clouds import split
+from lab.support import objects, userdata, wait
 from tests.pools import sites
 
 ROTATIONS = 10
@@ -68,8 +68,10 @@ def test_ten_rotations_write_only_the_store_and_a_file_from_before_one_still_joi
             assert split.join(site.workload, file)
 
     site.wait_until_ended(*first)
-    home = site.scene.home
-    assert home.writes(namespace=site.scene.namespace, resource="secrets", since=started) == []
+    management = site.scene.management
+    assert (
+        management.writes(namespace=site.scene.namespace, resource="secrets", since=started) == []
+    )
     assert {write.action for write in site.aws.writes} == {"PutParameter"}
     assert {write.action for write in site.azure.writes} == {"PUT"}
     for each in pools:
@@ -85,7 +87,8 @@ def test_the_store_outlasts_a_pause_and_goes_with_the_pool(site):
         each.cluster.pause()
     site.wait_for(*pools, state="Paused")
 
-    # Replacing a revoked token writes nothing to the home, so it need not wait for the pause.
+    # Replacing a revoked token writes nothing to the management cluster, so it need not wait for
+    # the pause.
     revoked = list(map(sites.stored, pools))
     for value in revoked:
         site.workload.delete_token(value)

@@ -2,7 +2,8 @@
 
 import pytest
 
-from lab import controlplane, objects, wait
+from lab import controlplane
+from lab.support import objects, wait
 from tests.pools import sites
 
 
@@ -58,7 +59,7 @@ def test_a_paused_pool_whose_tokens_died_before_the_worker_started_can_launch(si
     wait.throughout(lambda: asg.writes == [], "no write to the launch template", 3)
     assert sites.published(asg) == in_template
     assert (len(tagged.writes), len(untagged.writes)) == (1, 1)
-    written = site.scene.home.writes(
+    written = site.scene.management.writes(
         user=controlplane.WORKER_USER, namespace=site.scene.namespace, since=paused_at
     )
     assert {write.resource for write in written} <= {"events"}

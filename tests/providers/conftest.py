@@ -14,7 +14,7 @@ from tokenkeeper import owners, reasons, settings, userdata
 TOKEN_SECRET = "0123456789abcdef"
 
 
-class Home:
+class Management:
     """Implements `base.Reader`, for one pool named `name` in the namespace `team`."""
 
     def __init__(self):
@@ -52,10 +52,10 @@ class Home:
             "cluster_infrastructure": reference("Cluster", "prod"),
             "data_secret": self.name,
             "data_format": "cloud-config",
-            "home": self,
+            "management": self,
             "settings": settings.Settings(**self.settings),
         }
-        return base.Pool(**fields | changes)
+        return base.PoolDescription(**fields | changes)
 
     async def read(self, reference, namespace):
         return self.objects.get((reference.kind, namespace, reference.name))
@@ -110,30 +110,30 @@ def azure_cloud(clouds):
 
 
 @pytest.fixture
-def home():
-    return Home()
+def management():
+    return Management()
 
 
 @pytest.fixture
-def on_aws(home, aws_cloud):
-    home.cloud_kind = "AWS"
-    home.add("AWSCluster", "prod", {"region": aws.REGION})
-    home.add("AWSMachinePool", home.name, {})
+def on_aws(management, aws_cloud):
+    management.cloud_kind = "AWS"
+    management.add("AWSCluster", "prod", {"region": aws.REGION})
+    management.add("AWSMachinePool", management.name, {})
     return aws_cloud
 
 
 @pytest.fixture
-def group(home, on_aws):
-    first = autoscaling.Launch(home.first, f"team/{home.name}")
-    return autoscaling.Group(on_aws, home.name, "prod", first)
+def group(management, on_aws):
+    first = autoscaling.Launch(management.first, f"team/{management.name}")
+    return autoscaling.Group(on_aws, management.name, "prod", first)
 
 
 @pytest.fixture
-def on_azure(home, azure_cloud):
-    home.cloud_kind = "Azure"
-    home.settings |= azure_cloud.settings
+def on_azure(management, azure_cloud):
+    management.cloud_kind = "Azure"
+    management.settings |= azure_cloud.settings
     application = azure_cloud.directory.register("cluster")
-    home.secrets["team", "sp"] = {"clientSecret": application.secret.encode()}
+    management.secrets["team", "sp"] = {"clientSecret": application.secret.encode()}
     identity = {
         "type": "ServicePrincipal",
         "tenantID": entra.TENANT,
@@ -141,35 +141,37 @@ def on_azure(home, azure_cloud):
         "clientSecret": {"name": "sp"},
         "allowedNamespaces": {},
     }
-    reference = home.add("AzureClusterIdentity", "sp", identity)
-    home.add(
+    reference = management.add("AzureClusterIdentity", "sp", identity)
+    management.add(
         "AzureCluster", "prod", {"subscriptionID": azure.SUBSCRIPTION, "identityRef": reference}
     )
     return azure_cloud
 
 
 @pytest.fixture
-def scale_set(home, on_azure):
-    tags = {f"{capz.OWNER_TAG}prod": "owned", capz.HASH_TAG: userdata.digest(home.first)}
-    created = on_azure.add_scale_set("group", home.name, home.first, tags)
-    home.add("AzureMachinePool", home.name, {"providerID": f"azure://{created.id}"})
+def scale_set(management, on_azure):
+    tags = {f"{capz.OWNER_TAG}prod": "owned", capz.HASH_TAG: userdata.digest(management.first)}
+    created = on_azure.add_scale_set("group", management.name, management.first, tags)
+    management.add("AzureMachinePool", management.name, {"providerID": f"azure://{created.id}"})
     return created
 
 
 @pytest.fixture
-def refused(home, aws_cloud):
+def refused(management, aws_cloud):
     """Awaits a call that must fail for a reason, and checks that the failure gives nothing away."""
 
     async def check(call, reason):
-        with pytest.raises(reasons.Trouble) as caught:
+        with pytest.raises(reasons.KnownError) as caught:
             await call
-        trouble = caught.value
-        assert trouble.finding.reason == reason, trouble
-        assert trouble.__cause__ is None
-        assert trouble.__context__ is None or trouble.__suppress_context__
+        problem = caught.value
+        assert problem.finding.reason == reason, problem
+        assert problem.__cause__ is None
+        assert problem.__context__ is None or problem.__suppress_context__
         hidden = [TOKEN_SECRET, "Refused by the lab", aws_cloud.env["AWS_SECRET_ACCESS_KEY"]]
-        hidden += [value.decode() for data in home.secrets.values() for value in data.values()]
-        assert not [text for text in hidden if text in str(trouble)]
-        return trouble
+        hidden += [
+            value.decode() for data in management.secrets.values() for value in data.values()
+        ]
+        assert not [text for text in hidden if text in str(problem)]
+        return problem
 
     return check

@@ -2,61 +2,63 @@ import pytest
 
 from activities import providers
 from lab.clouds import aws
-from tokenkeeper.reasons import Reason, Trouble
+from tokenkeeper.reasons import KnownError, Reason
 
 STATIC, ROLE = "AWSClusterStaticIdentity", "AWSClusterRoleIdentity"
 
 
-def static(home, cloud, user="alice", allowed=None):
+def static(management, cloud, user="alice", allowed=None):
     keys = cloud.add_user(user)
     data = {"AccessKeyID": keys.id.encode(), "SecretAccessKey": keys.secret.encode()}
-    home.secrets["capa-system", "keys"] = data
+    management.secrets["capa-system", "keys"] = data
     spec = {"secretRef": "keys", "allowedNamespaces": allowed or {}}
-    return home.add(STATIC, "keys", spec, None)
+    return management.add(STATIC, "keys", spec, None)
 
 
-def role(home, name, arn, source, **more):
+def role(management, name, arn, source, **more):
     spec = {"roleARN": arn, "sourceIdentityRef": source, "allowedNamespaces": {}, **more}
-    return home.add(ROLE, name, spec, None)
+    return management.add(ROLE, name, spec, None)
 
 
-async def writer(home, cloud, reference, number=2):
-    home.cluster["spec"]["identityRef"] = reference
-    await (await providers.template(home.pool())).write(home.data(number))
+async def writer(management, cloud, reference, number=2):
+    management.cluster["spec"]["identityRef"] = reference
+    await (await providers.template(management.pool())).write(management.data(number))
     return cloud.writes[-1].caller
 
 
-async def test_the_controller_identity_means_the_workers_own(home, group, on_aws):
-    reference = home.add("AWSClusterControllerIdentity", "default", {"allowedNamespaces": {}}, None)
-    assert await writer(home, on_aws, reference) == aws.WORKER
-    assert (await providers.check_credentials(home.pool())).startswith("arn:aws:")
+async def test_the_controller_identity_means_the_workers_own(management, group, on_aws):
+    reference = management.add(
+        "AWSClusterControllerIdentity", "default", {"allowedNamespaces": {}}, None
+    )
+    assert await writer(management, on_aws, reference) == aws.WORKER
+    assert (await providers.check_credentials(management.pool())).startswith("arn:aws:")
 
 
-async def test_changed_static_keys_are_used_at_once(home, group, on_aws):
-    assert await writer(home, on_aws, static(home, on_aws, "alice"), 2) == "alice"
-    assert await writer(home, on_aws, static(home, on_aws, "bob"), 3) == "bob"
+async def test_changed_static_keys_are_used_at_once(management, group, on_aws):
+    assert await writer(management, on_aws, static(management, on_aws, "alice"), 2) == "alice"
+    assert await writer(management, on_aws, static(management, on_aws, "bob"), 3) == "bob"
 
 
-async def test_a_chain_of_roles_is_assumed_once(home, group, on_aws):
+async def test_a_chain_of_roles_is_assumed_once(management, group, on_aws):
     first = on_aws.add_role("first", trusts="alice", external_id="shared")
     second = on_aws.add_role("second", trusts=first)
-    source = role(home, "first", first, static(home, on_aws), externalID="shared")
-    reference = role(home, "second", second, source, durationSeconds=43200)
-    assert await writer(home, on_aws, reference, 2) == second
+    source = role(management, "first", first, static(management, on_aws), externalID="shared")
+    reference = role(management, "second", second, source, durationSeconds=43200)
+    assert await writer(management, on_aws, reference, 2) == second
     on_aws.add_role("second", trusts="nobody")
-    assert await writer(home, on_aws, reference, 3) == second
+    assert await writer(management, on_aws, reference, 3) == second
 
 
-async def test_a_role_that_does_not_trust_us_is_denied(home, group, on_aws, refused):
-    reference = role(home, "r", on_aws.add_role("closed", trusts="nobody"), None)
-    await refused(writer(home, on_aws, reference), Reason.CLOUD_DENIED)
+async def test_a_role_that_does_not_trust_us_is_denied(management, group, on_aws, refused):
+    reference = role(management, "r", on_aws.add_role("closed", trusts="nobody"), None)
+    await refused(writer(management, on_aws, reference), Reason.CLOUD_DENIED)
 
 
-async def test_own_identity_reads_no_secret(home, group, on_aws):
-    reference = static(home, on_aws)
-    home.secrets.clear()
-    home.settings["cloud_identity"] = "own"
-    assert await writer(home, on_aws, reference) == aws.WORKER
+async def test_own_identity_reads_no_secret(management, group, on_aws):
+    reference = static(management, on_aws)
+    management.secrets.clear()
+    management.settings["cloud_identity"] = "own"
+    assert await writer(management, on_aws, reference) == aws.WORKER
 
 
 def expression(operator, *values):
@@ -83,13 +85,17 @@ def expression(operator, *values):
         (expression("Unheard"), False),
     ],
 )
-async def test_allowed_namespaces_decide_at_every_link(home, on_aws, refused, allowed, usable):
-    home.add("Namespace", "team", {}, None, labels={"tier": "gold"})
-    source = home.add(
+async def test_allowed_namespaces_decide_at_every_link(
+    management, on_aws, refused, allowed, usable
+):
+    management.add("Namespace", "team", {}, None, labels={"tier": "gold"})
+    source = management.add(
         "AWSClusterControllerIdentity", "default", {"allowedNamespaces": allowed}, None
     )
-    home.cluster["spec"]["identityRef"] = role(home, "r", on_aws.add_role("open"), source)
-    call = providers.template(home.pool())
+    management.cluster["spec"]["identityRef"] = role(
+        management, "r", on_aws.add_role("open"), source
+    )
+    call = providers.template(management.pool())
     await (call if usable else refused(call, Reason.IDENTITY_NOT_ALLOWED))
 
 
@@ -107,16 +113,16 @@ INVALID = {
 
 
 @pytest.mark.parametrize("case", INVALID)
-async def test_an_invalid_identity_writes_nothing(home, group, on_aws, refused, case):
-    await refused(writer(home, on_aws, INVALID[case](home)), Reason.IDENTITY_INVALID)
+async def test_an_invalid_identity_writes_nothing(management, group, on_aws, refused, case):
+    await refused(writer(management, on_aws, INVALID[case](management)), Reason.IDENTITY_INVALID)
     assert on_aws.writes == []
 
 
-async def test_a_value_that_aws_forbids_is_blamed_on_the_identity(home, on_aws):
-    home.cluster["spec"]["identityRef"] = role(home, "a", ARN, None, durationSeconds=1)
-    with pytest.raises(Trouble, match=f"assume role {ARN} was not sent.* cluster's identity"):
-        await providers.template(home.pool())
+async def test_a_value_that_aws_forbids_is_blamed_on_the_identity(management, on_aws):
+    management.cluster["spec"]["identityRef"] = role(management, "a", ARN, None, durationSeconds=1)
+    with pytest.raises(KnownError, match=f"assume role {ARN} was not sent.* cluster's identity"):
+        await providers.template(management.pool())
 
 
-async def test_a_worker_without_credentials_says_so(home, on_aws, refused, without_aws_keys):
-    await refused(providers.template(home.pool()), Reason.CLOUD_CREDENTIALS_MISSING)
+async def test_a_worker_without_credentials_says_so(management, on_aws, refused, without_aws_keys):
+    await refused(providers.template(management.pool()), Reason.CLOUD_CREDENTIALS_MISSING)

@@ -2,8 +2,8 @@
 
 import pytest
 
-from lab import objects, wait
 from lab.clouds import capa, capz
+from lab.support import objects, wait
 
 NEVER = 3600
 
@@ -11,13 +11,13 @@ NEVER = 3600
 def change_data(built):
     changed = built.pool.user_data() + b"# changed\n"
     body = {"data": {"value": objects.encode(changed)}}
-    built.cluster.home.kube.patch(built.pool.data_path, body)
+    built.cluster.management.kube.patch(built.pool.data_path, body)
     return changed
 
 
 def wake(built):
     annotation = {"metadata": {"annotations": {"lab.test/wake": "up"}}}
-    built.cluster.home.kube.patch(built.pool.infrastructure_path, annotation)
+    built.cluster.management.kube.patch(built.pool.infrastructure_path, annotation)
 
 
 @pytest.fixture

@@ -18,59 +18,63 @@ async def read(pool):
     return await (await providers.template(pool)).read()
 
 
-async def test_a_publish_changes_only_the_user_data_of_new_instances(home, group):
-    assert group.launch() == (await read(home.pool())).data == home.first
-    await publish(home.pool(), home.second)
+async def test_a_publish_changes_only_the_user_data_of_new_instances(management, group):
+    assert group.launch() == (await read(management.pool())).data == management.first
+    await publish(management.pool(), management.second)
     before, after = group.versions()
-    assert after == dataclasses.replace(before, data=home.second)
-    assert group.launch() == (await read(home.pool())).data == home.second
+    assert after == dataclasses.replace(before, data=management.second)
+    assert group.launch() == (await read(management.pool())).data == management.second
 
 
-async def test_bytes_that_the_template_holds_make_no_version(home, group, on_aws):
-    await publish(home.pool(), home.first)
+async def test_bytes_that_the_template_holds_make_no_version(management, group, on_aws):
+    await publish(management.pool(), management.first)
     assert on_aws.writes == []
 
 
-async def test_only_our_own_old_versions_are_pruned(home, group, monkeypatch):
+async def test_only_our_own_old_versions_are_pruned(management, group, monkeypatch):
     monkeypatch.setattr(launch_template, "_PAGE", 2)
-    group.add_version(autoscaling.Launch(b"CAPA's", f"team/{home.name}"))
+    group.add_version(autoscaling.Launch(b"CAPA's", f"team/{management.name}"))
     for number in range(2, 8):
-        await publish(home.pool(), home.data(number))
+        await publish(management.pool(), management.data(number))
     kept = [version.data for version in group.versions()]
-    assert kept == [home.first, b"CAPA's", home.data(6), home.data(7)]
+    assert kept == [management.first, b"CAPA's", management.data(6), management.data(7)]
 
 
-async def test_a_failed_prune_does_not_fail_the_publish(home, group, on_aws, monkeypatch):
+async def test_a_failed_prune_does_not_fail_the_publish(management, group, on_aws, monkeypatch):
     on_aws.before(
         "DeleteLaunchTemplateVersions", lambda: monkeypatch.setattr(on_aws, "fault", "deny")
     )
     for number in range(2, 5):
-        await publish(home.pool(), home.data(number))
-    assert [version.data for version in group.versions()] == [home.data(n) for n in range(1, 5)]
+        await publish(management.pool(), management.data(number))
+    assert [version.data for version in group.versions()] == [
+        management.data(n) for n in range(1, 5)
+    ]
 
 
-async def test_an_ami_that_capa_changes_at_the_same_moment_is_kept(home, group, on_aws):
-    newer = autoscaling.Launch(home.first, f"team/{home.name}", "ami-00000002")
+async def test_an_ami_that_capa_changes_at_the_same_moment_is_kept(management, group, on_aws):
+    newer = autoscaling.Launch(management.first, f"team/{management.name}", "ami-00000002")
     on_aws.before("CreateLaunchTemplateVersion", lambda: group.add_version(newer))
-    await publish(home.pool(), home.second)
-    assert group.versions()[-1] == dataclasses.replace(newer, data=home.second)
+    await publish(management.pool(), management.second)
+    assert group.versions()[-1] == dataclasses.replace(newer, data=management.second)
 
 
 async def test_a_publish_that_capa_undoes_is_not_confirmed_and_can_be_repeated(
-    home, group, on_aws, refused
+    management, group, on_aws, refused
 ):
     def undo_before_the_read_back():
         on_aws.before("DescribeLaunchTemplateVersions", lambda: group.add_version(original))
 
     (original,) = group.versions()
     on_aws.before("CreateLaunchTemplateVersion", undo_before_the_read_back)
-    await refused(publish(home.pool(), home.second), Reason.CLOUD_BUSY)
-    await publish(home.pool(), home.second)
-    assert group.versions()[-1].data == home.second
+    await refused(publish(management.pool(), management.second), Reason.CLOUD_BUSY)
+    await publish(management.pool(), management.second)
+    assert group.versions()[-1].data == management.second
 
 
-async def test_two_workers_with_the_same_bytes_make_one_version(home, group):
-    await asyncio.gather(publish(home.pool(), home.second), publish(home.pool(), home.second))
+async def test_two_workers_with_the_same_bytes_make_one_version(management, group):
+    await asyncio.gather(
+        publish(management.pool(), management.second), publish(management.pool(), management.second)
+    )
     assert len(group.versions()) == 2
 
 
@@ -84,35 +88,35 @@ async def test_two_workers_with_the_same_bytes_make_one_version(home, group):
     ],
 )
 async def test_a_refused_publish_writes_nothing(
-    home, group, on_aws, refused, changes, size, reason
+    management, group, on_aws, refused, changes, size, reason
 ):
-    await refused(publish(home.pool(**changes), b"x" * size), reason)
+    await refused(publish(management.pool(**changes), b"x" * size), reason)
     assert on_aws.writes == []
 
 
-async def test_a_template_is_readable_while_a_rollout_is_pending(home, group):
-    assert (await read(home.pool(data_secret="renamed"))).data == home.first
+async def test_a_template_is_readable_while_a_rollout_is_pending(management, group):
+    assert (await read(management.pool(data_secret="renamed"))).data == management.first
 
 
-async def test_no_token_is_taken_from_a_namesake_in_another_namespace(home, group, refused):
-    group.add_version(autoscaling.Launch(home.first, f"neighbour/{home.name}"))
-    await refused(read(home.pool()), Reason.CLOUD_RESOURCE_NOT_OWNED)
+async def test_no_token_is_taken_from_a_namesake_in_another_namespace(management, group, refused):
+    group.add_version(autoscaling.Launch(management.first, f"neighbour/{management.name}"))
+    await refused(read(management.pool()), Reason.CLOUD_RESOURCE_NOT_OWNED)
 
 
-async def test_a_template_that_does_not_exist_yet_is_missing(home, on_aws, refused):
-    await refused(read(home.pool()), Reason.CLOUD_RESOURCE_MISSING)
+async def test_a_template_that_does_not_exist_yet_is_missing(management, on_aws, refused):
+    await refused(read(management.pool()), Reason.CLOUD_RESOURCE_MISSING)
 
 
-async def test_ignition_is_published_unless_it_is_in_s3(home, group, refused):
-    pool = home.pool(data_format="ignition")
-    await publish(pool, home.second)
-    home.machine_pool["spec"]["ignition"] = {"storageType": "ClusterObjectStore"}
+async def test_ignition_is_published_unless_it_is_in_s3(management, group, refused):
+    pool = management.pool(data_format="ignition")
+    await publish(pool, management.second)
+    management.machine_pool["spec"]["ignition"] = {"storageType": "ClusterObjectStore"}
     await refused(read(pool), Reason.PROVIDER_UNSUPPORTED)
 
 
-async def test_another_provider_is_left_to_its_controller(home, refused):
-    await refused(read(home.pool()), Reason.PROVIDER_UNSUPPORTED)
-    assert await providers.check_credentials(home.pool()) is None
+async def test_another_provider_is_left_to_its_controller(management, refused):
+    await refused(read(management.pool()), Reason.PROVIDER_UNSUPPORTED)
+    assert await providers.check_credentials(management.pool()) is None
 
 
 @pytest.mark.parametrize(
@@ -123,14 +127,14 @@ async def test_another_provider_is_left_to_its_controller(home, refused):
         (Fault.HANG, Reason.CLOUD_UNAVAILABLE),
     ],
 )
-async def test_a_failing_cloud_is_reported(home, group, on_aws, refused, fault, reason):
+async def test_a_failing_cloud_is_reported(management, group, on_aws, refused, fault, reason):
     with on_aws.failing(fault):
-        trouble = await refused(publish(home.pool(), home.second), reason)
-    assert home.name in str(trouble)
+        problem = await refused(publish(management.pool(), management.second), reason)
+    assert management.name in str(problem)
 
 
-async def test_a_hanging_cloud_leaves_the_event_loops_threads_free(home, group, on_aws):
-    target = await providers.template(home.pool())
+async def test_a_hanging_cloud_leaves_the_event_loops_threads_free(management, group, on_aws):
+    target = await providers.template(management.pool())
     with on_aws.failing(Fault.HANG):
         reads = asyncio.gather(*(target.read() for _ in range(40)))
         await asyncio.sleep(0)

@@ -12,42 +12,42 @@ from tokenkeeper import userdata
 from tokenkeeper.reasons import Reason
 
 
-async def publish(home, data=None):
-    await (await providers.template(home.pool())).write(data or home.second)
+async def publish(management, data=None):
+    await (await providers.template(management.pool())).write(data or management.second)
 
 
-async def read(home):
-    return await (await providers.template(home.pool())).read()
+async def read(management):
+    return await (await providers.template(management.pool())).read()
 
 
-def identity(home):
-    return home.objects["AzureClusterIdentity", "team", "sp"]["spec"]
+def identity(management):
+    return management.objects["AzureClusterIdentity", "team", "sp"]["spec"]
 
 
-async def test_a_publish_sets_the_data_and_its_receipt_and_keeps_other_tags(home, scale_set):
+async def test_a_publish_sets_the_data_and_its_receipt_and_keeps_other_tags(management, scale_set):
     scale_set.tags["cost-centre"] = "7"
     scale_set.launch()
-    await publish(home)
-    assert scale_set.launch() == home.second
-    assert await read(home) == base.Holding(receipt=userdata.digest(home.second))
+    await publish(management)
+    assert scale_set.launch() == management.second
+    assert await read(management) == base.CloudData(receipt=userdata.digest(management.second))
     assert (scale_set.tags["cost-centre"], scale_set.rollouts) == ("7", [])
 
 
-async def test_no_tag_is_added_where_capz_keeps_none(home, scale_set):
+async def test_no_tag_is_added_where_capz_keeps_none(management, scale_set):
     del scale_set.tags[capz.HASH_TAG]
-    await publish(home)
-    assert await read(home) == base.Holding()
-    assert (scale_set.launch(), len(scale_set.tags)) == (home.second, 1)
+    await publish(management)
+    assert await read(management) == base.CloudData()
+    assert (scale_set.launch(), len(scale_set.tags)) == (management.second, 1)
 
 
-async def test_a_matching_receipt_makes_no_update(home, scale_set, on_azure):
-    await publish(home, home.first)
+async def test_a_matching_receipt_makes_no_update(management, scale_set, on_azure):
+    await publish(management, management.first)
     assert on_azure.writes == []
 
 
-async def test_a_publish_returns_only_when_the_operation_has_ended(home, scale_set):
+async def test_a_publish_returns_only_when_the_operation_has_ended(management, scale_set):
     scale_set.operation_seconds = 0.5
-    await publish(home)
+    await publish(management)
     assert not scale_set.operation.running
 
 
@@ -59,10 +59,10 @@ async def test_a_publish_returns_only_when_the_operation_has_ended(home, scale_s
     ],
     ids=["flexible", "failed"],
 )
-async def test_a_flexible_or_failed_set_is_published_to(home, scale_set, state):
+async def test_a_flexible_or_failed_set_is_published_to(management, scale_set, state):
     vars(scale_set).update(state)
-    await publish(home)
-    assert scale_set.launch() == home.second
+    await publish(management)
+    assert scale_set.launch() == management.second
 
 
 @pytest.mark.parametrize(
@@ -75,23 +75,23 @@ async def test_a_flexible_or_failed_set_is_published_to(home, scale_set, state):
     ],
 )
 async def test_an_unsafe_set_is_read_but_not_written(
-    home, scale_set, on_azure, refused, state, reason
+    management, scale_set, on_azure, refused, state, reason
 ):
     vars(scale_set).update(state)
-    await read(home)
-    await refused(publish(home), reason)
+    await read(management)
+    await refused(publish(management), reason)
     assert on_azure.writes == []
 
 
-async def test_an_operation_that_a_paused_capz_still_lists_is_not_waited_for(home, scale_set):
-    home.machine_pool["status"] = {"longRunningOperationStates": [{}]}
-    await (await providers.template(home.pool(paused=True))).write(home.second)
-    assert scale_set.launch() == home.second
+async def test_an_operation_that_a_paused_capz_still_lists_is_not_waited_for(management, scale_set):
+    management.machine_pool["status"] = {"longRunningOperationStates": [{}]}
+    await (await providers.template(management.pool(paused=True))).write(management.second)
+    assert scale_set.launch() == management.second
 
 
 def provider_id(old, new):
-    def change(home, scale_set):
-        home.machine_pool["spec"]["providerID"] = f"azure://{scale_set.id}".replace(old, new)
+    def change(management, scale_set):
+        management.machine_pool["spec"]["providerID"] = f"azure://{scale_set.id}".replace(old, new)
 
     return change
 
@@ -131,10 +131,10 @@ REFUSALS = {
 
 
 @pytest.mark.parametrize("case", REFUSALS)
-async def test_a_refused_publish_writes_nothing(home, scale_set, on_azure, refused, case):
+async def test_a_refused_publish_writes_nothing(management, scale_set, on_azure, refused, case):
     arrange, reason = REFUSALS[case]
-    arrange(home, scale_set)
-    await refused(publish(home), reason)
+    arrange(management, scale_set)
+    await refused(publish(management), reason)
     assert on_azure.writes == []
 
 
@@ -144,20 +144,20 @@ async def test_a_refused_publish_writes_nothing(home, scale_set, on_azure, refus
     ids=["412", "409"],
 )
 async def test_a_change_between_our_read_and_our_update_wins(
-    home, scale_set, on_azure, refused, change
+    management, scale_set, on_azure, refused, change
 ):
     on_azure.before("PATCH", lambda: vars(scale_set).update(change))
-    await refused(publish(home), Reason.CLOUD_BUSY)
-    assert scale_set.models == [home.first]
+    await refused(publish(management), Reason.CLOUD_BUSY)
+    assert scale_set.models == [management.first]
 
 
 @pytest.mark.parametrize(
     ("code", "reason"),
     [("OperationPreempted", Reason.CLOUD_BUSY), ("InvalidParameter", Reason.CLOUD_REJECTED)],
 )
-async def test_an_operation_that_fails_is_no_publish(home, scale_set, refused, code, reason):
+async def test_an_operation_that_fails_is_no_publish(management, scale_set, refused, code, reason):
     scale_set.next_error = code
-    assert code in str(await refused(publish(home), reason))
+    assert code in str(await refused(publish(management), reason))
 
 
 @pytest.mark.parametrize(
@@ -169,16 +169,16 @@ async def test_an_operation_that_fails_is_no_publish(home, scale_set, refused, c
     ],
 )
 async def test_a_failing_cloud_is_reported(
-    home, scale_set, on_azure, refused, fault, reason, retry_after
+    management, scale_set, on_azure, refused, fault, reason, retry_after
 ):
     with on_azure.failing(fault):
-        assert (await refused(publish(home), reason)).retry_after == retry_after
+        assert (await refused(publish(management), reason)).retry_after == retry_after
 
 
-async def test_an_eleventh_model_in_use_blocks_scaling(home, scale_set):
+async def test_an_eleventh_model_in_use_blocks_scaling(management, scale_set):
     for number in range(2, 2 + compute.MAX_MODELS):
         scale_set.launch()
-        await publish(home, home.data(number))
+        await publish(management, management.data(number))
     with pytest.raises(rest.AzureError):
         scale_set.launch()
 
@@ -194,34 +194,34 @@ async def test_an_eleventh_model_in_use_blocks_scaling(home, scale_set):
     ],
 )
 async def test_each_identity_signs_in_once(
-    home, scale_set, on_azure, monkeypatch, tmp_path, spec, settings, sign_in
+    management, scale_set, on_azure, monkeypatch, tmp_path, spec, settings, sign_in
 ):
     (tmp_path / "token").write_text("a.service.account")
     monkeypatch.setenv("AZURE_FEDERATED_TOKEN_FILE", str(tmp_path / "token"))
-    identity(home).update(spec)
-    home.settings |= settings
-    await providers.check_credentials(home.pool())
-    await publish(home)
+    identity(management).update(spec)
+    management.settings |= settings
+    await providers.check_credentials(management.pool())
+    await publish(management)
     assert on_azure.directory.sign_ins == [sign_in]
 
 
-async def test_a_certificate_signs_in(home, scale_set, on_azure):
+async def test_a_certificate_signs_in(management, scale_set, on_azure):
     pair = certificates.self_signed()
-    home.secrets["team", "sp"] = {"clientSecret": pair.key + pair.certificate}
-    identity(home).update(type="ServicePrincipalCertificate")
-    await publish(home)
+    management.secrets["team", "sp"] = {"clientSecret": pair.key + pair.certificate}
+    identity(management).update(type="ServicePrincipalCertificate")
+    await publish(management)
     assert on_azure.directory.sign_ins == [("cluster", "assertion")]
 
 
-async def test_a_worker_without_credentials_says_so(home, scale_set, refused, monkeypatch):
+async def test_a_worker_without_credentials_says_so(management, scale_set, refused, monkeypatch):
     monkeypatch.delenv("AZURE_CLIENT_SECRET")
-    identity(home).update(type="WorkloadIdentity")
-    await refused(read(home), Reason.CLOUD_CREDENTIALS_MISSING)
+    identity(management).update(type="WorkloadIdentity")
+    await refused(read(management), Reason.CLOUD_CREDENTIALS_MISSING)
 
 
-async def test_a_sovereign_cloud_has_its_own_endpoints(home, on_azure):
-    home.settings = {}
-    home.cluster["spec"]["azureEnvironment"] = "AzureChinaCloud"
-    assert (await identities.access(home.pool())).cloud == identities.Cloud(
+async def test_a_sovereign_cloud_has_its_own_endpoints(management, on_azure):
+    management.settings = {}
+    management.cluster["spec"]["azureEnvironment"] = "AzureChinaCloud"
+    assert (await identities.access(management.pool())).cloud == identities.Cloud(
         "https://management.chinacloudapi.cn", "https://login.chinacloudapi.cn", "vault.azure.cn"
     )

@@ -71,7 +71,7 @@ def test_a_script_holds_no_template_syntax(kind):
 
 
 def test_the_api_server_accepts_the_manifests(any_scene):
-    home, cluster = any_scene.home, any_scene.cluster
+    management, cluster = any_scene.management, any_scene.cluster
     for data_format in ("cloud-config", "ignition"):
         pool = cluster.add_pool(data_format, format=data_format)
         live = {"config": pool.config(), "infrastructure": AWS_CLUSTER, "store": SSM}
@@ -87,22 +87,24 @@ def test_the_api_server_accepts_the_manifests(any_scene):
     pool.patch({"metadata": {"labels": TOPOLOGY_LABEL}})
     text = split.render(pool=pool.read(), cluster=cluster.read(), **live)
     template, annotated = yaml.safe_load_all(text)
-    made = home.create(template["kind"], pool.namespace, template["metadata"]["name"], template)
+    made = management.create(
+        template["kind"], pool.namespace, template["metadata"]["name"], template
+    )
     assert made["spec"]["template"]["spec"]["joinConfiguration"]["discovery"] == discovery
     (entry,) = cluster.patch(annotated)["spec"]["topology"]["workers"]["machinePools"]
     assert entry["metadata"]["annotations"] == {annotations.STORE: str(SSM)}
 
 
 @pytest.fixture(params=["aws", "azure"])
-async def node(request, home, tmp_path):
+async def node(request, management, tmp_path):
     """A machine that runs the printed command, with the printed script."""
     cloud = request.getfixturevalue(f"on_{request.param}")
     if request.param == "aws":
-        address = stores.parse(f"aws-ssm:/tokenkeeper/{home.name}")
+        address = stores.parse(f"aws-ssm:/tokenkeeper/{management.name}")
     else:
-        address = stores.parse(f"azure-key-vault:{cloud.url}/secrets/{home.name}")
+        address = stores.parse(f"azure-key-vault:{cloud.url}/secrets/{management.name}")
     env = converting.node_env(cloud)
-    spec = config_spec(render(address, home.cluster))
+    spec = config_spec(render(address, management.cluster))
     (tmp_path / "fetch.sh").write_text(spec["files"][-1]["content"])
     command = spec["preKubeadmCommands"][-1].replace(fetch.SCRIPT_PATH, str(tmp_path / "fetch.sh"))
 
@@ -122,7 +124,7 @@ async def node(request, home, tmp_path):
                 stderr=asyncio.subprocess.STDOUT,
             )
 
-    Node.store = await providers.store(home.pool(), address)
+    Node.store = await providers.store(management.pool(), address)
     return Node()
 
 
@@ -143,8 +145,8 @@ async def test_a_node_retries_until_it_has_a_file_that_kubeadm_joins_with(node, 
     assert scene.workload.join_with_file(node.file).ok
 
 
-async def test_a_node_gives_up_at_the_deadline_and_leaves_no_file(node, home):
-    await node.store.write(home.first)
+async def test_a_node_gives_up_at_the_deadline_and_leaves_no_file(node, management):
+    await node.store.write(management.first)
     with node.failing(Fault.DENY):
         script = await node.boot(0)
         output, _ = await script.communicate()

@@ -12,20 +12,22 @@ def cloud(request):
 
 
 @pytest.fixture
-def address(home, cloud):
-    if home.cloud_kind == "AWS":
-        return stores.parse(f"aws-ssm:/tokenkeeper/prod/{home.name}")
-    return stores.parse(f"azure-key-vault:{cloud.url}/secrets/{home.name}")
+def address(management, cloud):
+    if management.cloud_kind == "AWS":
+        return stores.parse(f"aws-ssm:/tokenkeeper/prod/{management.name}")
+    return stores.parse(f"azure-key-vault:{cloud.url}/secrets/{management.name}")
 
 
 @pytest.fixture
-async def store(home, address):
-    return await providers.store(home.pool(infrastructure=None), address)
+async def store(management, address):
+    return await providers.store(management.pool(infrastructure=None), address)
 
 
-async def test_a_store_holds_what_was_last_written_until_it_is_erased(home, cloud, address, store):
+async def test_a_store_holds_what_was_last_written_until_it_is_erased(
+    management, cloud, address, store
+):
     assert (await store.read()).data == b""
-    for data in (home.first, home.second, home.second):
+    for data in (management.first, management.second, management.second):
         await store.write(data)
         assert (await store.read()).data == cloud.stored(address.name) == data
     assert len(cloud.writes) == 2
@@ -34,21 +36,21 @@ async def test_a_store_holds_what_was_last_written_until_it_is_erased(home, clou
     assert cloud.stored(address.name) is None
 
 
-async def test_an_erased_store_can_be_written_again(home, store):
-    await store.write(home.first)
+async def test_an_erased_store_can_be_written_again(management, store):
+    await store.write(management.first)
     await store.erase()
-    await store.write(home.second)
-    assert (await store.read()).data == home.second
+    await store.write(management.second)
+    assert (await store.read()).data == management.second
 
 
 @pytest.mark.parametrize("other", [{"name": "other"}, {"cluster": "other"}])
-async def test_another_pools_store_is_left_alone(home, cloud, address, store, refused, other):
-    await store.write(home.first)
-    intruder = await providers.store(home.pool(**other), address)
+async def test_another_pools_store_is_left_alone(management, cloud, address, store, refused, other):
+    await store.write(management.first)
+    intruder = await providers.store(management.pool(**other), address)
     await refused(intruder.read(), Reason.CLOUD_RESOURCE_NOT_OWNED)
-    await refused(intruder.write(home.second), Reason.CLOUD_RESOURCE_NOT_OWNED)
+    await refused(intruder.write(management.second), Reason.CLOUD_RESOURCE_NOT_OWNED)
     await intruder.erase()
-    assert cloud.stored(address.name) == home.first
+    assert cloud.stored(address.name) == management.first
 
 
 async def test_a_file_beyond_ssms_standard_tier_is_stored_up_to_a_limit(store, refused):
@@ -68,31 +70,33 @@ async def test_a_failing_store_is_not_taken_for_an_empty_one(cloud, store, refus
 
 @pytest.mark.parametrize("cloud", ["aws"], indirect=True)
 async def test_a_parameter_that_appears_meanwhile_is_not_overwritten(
-    home, cloud, address, store, refused
+    management, cloud, address, store, refused
 ):
     theirs = {"Name": address.name, "Value": "theirs", "Type": "String"}
     cloud.before("PutParameter", lambda: cloud.ssm.put_parameter(**theirs))
-    await refused(store.write(home.first), Reason.CLOUD_BUSY)
-    await refused(store.write(home.first), Reason.CLOUD_RESOURCE_NOT_OWNED)
+    await refused(store.write(management.first), Reason.CLOUD_BUSY)
+    await refused(store.write(management.first), Reason.CLOUD_RESOURCE_NOT_OWNED)
     assert cloud.stored(address.name) == b"theirs"
 
 
 @pytest.mark.parametrize("cloud", ["aws"], indirect=True)
-async def test_a_label_that_blocks_a_new_version_is_named(home, cloud, address, store, refused):
-    await store.write(home.first)
+async def test_a_label_that_blocks_a_new_version_is_named(
+    management, cloud, address, store, refused
+):
+    await store.write(management.first)
     cloud.ssm.label_parameter_version(Name=address.name, Labels=["pinned"])
     for _ in range(99):
         cloud.ssm.put_parameter(Name=address.name, Value="later", Overwrite=True)
-    assert "label" in str(await refused(store.write(home.second), Reason.CLOUD_REJECTED))
+    assert "label" in str(await refused(store.write(management.second), Reason.CLOUD_REJECTED))
 
 
 @pytest.mark.parametrize("cloud", ["azure"], indirect=True)
 async def test_a_deleted_secret_of_someone_elses_is_not_recovered(
-    home, cloud, address, store, refused
+    management, cloud, address, store, refused
 ):
     cloud.vault.set(address.name, {"value": "theirs"})
     cloud.vault.delete(address.name)
-    await refused(store.write(home.first), Reason.CLOUD_RESOURCE_NOT_OWNED)
+    await refused(store.write(management.first), Reason.CLOUD_RESOURCE_NOT_OWNED)
     assert cloud.writes == []
 
 
@@ -107,7 +111,9 @@ async def test_a_deleted_secret_of_someone_elses_is_not_recovered(
     ],
 )
 async def test_a_store_outside_the_clusters_cloud_gets_no_credentials(
-    home, on_azure, refused, annotation
+    management, on_azure, refused, annotation
 ):
-    await refused(providers.store(home.pool(), stores.parse(annotation)), Reason.STORE_INVALID)
+    await refused(
+        providers.store(management.pool(), stores.parse(annotation)), Reason.STORE_INVALID
+    )
     assert on_azure.directory.sign_ins == []

@@ -4,8 +4,8 @@ import dataclasses
 import datetime as dt
 
 from tokenkeeper import observation, owners, plans, rules, stamps, tokens
-from tokenkeeper.memory import Memory
 from tokenkeeper.observation import Origin
+from tokenkeeper.owner_state import OwnerState
 from tokenkeeper.owners import Kind
 from tokenkeeper.settings import Settings
 
@@ -28,10 +28,10 @@ def secret(id=OLD, *, expires=10, created=-5, **fields):
     )
 
 
-def held(id=OLD, *, expires=50, owner="machine/ns/owner", home="home", stamp=(), **fields):
+def held(id=OLD, *, expires=50, owner="machine/ns/owner", management="home", stamp=(), **fields):
     fields_of_stamp = {
         "owner": owner,
-        "home": home,
+        "management_id": management,
         "at": at(-10),
         "held": at(expires),
         **dict(stamp),
@@ -45,33 +45,35 @@ def node(provider_id="id-1", *, created=-1, **fields):
 
 @dataclasses.dataclass(frozen=True)
 class Story:
-    """Plays rounds in order, carrying the memory. Each round changes only what it names."""
+    """Plays reconciles in order, carrying the memory. Each reconcile changes only what it names."""
 
     world: dict
-    memory: Memory = dataclasses.field(default_factory=Memory)
+    state: OwnerState = dataclasses.field(default_factory=OwnerState)
     plan: plans.Plan | None = None
 
-    def then(self, *, outcome=None, signal=None, other_homes=None, **changes):
+    def then(self, *, outcome=None, signal=None, other_copies=None, **changes):
         world = {**self.world, **changes}
         hints = plans.Hints(
-            outcome=outcome, signal=signal, other_homes=other_homes or {}, spare_token=SPARE
+            outcome=outcome, signal=signal, other_copies=other_copies or {}, spare_token=SPARE
         )
         settings = Settings(**world.get("settings", {}))
-        plan = rules.decide(observe(**world), self.memory, hints, settings)
-        return Story(world, plan.memory, plan)
+        plan = rules.decide(observe(**world), self.state, hints, settings)
+        return Story(world, plan.state, plan)
 
     def finds(self, token, *, digest=None, fingerprint="f", identified=True, **changes):
-        """Completes the job that the last round asked for."""
+        """Completes the job that the last reconcile asked for."""
         job = self.plan.job
-        sighting = plans.Sighting(
+        observed_data = plans.ObservedUserData(
             digest=digest or token, token=token, identified=identified, fingerprint=fingerprint
         )
-        outcome = plans.Outcome(job=job, sighting=sighting, wrote=job.task != plans.Task.INSPECT)
+        outcome = plans.Outcome(
+            job=job, observed_data=observed_data, wrote=job.task != plans.Task.INSPECT
+        )
         return self.then(outcome=outcome, **changes)
 
     def fails(self, reason, **changes):
-        trouble = {"reason": reason, "message": "No.", "remedy": "Mend it."}
-        return self.then(outcome=plans.Outcome(job=self.plan.job, trouble=trouble), **changes)
+        problem = {"reason": reason, "message": "No.", "remedy": "Mend it."}
+        return self.then(outcome=plans.Outcome(job=self.plan.job, problem=problem), **changes)
 
     @property
     def writes(self):
@@ -141,7 +143,7 @@ def observe(
         ),
     }
     return observation.Observation(
-        **{"home": "home", **({} if gone else present), **dict(seen)},
+        **{"management_id": "home", **({} if gone else present), **dict(seen)},
         key=key,
         now=at(minute),
         cluster=None if cluster_gone else observation.Cluster(paused=pause),

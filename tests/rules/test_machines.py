@@ -1,4 +1,4 @@
-"""Rules 1, 2 and 5 to 10 for a Machine. Numbers are minutes past noon."""
+"""2 and 5 to 10 for a Machine. Numbers are minutes past noon."""
 
 import pytest
 
@@ -159,12 +159,12 @@ def test_another_workload_cluster_shares_no_memory():
     assert machine().then(minute=1, secrets=[], workload="other").writes == ["Restore oldold 16"]
 
 
-def test_what_was_needed_is_held_while_the_home_cannot_be_read():
-    blind = machine().then(gone=True, seen={"home_readable": False})
+def test_what_was_needed_is_held_while_the_management_cluster_cannot_be_read():
+    blind = machine().then(gone=True, seen={"management_readable": False})
     assert (blind.writes, blind.plan.done) == (["Hold oldold 60"], False)
 
 
-def test_the_next_round_is_when_a_quarter_is_left():
+def test_the_next_reconcile_is_when_a_quarter_is_left():
     assert machine().plan.wake_at == at(10 - 3.75)
 
 
@@ -184,7 +184,7 @@ def test_a_read_that_fails_when_a_renewal_is_due_is_tried_again_in_time():
 def test_a_token_that_an_unmatched_node_has_used_stays_ended():
     disarmed = held(armed=False, stamp={"disarmed": True})
     blocked = machine(**PROVISIONED, nodes=[node(None)], secrets=[disarmed])
-    assert blocked.then(seen={"home_readable": False}).writes == []
+    assert blocked.then(seen={"management_readable": False}).writes == []
     assert (blocked.then(nodes=[]).writes, blocked.then(nodes=[]).verdict) == (
         [],
         "Blocked/TokenDead",
@@ -206,7 +206,7 @@ def test_a_machine_that_joins_with_its_token_gone_finishes_after_revoke_delay():
     assert joined.then(minute=10.5).plan.done
 
 
-def test_once_a_leftover_copy_is_gone_too_and_no_other_home_remains_the_owner_is_deleted():
-    outranking = machine(other_homes={"left": "paused"})
-    last = outranking.then(gone=True, seen={"home": "left"})
+def test_once_a_stale_copy_is_gone_too_and_no_other_remains_the_owner_is_deleted():
+    outranking = machine(other_copies={"left": "paused"})
+    last = outranking.then(gone=True, seen={"management_id": "left"})
     assert last.verdict == "Unknown/OwnerDeleted"

@@ -1,4 +1,4 @@
-"""Rules 16 to 18: what counts as a move, and what ends one. Numbers are minutes past noon."""
+"""What counts as a move, and what ends one. Numbers are minutes past noon."""
 
 import pytest
 
@@ -11,14 +11,17 @@ DAY = 24 * 60
 BEGINNINGS = {
     "its signal starts one": ({"signal": "move-started"}, MOVING),
     "so does the delete-for-move annotation": ({"moved": True}, MOVING),
-    "and a second home": ({"pause": True, "other_homes": {"target": "paused"}}, MOVING),
+    "and a second management cluster": (
+        {"pause": True, "other_copies": {"target": "paused"}},
+        MOVING,
+    ),
     "and vanishing while paused": ({"pause": True, "gone": True}, MOVING),
     "a pause alone does not": ({"pause": True}, PAUSED),
     "nor does a late move-finished": ({"signal": "move-finished"}, WAITING),
     "vanishing while unpaused is a deletion": ({"gone": True}, "Unknown/OwnerDeleted"),
-    "an unpaused copy outranks a paused one": ({"other_homes": {"left": "paused"}}, WAITING),
+    "an unpaused copy outranks a paused one": ({"other_copies": {"left": "paused"}}, WAITING),
     "two unpaused copies are reported": (
-        {"other_homes": {"target": "active"}},
+        {"other_copies": {"target": "active"}},
         "Blocked/TwoActiveHomes",
     ),
 }
@@ -60,5 +63,5 @@ def test_an_owner_that_never_arrives_is_handed_back_at_move_deadline():
 
 @pytest.mark.parametrize(("active", "verdict"), [(True, "Paused/KeptElsewhere"), (False, PAUSED)])
 def test_a_paused_copy_yields_only_to_the_stamp_of_an_unpaused_one(active, verdict):
-    theirs = held(home="other", stamp={"at": at(1), "active": active})
+    theirs = held(management="other", stamp={"at": at(1), "active": active})
     assert machine(pause=True).then(minute=2, secrets=[theirs]).verdict == verdict

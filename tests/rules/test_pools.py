@@ -1,4 +1,4 @@
-"""Rules 3, 4 and 11 to 15 for a pool. Numbers are minutes past noon."""
+"""4 and 11 to 15 for a pool. Numbers are minutes past noon."""
 
 import dataclasses
 
@@ -6,8 +6,8 @@ import pytest
 
 from tests.rules.builders import NEW, OLD, SPARE, at, held, node, pool, secret
 from tokenkeeper.observation import Origin
-from tokenkeeper.plans import Outcome, Sighting
-from tokenkeeper.rules import cases
+from tokenkeeper.plans import ObservedUserData, Outcome
+from tokenkeeper.rules import contexts
 
 AZURE = "AzureMachinePool"
 POOL = "machinepool/ns/owner"
@@ -42,9 +42,9 @@ def test_a_look_that_began_earlier_cannot_rule_a_token_out():
     third = [secret(expires=20), secret(NEW, expires=25), secret("third0", expires=25)]
     later = looking.then(minute=10.1, token=NEW, secrets=third).then(minute=10.2, token="third0")
     outcome = Outcome(
-        job=looking.plan.job, sighting=Sighting(digest=OLD, token=OLD, identified=True)
+        job=looking.plan.job, observed_data=ObservedUserData(digest=OLD, token=OLD, identified=True)
     )
-    assert NEW in later.then(outcome=outcome).memory.template.candidates
+    assert NEW in later.then(outcome=outcome).state.template.candidates
 
 
 def test_a_superseded_token_waits_for_an_instance_whatever_the_node_refs_say():
@@ -87,7 +87,7 @@ def test_rotation(world, task):
 
 def test_a_failed_rotation_is_tried_again_with_the_same_id():
     failed = healthy(secrets=[]).fails("WorkloadUnreachable")
-    assert (failed.task, failed.memory.rotating) == (None, SPARE)
+    assert (failed.task, failed.state.rotating) == (None, SPARE)
     failed.world["minute"] = 1
     assert failed.then().plan.job.token == SPARE
 
@@ -104,7 +104,7 @@ def test_a_paused_pool_is_published_to_only_when_its_token_is_lost():
     assert behind.finds(OLD, secrets=[secret(NEW)], revoked=[OLD]).task == "Publish"
 
 
-def test_cloud_trouble_backs_off_and_then_blocks():
+def test_cloud_problem_backs_off_and_then_blocks():
     throttled = healthy().then(**ROTATED).fails("CloudThrottled")
     assert (throttled.task, throttled.verdict) == (None, "Waiting/CloudThrottled")
     again = throttled.then(minute=16, secrets=[secret(expires=60), secret(NEW, expires=27)])
@@ -124,16 +124,20 @@ def test_a_scale_set_keeps_its_token_until_republishing_is_due():
 
 
 @pytest.mark.parametrize(("living", "crowded"), [(7, False), (8, True)])
-def test_a_scale_set_near_its_limit_of_models_keeps_its_token(living, crowded):
+def test_a_scale_set_near_its_limit_of_models_keeps_its_token(living, near_model_limit):
     ids = [f"id-{n}" for n in range(8)]
-    cohorts = tuple((cases.short_hash(id),) for id in ids)
+    instances_by_model = tuple((contexts.short_hash(id),) for id in ids)
     known = healthy(AZURE, settings={"azure_republish_after": "1m"})
-    remembered = known.memory.but(template=known.memory.template.but(cohorts=cohorts))
-    due = dataclasses.replace(known, memory=remembered).then(
+    remembered = known.state.but(
+        template=known.state.template.but(instances_by_model=instances_by_model)
+    )
+    due = dataclasses.replace(known, state=remembered).then(
         **ROTATED, provider_ids=tuple(ids[:living])
     )
-    assert (due.task == "Publish") is not crowded
-    assert ("ModelLimitNear" in {each.reason for each in due.plan.status.findings}) is crowded
+    assert (due.task == "Publish") is not near_model_limit
+    assert (
+        "ModelLimitNear" in {each.reason for each in due.plan.status.findings}
+    ) is near_model_limit
 
 
 AT_ONCE = {
@@ -189,7 +193,7 @@ def test_an_unsupported_provider_is_looked_at_less_often_unless_it_blocks(provid
     story = pool(provider, secrets=[secret(expires=999)], settings={"rotate_after": "9h"})
     for minute in minutes:
         story = story.fails("ProviderUnsupported")
-        assert story.memory.template.retry_at == at(minute)
+        assert story.state.template.retry_at == at(minute)
         story = story.then(minute=minute)
         assert story.task == "Inspect"
 
@@ -220,7 +224,7 @@ def test_a_stored_token_stays_valid_until_the_user_data_reads_another_store(anno
     stored = empty.finds(SPARE, secrets=[held(SPARE, owner=POOL, expires=60)])
     renamed = stored.then(store=annotation).then(minute=30)
     assert renamed.writes == ["Hold spare0 90"]
-    assert "?secret" not in str(renamed.memory.to_json())
+    assert "?secret" not in str(renamed.state.to_json())
 
 
 def test_a_look_that_succeeds_ends_the_reliance_on_the_provider():

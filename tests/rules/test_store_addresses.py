@@ -37,7 +37,7 @@ def test_an_address_is_written_as_it_was_read(annotation):
     ],
 )
 def test_a_malformed_annotation_is_refused_with_a_remedy(annotation):
-    with pytest.raises(reasons.Trouble) as caught:
+    with pytest.raises(reasons.KnownError) as caught:
         stores.parse(annotation)
     assert caught.value.finding.reason == Reason.STORE_INVALID
     assert caught.value.finding.remedy

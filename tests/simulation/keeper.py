@@ -4,7 +4,7 @@ import dataclasses
 import datetime as dt
 
 from tests.simulation.world import SETTINGS, UserData, value
-from tokenkeeper import memory, observation, owners, plans, reasons, rules, stamps
+from tokenkeeper import observation, owner_state, owners, plans, reasons, rules, stamps
 from tokenkeeper.plans import Task, Verb
 
 JOB_TIME = dt.timedelta(seconds=2)
@@ -15,17 +15,19 @@ KINDS = {"aws": "AWSMachinePool", "split": "AWSMachinePool", "other": "OtherMach
 class Keeper:
     def __init__(self, world):
         self.world = world
-        self.up, self.signal, self.left_home = True, None, None
-        """`left_home` is the home that the workflow stays with while the owner is on its way."""
+        self.up, self.signal, self.left_management = True, None, None
+        """`left_home` is the management cluster that the workflow stays with while the owner is on
+        its way.
+        """
         self.forget()
 
     def forget(self):
         """Temporal is lost, or the workflow has finished."""
-        self.memory = memory.Memory()
-        self.alarm = self.job = self.outcome = self.left_home = None
+        self.state = owner_state.OwnerState()
+        self.requeue = self.job = self.outcome = self.left_management = None
 
     def next_event(self):
-        times = (self.alarm, self.job and self.job.issued_at + JOB_TIME)
+        times = (self.requeue, self.job and self.job.issued_at + JOB_TIME)
         return min(filter(None, times), default=None) if self.up else None
 
     def tick(self):
@@ -35,7 +37,12 @@ class Keeper:
         if self.job and self.job.issued_at + JOB_TIME <= world.now:
             job, self.job = self.job, None
             self.outcome = self.run(job)
-        if world.changed or self.outcome or self.signal or (self.alarm and self.alarm <= world.now):
+        if (
+            world.changed
+            or self.outcome
+            or self.signal
+            or (self.requeue and self.requeue <= world.now)
+        ):
             world.changed = False
             self.round()
 
@@ -48,38 +55,40 @@ class Keeper:
         )
         self.signal = self.outcome = None
         for _ in range(4):
-            plan = rules.decide(self.observe(hints), self.memory, hints, SETTINGS)
-            self.memory, hints = plan.memory, hints.spent()
+            plan = rules.decide(self.observe(hints), self.state, hints, SETTINGS)
+            self.state, hints = plan.state, hints.spent()
             if not plan.writes:
                 break
             for write in plan.writes:
                 self.write(write)
         else:
             raise AssertionError(f"the writes do not settle: {plan.writes}")
-        self.job, self.alarm = self.job or plan.job, plan.wake_at
+        self.job, self.requeue = self.job or plan.job, plan.wake_at
         if plan.done:
             self.forget()
 
     def observe(self, hints, found=None):
         world = self.world
-        gone = world.deleted or self.left_home is not None
-        sighted = hints.outcome and hints.outcome.sighting and hints.outcome.sighting.token
+        gone = world.deleted or self.left_management is not None
+        sighted = (
+            hints.outcome and hints.outcome.observed_data and hints.outcome.observed_data.token
+        )
         named = set() if gone else {world.spec, world.data.token}
         stamped = {id for id, secret in world.secrets.items() if secret.stamp}
-        ids = {*named, *stamped, *self.memory.tokens, sighted} - {None}
+        ids = {*named, *stamped, *self.state.tokens, sighted} - {None}
         secrets = {id: world.secrets[id] for id in ids & world.secrets.keys()}
         deletions = {id: world.deletions[id] for id in ids & world.deletions.keys()}
         owner = None if gone else self.owner()
         return observation.Observation(
             key=world.key,
-            home=self.left_home or world.home,
+            management_id=self.left_management or world.management,
             now=world.now,
             skew=world.skew,
-            cluster=None if self.left_home else observation.Cluster(paused=world.paused),
+            cluster=None if self.left_management else observation.Cluster(paused=world.paused),
             owner=owner,
             config=owner and self.config(),
             data=owner and self.data(),
-            left_for_move=self.left_home is not None if gone else None,
+            left_for_move=self.left_management is not None if gone else None,
             workload=observation.Workload(
                 id="workload",
                 secrets=secrets,
@@ -154,34 +163,36 @@ class Keeper:
 
     def run(self, job):
         world = self.world
-        at_home = job.task in (Task.NUDGE, Task.FINGERPRINT) or (
+        in_management = job.task in (Task.NUDGE, Task.FINGERPRINT) or (
             job.task == Task.ROTATE and not job.store
         )
-        assert not (at_home and job.despite_pause), "a write to a paused home"
+        assert not (in_management and job.despite_pause), "a write to a paused management cluster"
         if job.task == Task.ERASE:
             world.stored = None
             return plans.Outcome(job=job, wrote=True)
         if world.deleted or (world.paused and job.task != Task.INSPECT and not job.despite_pause):
             return plans.Outcome(job=job)
-        if not at_home and (world.shape == "other" or not world.cloud_up):
+        if not in_management and (world.shape == "other" or not world.cloud_up):
             reason = "ProviderUnsupported" if world.shape == "other" else "CloudUnavailable"
-            return plans.Outcome(job=job, trouble=reasons.Finding(reason=reason, message=""))
+            return plans.Outcome(job=job, problem=reasons.Finding(reason=reason, message=""))
         return getattr(self, job.task.lower())(job)
 
     def inspect(self, job):
         world = self.world
         held = UserData(0, world.stored) if job.store else world.template
-        sighting = self.sighting(held)
+        observed_data = self.observed_data(held)
         if world.shape == "azure-untagged":
-            sighting = plans.Sighting()
+            observed_data = plans.ObservedUserData()
         elif world.shape == "azure" and not self.can_guess(held):
-            sighting = plans.Sighting(digest=held.digest)
-        outcome = plans.Outcome(job=job, sighting=sighting)
-        if sighting.token:
+            observed_data = plans.ObservedUserData(digest=held.digest)
+        outcome = plans.Outcome(job=job, observed_data=observed_data)
+        if observed_data.token:
             hints = plans.Hints(outcome=outcome)
-            plan = rules.decide(self.observe(hints, sighting.token), self.memory, hints, SETTINGS)
+            plan = rules.decide(
+                self.observe(hints, observed_data.token), self.state, hints, SETTINGS
+            )
             for write in plan.writes:
-                if (write.verb, write.token) == (Verb.RESTORE, sighting.token):
+                if (write.verb, write.token) == (Verb.RESTORE, observed_data.token):
                     self.write(write)
         return outcome
 
@@ -196,7 +207,7 @@ class Keeper:
             return plans.Outcome(job=job)
         self.on_publish(job)
         world.publish()
-        return plans.Outcome(job=job, sighting=self.sighting(world.data), wrote=True)
+        return plans.Outcome(job=job, observed_data=self.observed_data(world.data), wrote=True)
 
     def on_publish(self, job):
         """For the invariants to look at a publish before it happens."""
@@ -208,7 +219,7 @@ class Keeper:
         expires = world.now + (SETTINGS.hold if job.store else SETTINGS.ttl)
         stamp = stamps.Stamp(
             owner=str(world.key),
-            home=world.home,
+            management_id=world.management,
             at=world.now,
             action=Verb.MINT,
             held=expires if job.store else None,
@@ -217,7 +228,7 @@ class Keeper:
         if job.store:
             world.stored = job.token
             return plans.Outcome(
-                job=job, sighting=self.sighting(UserData(0, job.token)), wrote=True
+                job=job, observed_data=self.observed_data(UserData(0, job.token)), wrote=True
             )
         world.spec, world.data = job.token, dataclasses.replace(world.data, token=job.token)
         return plans.Outcome(job=job, wrote=True)
@@ -225,12 +236,12 @@ class Keeper:
     def nudge(self, job):
         self.world.publish()
         return plans.Outcome(
-            job=job, sighting=plans.Sighting(digest=self.world.data.digest), wrote=True
+            job=job, observed_data=plans.ObservedUserData(digest=self.world.data.digest), wrote=True
         )
 
     @staticmethod
-    def sighting(data):
-        return plans.Sighting(
+    def observed_data(data):
+        return plans.ObservedUserData(
             digest=data.digest,
             identified=True,
             token=data.token,

@@ -110,15 +110,15 @@ class Life(RuleBasedStateMachine):
         keeper.signal = MoveSignal.STARTED if signalled else None
         self.pause_or_unpause()
         self.wait(MINUTE)
-        if keeper.memory.uid:
-            keeper.left_home = world.home
-        world.home, world.uid = f"home-{world.new_id()}", f"uid-{world.new_id()}"
+        if keeper.state.uid:
+            keeper.left_management = world.management
+        world.management, world.uid = f"home-{world.new_id()}", f"uid-{world.new_id()}"
         world.created, world.has_status, world.node_refs = world.now - world.skew, False, 0
         if not same_temporal:
             self.lose_temporal()
         self.happened()
         self.wait(span)
-        keeper.left_home = None
+        keeper.left_management = None
         self.pause_or_unpause()
 
     @rule()

@@ -48,12 +48,12 @@ def test_a_scale_set_that_grows_for_two_weeks_stays_below_the_model_limit():
     assert len({each.model for each in life.world.instances}) == 8
 
 
-def only_current_tokens(case, id, token):
-    return needs.Need("", None if id in case.current else case.now)
+def only_current_tokens(context, id, token):
+    return needs.Need("", None if id in context.current else context.now)
 
 
-def renew_only_held_tokens(case, secret, need, due=upkeep._renewal_due):
-    return due(case, secret, need) if upkeep.only_we_renew(case, secret.id) else None
+def renew_only_held_tokens(context, secret, need, due=upkeep._renewal_due):
+    return due(context, secret, need) if upkeep.only_we_renew(context, secret.id) else None
 
 
 BREAKS = {
@@ -71,7 +71,7 @@ BREAKS = {
     ),
     "5: a pool's token is kept above half": (
         ["aws"],
-        {(publications, "held_still"): lambda _: True},
+        {(publications, "rotation_suspended"): lambda _: True},
     ),
     "7: nothing is restored": (["machine"], {(upkeep, "restorable"): lambda *_: False}),
     "8: a deletion is never a revocation": (

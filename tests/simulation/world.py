@@ -50,7 +50,7 @@ class World:
         self.changed = False
         """Something happened that the watcher signals."""
 
-        self.home, self.uid, self.created = "a", "uid-0", START - skew
+        self.management, self.uid, self.created = "a", "uid-0", START - skew
         self.paused = self.deleted = False
         self.has_status = self.upstream_up = self.cloud_up = True
         self.provisioned_at = None

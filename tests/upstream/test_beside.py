@@ -2,7 +2,8 @@
 
 import pytest
 
-from lab import controlplane, objects, tokens, userdata, wait
+from lab import controlplane
+from lab.support import objects, tokens, userdata, wait
 from lab.upstream import real
 
 PATIENCE = 180
@@ -43,8 +44,8 @@ def test_upstream_goes_on_rotating_and_renewing_with_no_write_loop(kept):
         assert 1 <= len(writes_to(kept, token, since, upstream=True)) <= most_renewals
         assert writes_to(kept, token, since, upstream=False) == []
         assert recorded.lapses(token) == []
-    ours = kept.home.writes(user=controlplane.WORKER_USER, since=since)
-    secrets = kept.home.writes(user="kubeadm-bootstrap", resource="secrets")
+    ours = kept.management.writes(user=controlplane.WORKER_USER, since=since)
+    secrets = kept.management.writes(user="kubeadm-bootstrap", resource="secrets")
     renderings = [write for write in secrets if (write.name, write.verb) == (joined.name, "update")]
     names = [write.name for write in ours if write.resource != "events"]
     # A pool gets one fingerprint, and one nudge for each version of its data.

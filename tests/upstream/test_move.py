@@ -4,8 +4,9 @@ import concurrent.futures
 
 import pytest
 
-from lab import move, objects, userdata, wait
+from lab.capi import move
 from lab.clouds import capa
+from lab.support import objects, userdata, wait
 
 PATIENCE = 120
 
@@ -29,7 +30,7 @@ def test_a_pool_can_launch_during_and_after_a_long_move(scene, aws_cloud, start)
     built = capa.AwsPool(scene, aws_cloud, scene.namespace, identity="static")
     pool = built.pool
     pool.annotate({move.BLOCK_MOVE: ""})
-    scene.add_home(scene.target)
+    scene.add_management(scene.target)
     built.move_to(scene.target)
     scene.start_worker(scene.source, scene.target, env=aws_cloud.env, hold="10m", join_grace="1m")
     scene.wait_for(pool, state="Ready", can_join=True, timeout=PATIENCE)

@@ -2,15 +2,15 @@
 
 import shlex
 
-from lab import objects, process, programs, tokens, userdata, wait
 from lab.clouds import capa, split
+from lab.support import objects, process, programs, tokens, userdata, wait
 from lab.upstream import real
 
 PATIENCE = 180
 
 
 def kubectl(scene, *arguments):
-    env = {"KUBECONFIG": str(scene.home.kubeconfig), "HOME": str(scene.directory)}
+    env = {"KUBECONFIG": str(scene.management.kubeconfig), "HOME": str(scene.directory)}
     result = process.run([programs.find("kubectl"), *arguments], env=env)
     assert result.returncode == 0, result.stderr
 

@@ -1,7 +1,7 @@
 """The real controllers have the gaps that the product fills, and that the stand-ins copy."""
 
-from lab import objects, userdata, wait
 from lab.clouds import capa, capz
+from lab.support import objects, userdata, wait
 
 PATIENCE = 90
 
@@ -36,13 +36,15 @@ def test_a_long_pause_loses_every_token_and_few_come_back(scene, aws_cloud):
 def test_a_rotation_leaves_a_scale_set_stale_and_overwrites_the_data_secret(scene, azure_cloud):
     built = capz.AzurePool(scene, azure_cloud)
     published = userdata.token(built.launch())
-    scene.home.kube.patch(built.pool.data_path, {"metadata": {"annotations": {"ours": "yes"}}})
+    scene.management.kube.patch(
+        built.pool.data_path, {"metadata": {"annotations": {"ours": "yes"}}}
+    )
 
     wait.until(lambda: not scene.workload.token(published), "the old token to lapse", PATIENCE)
 
     assert not built.pool.boot(built.launch())
     assert built.pool.token() != published
-    assert "annotations" not in scene.home.kube.read(built.pool.data_path)["metadata"]
+    assert "annotations" not in scene.management.kube.read(built.pool.data_path)["metadata"]
 
 
 def test_a_token_is_extended_without_a_node_ref_and_not_revoked_with_one(scene):

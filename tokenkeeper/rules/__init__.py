@@ -4,9 +4,9 @@ It runs inside an activity, so the rules can change without breaking any workflo
 docs/how-it-works.md numbers the rules that the docstrings here refer to.
 """
 
-from tokenkeeper import memory, observation, plans, settings
+from tokenkeeper import observation, owner_state, plans, settings
 from tokenkeeper.rules import (
-    cases,
+    contexts,
     jobs,
     ledger,
     moves,
@@ -20,31 +20,31 @@ from tokenkeeper.rules import (
 
 def decide(
     seen: observation.Observation,
-    remembered: memory.Memory,
+    remembered: owner_state.OwnerState,
     hints: plans.Hints,
     configured: settings.Settings,
 ) -> plans.Plan:
-    case = cases.Case(seen=seen, memory=remembered, hints=hints, settings=configured)
+    context = contexts.Context(seen=seen, state=remembered, hints=hints, settings=configured)
     for learn in (moves.learn, ledger.learn, publications.learn, needs.learn):
-        case = learn(case)
+        context = learn(context)
 
-    needed = needs.of(case)
-    due, job_alarms = jobs.choose(case, needed)
+    needed = needs.of(context)
+    due, job_requeues = jobs.choose(context, needed)
     job = due[0] if due else None
-    leaving = case.leaving and job is None and not jobs.hand_back_pending(case)
-    writes = upkeep.hand_back(case, needed) if leaving else upkeep.writes(case, needed)
-    done = schedule.finished(case, needed, leaving=leaving) and not writes and job is None
-    status = report.status(case, needed, writes, due)
-    alarm = schedule.next_alarm(case, needed, job_alarms)
+    leaving = context.leaving and job is None and not jobs.hand_back_pending(context)
+    writes = upkeep.hand_back(context, needed) if leaving else upkeep.writes(context, needed)
+    done = schedule.finished(context, needed, leaving=leaving) and not writes and job is None
+    status = report.status(context, needed, writes, due)
+    requeue = schedule.next_requeue(context, needed, job_requeues)
 
-    case = jobs.note(ledger.forget_ended(case, needed), job)
+    context = jobs.note(ledger.forget_ended(context, needed), job)
     return plans.Plan(
-        mode=case.mode,
-        memory=case.memory,
+        mode=context.mode,
+        state=context.state,
         status=status,
         writes=writes,
         job=job,
-        wake_at=alarm.at,
-        wake_for=alarm.why,
+        wake_at=requeue.at,
+        wake_for=requeue.why,
         done=done,
     )

@@ -9,7 +9,7 @@ from tokenkeeper import durations, observation
 from tokenkeeper.observation import Origin
 from tokenkeeper.reasons import Finding, Reason, State
 from tokenkeeper.rules import needs, upkeep
-from tokenkeeper.rules.cases import Alarm, Case
+from tokenkeeper.rules.contexts import Context, Requeue
 
 _NOTABLE_SKEW = dt.timedelta(minutes=1)
 
@@ -24,42 +24,47 @@ def verdict(state: State | None, reason: Reason, message: str, remedy: str = "")
     return Verdict(state, Finding(reason=reason, message=message, remedy=remedy))
 
 
-def alarms(case: Case, needed: Mapping[str, needs.Need]) -> Iterator[Alarm]:
+def requeues(context: Context, needed: Mapping[str, needs.Need]) -> Iterator[Requeue]:
     """The times at which a verdict changes with no event to say so."""
-    token = case.boot_token
-    secret = case.secret(token)
-    if secret and case.valid(token) and not case.signed(token) and needed[secret.id].live(case.now):
-        age = case.now - secret.created
-        wait = min(max(age / 2, dt.timedelta(seconds=0.5)), case.settings.ttl / 3)
-        yield Alarm(case.now + wait, f"the signature of token {token}")
-    if deadline := needs.join_deadline(case):
-        yield Alarm(deadline, "join_deadline")
-    if case.owner and not case.is_pool and not case.owner.node_refs:
-        for node in needs.matching_nodes(case):
-            yield Alarm(_node_ref_due(case, node), "the nodeRef")
-        for node in needs.stray_nodes(case):
-            yield Alarm(node.created + case.settings.revoke_delay, "the Node's providerID")
+    token = context.boot_token
+    secret = context.secret(token)
+    if (
+        secret
+        and context.valid(token)
+        and not context.signed(token)
+        and needed[secret.id].live(context.now)
+    ):
+        age = context.now - secret.created
+        wait = min(max(age / 2, dt.timedelta(seconds=0.5)), context.settings.ttl / 3)
+        yield Requeue(context.now + wait, f"the signature of token {token}")
+    if deadline := needs.join_deadline(context):
+        yield Requeue(deadline, "join_deadline")
+    if context.owner and not context.is_pool and not context.owner.node_refs:
+        for node in needs.matching_nodes(context):
+            yield Requeue(_node_ref_due(context, node), "the nodeRef")
+        for node in needs.stray_nodes(context):
+            yield Requeue(node.created + context.settings.revoke_delay, "the Node's providerID")
 
 
-def of_token(case: Case, needed: Mapping[str, needs.Need]) -> Iterator[Verdict]:
-    id = case.boot_token
-    if id is None or case.seen.workload is None:
+def of_token(context: Context, needed: Mapping[str, needs.Need]) -> Iterator[Verdict]:
+    id = context.boot_token
+    if id is None or context.seen.workload is None:
         return
-    too_old = needs.too_old_at(case, case.memory.tokens[id])
-    if too_old and too_old <= case.now and not case.memory.tokens[id].spent_at:
-        message = f"Token {id} of {case.seen.key.title} is older than max_token_age."
-        yield verdict(State.BLOCKED, Reason.TOKEN_TOO_OLD, message, _replace(case))
-    elif not needed[id].live(case.now):
+    too_old = needs.too_old_at(context, context.state.tokens[id])
+    if too_old and too_old <= context.now and not context.state.tokens[id].spent_at:
+        message = f"Token {id} of {context.seen.key.title} is older than max_token_age."
+        yield verdict(State.BLOCKED, Reason.TOKEN_TOO_OLD, message, _replace(context))
+    elif not needed[id].live(context.now):
         return
-    elif not case.valid(id):
-        yield _why_dead(case, id, needed[id])
-    elif not case.signed(id):
-        yield _unsigned(case, id)
+    elif not context.valid(id):
+        yield _why_dead(context, id, needed[id])
+    elif not context.signed(id):
+        yield _unsigned(context, id)
 
 
-def of_clock(case: Case) -> Iterator[Verdict]:
-    skew = case.seen.skew
-    if case.seen.workload is not None and abs(skew) >= _NOTABLE_SKEW:
+def of_clock(context: Context) -> Iterator[Verdict]:
+    skew = context.seen.skew
+    if context.seen.workload is not None and abs(skew) >= _NOTABLE_SKEW:
         yield verdict(
             None,
             Reason.CLOCK_SKEW,
@@ -70,43 +75,43 @@ def of_clock(case: Case) -> Iterator[Verdict]:
         )
 
 
-def of_machine_node(case: Case, owner: observation.Owner) -> Iterator[Verdict]:
+def of_machine_node(context: Context, owner: observation.Owner) -> Iterator[Verdict]:
     title = owner.key.title
-    matching, strays = needs.matching_nodes(case), needs.stray_nodes(case)
-    deadline = needs.join_deadline(case)
-    if owner.node_refs or needs.presumed_joined(case):
+    matching, strays = needs.matching_nodes(context), needs.stray_nodes(context)
+    deadline = needs.join_deadline(context)
+    if owner.node_refs or needs.presumed_joined(context):
         yield verdict(State.JOINED, Reason.NODE_JOINED, f"{title} has joined.")
     elif len(matching) > 1:
         yield _duplicated(matching)
     elif matching:
-        yield _matched(case, matching[0])
+        yield _matched(context, matching[0])
     elif strays:
-        settling = case.now < strays[0].created + case.settings.revoke_delay
+        settling = context.now < strays[0].created + context.settings.revoke_delay
         yield Verdict(State.WAITING if settling else State.BLOCKED, _stray(owner, strays[0]))
-    elif any(token.registered_at for token in case.memory.tokens.values()):
+    elif any(token.registered_at for token in context.state.tokens.values()):
         yield verdict(
             State.BLOCKED,
             Reason.TOKEN_DEAD,
             f"The token of {title} was ended when a Node registered, and that Node is gone.",
-            f"Replace the Machine, or let it join again with `{_command(case, 'restore')}`.",
+            f"Replace the Machine, or let it join again with `{_command(context, 'restore')}`.",
         )
-    elif deadline and deadline <= case.now:
+    elif deadline and deadline <= context.now:
         yield verdict(
             State.BLOCKED,
             Reason.JOIN_DEADLINE_PASSED,
             f"{title} is provisioned, but no Node appeared within join_deadline.",
             "Read the machine's boot log and check its route to the API server. Then replace "
-            f"the Machine, or give it more time with `{_command(case, 'restore')}`.",
+            f"the Machine, or give it more time with `{_command(context, 'restore')}`.",
         )
 
 
-def of_pool_nodes(case: Case, owner: observation.Owner) -> Iterator[Verdict]:
+def of_pool_nodes(context: Context, owner: observation.Owner) -> Iterator[Verdict]:
     by_id = collections.defaultdict(list)
-    for node in needs.matching_nodes(case):
+    for node in needs.matching_nodes(context):
         by_id[node.provider_id].append(node)
     yield from (_duplicated(nodes) for nodes in by_id.values() if len(nodes) > 1)
     instances = {id.rpartition("/")[2] for id in owner.provider_ids}
-    for node in needs.stray_nodes(case)[:1]:
+    for node in needs.stray_nodes(context)[:1]:
         if not node.provider_id or node.provider_id.rpartition("/")[2] in instances:
             yield Verdict(None, _stray(owner, node))
             continue
@@ -119,51 +124,52 @@ def of_pool_nodes(case: Case, owner: observation.Owner) -> Iterator[Verdict]:
         )
 
 
-def _command(case: Case, verb: str) -> str:
-    return f"tokenkeeper {verb} {case.seen.key.arguments}"
+def _command(context: Context, verb: str) -> str:
+    return f"tokenkeeper {verb} {context.seen.key.arguments}"
 
 
-def _replace(case: Case) -> str:
-    if not case.is_pool:
+def _replace(context: Context) -> str:
+    if not context.is_pool:
         return "Replace the Machine."
-    return f"{'Run' if case.active else 'Unpause the pool, and run'} `{_command(case, 'rotate')}`."
+    rotate = _command(context, "rotate")
+    return f"{'Run' if context.active else 'Unpause the pool, and run'} `{rotate}`."
 
 
-def _why_dead(case: Case, id: str, need: needs.Need) -> Verdict:
-    token, secret = case.memory.tokens[id], case.secret(id)
-    subject = f"Token {id} of {case.seen.key.title}"
-    restore = f"{_replace(case)} To bring this value back, run `{_command(case, 'restore')}`."
+def _why_dead(context: Context, id: str, need: needs.Need) -> Verdict:
+    token, secret = context.state.tokens[id], context.secret(id)
+    subject = f"Token {id} of {context.seen.key.title}"
+    restore = f"{_replace(context)} To bring this value back, run `{_command(context, 'restore')}`."
     if token.revoked or token.deleted_early:
         return verdict(State.BLOCKED, Reason.TOKEN_REVOKED, f"{subject} was revoked.", restore)
     name = f"Secret kube-system/bootstrap-token-{id}"
-    if case.mismatched(id):
+    if context.mismatched(id):
         message = f"{subject} differs from the value in {name}."
-        remedy = f"Correct that Secret. Otherwise: {_replace(case)}"
+        remedy = f"Correct that Secret. Otherwise: {_replace(context)}"
         return verdict(State.BLOCKED, Reason.TOKEN_MISMATCH, message, remedy)
     if secret and secret.expiry_malformed:
         message = f"{subject} is invalid, because the expiration in {name} is not a time."
         remedy = "Write it in RFC 3339, like 2030-01-31T12:00:00Z."
         return verdict(State.BLOCKED, Reason.EXPIRY_MALFORMED, message, remedy)
     if token.origin == Origin.USER:
-        message = f"{subject} is your own, and {_fate(case, secret)}."
+        message = f"{subject} is your own, and {_fate(context, secret)}."
         remedy = "Create it in the workload cluster with `kubeadm token create`."
         return verdict(State.BLOCKED, Reason.USER_TOKEN_DEAD, message, remedy)
-    message = f"{subject} {_fate(case, secret)}."
-    if id in case.seen.values and upkeep.restorable(case, id, need):
-        restore = f"Let the worker restore it, or run `{_command(case, 'restore')}`."
+    message = f"{subject} {_fate(context, secret)}."
+    if id in context.seen.values and upkeep.restorable(context, id, need):
+        restore = f"Let the worker restore it, or run `{_command(context, 'restore')}`."
     return verdict(State.BLOCKED, Reason.TOKEN_DEAD, message, restore)
 
 
-def _fate(case: Case, secret: observation.TokenSecret | None) -> str:
+def _fate(context: Context, secret: observation.TokenSecret | None) -> str:
     if secret is None:
         return "is gone from the workload cluster"
-    return "has expired" if secret.expired(case.now) else "is disabled"
+    return "has expired" if secret.expired(context.now) else "is disabled"
 
 
-def _unsigned(case: Case, id: str) -> Verdict:
-    secret = case.secret(id)
+def _unsigned(context: Context, id: str) -> Verdict:
+    secret = context.secret(id)
     message = f"ConfigMap kube-public/cluster-info has no signature for token {id}."
-    if secret and case.now - secret.created < case.settings.ttl / 3:
+    if secret and context.now - secret.created < context.settings.ttl / 3:
         return verdict(State.WAITING, Reason.AWAITING_SIGNATURE, message)
     remedy = "Check that kube-controller-manager is running with its bootstrapsigner controller."
     return verdict(State.BLOCKED, Reason.SIGNATURE_MISSING, message, remedy)
@@ -179,17 +185,17 @@ def _duplicated(nodes: list[observation.Node]) -> Verdict:
     )
 
 
-def _node_ref_due(case: Case, node: observation.Node) -> dt.datetime:
-    return max(node.created, case.memory.since or node.created) + case.settings.join_grace
+def _node_ref_due(context: Context, node: observation.Node) -> dt.datetime:
+    return max(node.created, context.state.since or node.created) + context.settings.join_grace
 
 
-def _matched(case: Case, node: observation.Node) -> Verdict:
-    message = f"Node {node.name} has joined, and {case.seen.key.title} has no nodeRef"
-    if not case.active:
+def _matched(context: Context, node: observation.Node) -> Verdict:
+    message = f"Node {node.name} has joined, and {context.seen.key.title} has no nodeRef"
+    if not context.active:
         return verdict(State.JOINED, Reason.AWAITING_NODE_REF, f"{message} while it is paused.")
-    if case.now < _node_ref_due(case, node):
+    if context.now < _node_ref_due(context, node):
         return verdict(State.JOINED, Reason.AWAITING_NODE_REF, f"{message} yet.")
-    if case.seen.cluster and case.seen.cluster.probe_failing:
+    if context.seen.cluster and context.seen.cluster.probe_failing:
         remedy = "The Cluster's RemoteConnectionProbe is false: let Cluster API reach the cluster."
     else:
         remedy = "Check that Cluster API's core controller is running, and read its log."

@@ -1,14 +1,14 @@
-"""Rules 11 to 15: when to rotate a pool's token, and when to look at or write to its cloud."""
+"""When to rotate a pool's token, and when to look at or write to its cloud."""
 
 import dataclasses
 import datetime as dt
 from collections.abc import Iterator, Mapping
 
-from tokenkeeper import memory, plans
+from tokenkeeper import owner_state, plans
 from tokenkeeper.observation import Origin
 from tokenkeeper.plans import Task
 from tokenkeeper.rules import publications, upkeep
-from tokenkeeper.rules.cases import Alarm, Case
+from tokenkeeper.rules.contexts import Context, Requeue
 from tokenkeeper.rules.needs import Need
 from tokenkeeper.settings import Mode
 
@@ -16,7 +16,7 @@ _BURST = 5  # cloud writes for one pool in a third of `ttl`
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
-class _Wish:
+class _DueJob:
     task: Task
     why: str
     at: dt.datetime
@@ -25,228 +25,240 @@ class _Wish:
     replaces: str | None = None
 
 
-def choose(case: Case, needed: Mapping[str, Need]) -> tuple[list[plans.Job], list[Alarm]]:
+def choose(context: Context, needed: Mapping[str, Need]) -> tuple[list[plans.Job], list[Requeue]]:
     """The jobs that are due, most urgent first. If there are none, alarms for those to come."""
-    if not case.is_pool or case.memory.yielding or case.hints.job_running:
+    if not context.is_pool or context.state.handed_over or context.hints.job_running:
         return [], []
-    wishes = [(_not_before(case, wish), wish) for wish in _wishes(case, needed)]
-    if due := [_job(case, wish) for at, wish in wishes if at <= case.now]:
+    due_jobs = [
+        (_not_before(context, due_job), due_job) for due_job in _wanted_jobs(context, needed)
+    ]
+    if due := [_job(context, due_job) for at, due_job in due_jobs if at <= context.now]:
         return due, []
-    return [], [Alarm(at, f"{wish.task.lower()}: {wish.why}") for at, wish in wishes]
+    return [], [Requeue(at, f"{due_job.task.lower()}: {due_job.why}") for at, due_job in due_jobs]
 
 
-def _job(case: Case, wish: _Wish) -> plans.Job:
+def _job(context: Context, due_job: _DueJob) -> plans.Job:
     return plans.Job(
-        task=wish.task,
-        issued_at=case.now,
-        why=wish.why,
-        cluster=case.memory.cluster or "",
-        store=wish.store,
-        token=wish.token,
-        replaces=wish.replaces,
-        despite_pause=not case.active,
+        task=due_job.task,
+        issued_at=context.now,
+        why=due_job.why,
+        cluster=context.state.cluster or "",
+        store=due_job.store,
+        token=due_job.token,
+        replaces=due_job.replaces,
+        despite_pause=not context.active,
     )
 
 
-def note(case: Case, job: plans.Job | None) -> Case:
+def note(context: Context, job: plans.Job | None) -> Context:
     """A rotation keeps its token's ID until it is through, however often it is tried."""
     if job is not None and job.task == Task.ROTATE:
-        return case.remember(rotating=job.token)
-    rotating = case.memory.rotating
-    through = rotating in (case.memory.spec_token, case.memory.store.token)
-    abandoned = rotating in case.memory.tokens and rotating not in case.current | case.published
-    return case.remember(rotating=None) if through or abandoned else case
+        return context.remember(rotating=job.token)
+    rotating = context.state.rotating
+    through = rotating in (context.state.spec_token, context.state.store.token)
+    abandoned = (
+        rotating in context.state.tokens and rotating not in context.current | context.published
+    )
+    return context.remember(rotating=None) if through or abandoned else context
 
 
-def hand_back_pending(case: Case) -> bool:
-    """Going to `off` first publishes, so that the cloud has the token that upstream renews."""
-    trouble, since = case.memory.template.trouble, case.memory.template.failing_since
-    if trouble is not None and not publications.passing(trouble.reason):
+def hand_back_pending(context: Context) -> bool:
+    """Going to `off` first publishes, so that the cloud has the token that CABPK renews."""
+    problem, since = context.state.template.problem, context.state.template.failing_since
+    if problem is not None and not publications.is_transient(problem.reason):
         return False
-    if since is not None and case.now >= since + case.settings.hold:
+    if since is not None and context.now >= since + context.settings.hold:
         return False
-    return case.is_pool and case.settled and case.mode is Mode.FULL and _can_catch_up(case)
+    return (
+        context.is_pool and context.settled and context.mode is Mode.FULL and _can_catch_up(context)
+    )
 
 
-def erase_pending(case: Case) -> bool:
-    """Rule 14: what we stored goes with the pool. After `hold`, we give up."""
-    gone_at = case.memory.gone_at
-    if not case.deleted or gone_at is None or case.memory.store_address is None:
+def erase_pending(context: Context) -> bool:
+    """What we stored goes with the pool. After `hold`, we give up."""
+    gone_at = context.state.gone_at
+    if not context.deleted or gone_at is None or context.state.store_address is None:
         return False
-    return case.mode is Mode.FULL and case.now < gone_at + case.settings.hold
+    return context.mode is Mode.FULL and context.now < gone_at + context.settings.hold
 
 
-def behind(case: Case) -> bool:
-    template = case.memory.template
-    return case.data is not None and not (template.known and template.digest == case.data.digest)
+def behind(context: Context) -> bool:
+    template = context.state.template
+    return context.data is not None and not (
+        template.known and template.digest == context.data.digest
+    )
 
 
-def _can_catch_up(case: Case) -> bool:
+def _can_catch_up(context: Context) -> bool:
     """Publishing data whose token does not work would only make things worse."""
-    return behind(case) and case.valid(case.boot_token)
+    return behind(context) and context.valid(context.boot_token)
 
 
-def _wishes(case: Case, needed: Mapping[str, Need]) -> Iterator[_Wish]:
-    if erase_pending(case):
-        yield _Wish(Task.ERASE, "the pool is deleted", case.now, case.memory.store_address)
-    if case.owner is None or case.seen.workload is None:
+def _wanted_jobs(context: Context, needed: Mapping[str, Need]) -> Iterator[_DueJob]:
+    if erase_pending(context):
+        yield _DueJob(Task.ERASE, "the pool is deleted", context.now, context.state.store_address)
+    if context.owner is None or context.seen.workload is None:
         return
-    if case.leaving:
-        if hand_back_pending(case):
-            yield _Wish(Task.PUBLISH, "handing back", case.now)
+    if context.leaving:
+        if hand_back_pending(context):
+            yield _DueJob(Task.PUBLISH, "handing back", context.now)
         return
-    yield from _urgent_inspections(case, needed)
-    if case.mode is Mode.FULL and not case.contested:
-        yield from _store_rotation(case, needed)
-        yield from _rotation(case, needed)
-        yield from _publication(case, needed)
-        yield from _annotations(case)
-    yield from _routine_inspections(case)
+    yield from _urgent_inspections(context, needed)
+    if context.mode is Mode.FULL and not context.contested:
+        yield from _store_rotation(context, needed)
+        yield from _rotation(context, needed)
+        yield from _publication(context, needed)
+        yield from _annotations(context)
+    yield from _routine_inspections(context)
 
 
-def _not_before(case: Case, wish: _Wish) -> dt.datetime:
+def _not_before(context: Context, due_job: _DueJob) -> dt.datetime:
     """Backs off after trouble, and limits the rate of cloud writes."""
-    if plans.writes_to_home(wish.task, wish.store):
-        return max(wish.at, case.memory.home_retry_at or wish.at)
-    place = case.memory.store if wish.store else case.memory.template
-    at = max(wish.at, place.retry_at or wish.at)
-    if wish.task != Task.INSPECT and len(place.writes) >= _BURST:
-        return max(at, place.writes[-_BURST] + case.settings.ttl / 3)
+    if plans.writes_to_management(due_job.task, due_job.store):
+        return max(due_job.at, context.state.management_retry_at or due_job.at)
+    place = context.state.store if due_job.store else context.state.template
+    at = max(due_job.at, place.retry_at or due_job.at)
+    if due_job.task != Task.INSPECT and len(place.writes) >= _BURST:
+        return max(at, place.writes[-_BURST] + context.settings.ttl / 3)
     return at
 
 
-def _places(case: Case) -> Iterator[tuple[str | None, memory.Publication]]:
-    if case.memory.store_address:
-        yield case.memory.store_address, case.memory.store
-    yield None, case.memory.template
+def _places(context: Context) -> Iterator[tuple[str | None, owner_state.Publication]]:
+    if context.state.store_address:
+        yield context.state.store_address, context.state.store
+    yield None, context.state.template
 
 
-def _urgent_inspections(case: Case, needed: Mapping[str, Need]) -> Iterator[_Wish]:
-    for store, place in _places(case):
+def _urgent_inspections(context: Context, needed: Mapping[str, Need]) -> Iterator[_DueJob]:
+    for store, place in _places(context):
         if place.checked_at is None:
-            yield _Wish(Task.INSPECT, "first look", case.now, store)
-        elif place.token and place.token not in case.seen.values:
+            yield _DueJob(Task.INSPECT, "first look", context.now, store)
+        elif place.token and place.token not in context.seen.values:
             # The cloud may have the only copy of the value that a restore needs.
-            died = case.memory.tokens[place.token].dead_since
+            died = context.state.tokens[place.token].dead_since
             unread = died is not None and died > place.checked_at
-            if unread and upkeep.restorable(case, place.token, needed[place.token]):
-                yield _Wish(Task.INSPECT, f"token {place.token} is dead", case.now, store)
+            if unread and upkeep.restorable(context, place.token, needed[place.token]):
+                yield _DueJob(Task.INSPECT, f"token {place.token} is dead", context.now, store)
 
 
-def _routine_inspections(case: Case) -> Iterator[_Wish]:
-    for store, place in _places(case):
+def _routine_inspections(context: Context) -> Iterator[_DueJob]:
+    for store, place in _places(context):
         if place.checked_at is None:
             continue
-        yield _Wish(
-            Task.INSPECT, "routine", place.checked_at + case.settings.provider_resync, store
+        yield _DueJob(
+            Task.INSPECT, "routine", place.checked_at + context.settings.provider_resync, store
         )
         for id in set(place.candidates) - {place.token}:
-            until = case.memory.tokens[id].current_until
-            if until is not None and until > place.checked_at and not place.opaque:
-                yield _Wish(Task.INSPECT, f"token {id} may be there", until, store)
+            until = context.state.tokens[id].current_until
+            if until is not None and until > place.checked_at and not place.hash_unavailable:
+                yield _DueJob(Task.INSPECT, f"token {id} may be there", until, store)
 
 
-def _lost(case: Case, id: str, needed: Mapping[str, Need]) -> bool:
+def _lost(context: Context, id: str, needed: Mapping[str, Need]) -> bool:
     """Dead, and not about to be restored."""
-    restoring = id in case.seen.values and upkeep.restorable(case, id, needed[id])
-    return not case.valid(id) and not restoring
+    restoring = id in context.seen.values and upkeep.restorable(context, id, needed[id])
+    return not context.valid(id) and not restoring
 
 
-def _old_at(case: Case, id: str) -> dt.datetime:
-    return case.memory.tokens[id].born + case.settings.before_max_age(case.settings.rotate_after)
+def _old_at(context: Context, id: str) -> dt.datetime:
+    return context.state.tokens[id].born + context.settings.before_max_age(
+        context.settings.rotate_after
+    )
 
 
-def _new_token(case: Case) -> str | None:
-    rotating = case.memory.rotating
-    usable = rotating and rotating not in case.current and not _unusable(case, rotating)
-    return rotating if usable else case.hints.spare_token
+def _new_token(context: Context) -> str | None:
+    rotating = context.state.rotating
+    usable = rotating and rotating not in context.current and not _unusable(context, rotating)
+    return rotating if usable else context.hints.spare_token
 
 
-def _unusable(case: Case, id: str) -> bool:
-    return case.seen.workload is not None and id in case.seen.workload.revoked
+def _unusable(context: Context, id: str) -> bool:
+    return context.seen.workload is not None and id in context.seen.workload.revoked
 
 
-def _store_rotation(case: Case, needed: Mapping[str, Need]) -> Iterator[_Wish]:
-    """Rule 14. It writes nothing to the home, so a dead token is replaced even in a pause."""
-    address, store = case.memory.store_address, case.memory.store
+def _store_rotation(context: Context, needed: Mapping[str, Need]) -> Iterator[_DueJob]:
+    """It writes nothing to the management cluster, so a dead token is replaced even in a pause."""
+    address, store = context.state.store_address, context.state.store
     if address is None or store.checked_at is None:
         return
-    old, new = store.token, _new_token(case)
-    if old is None or _lost(case, old, needed):
-        yield _Wish(Task.ROTATE, "the store has no valid token", case.now, address, new, old)
-    elif case.settled:
+    old, new = store.token, _new_token(context)
+    if old is None or _lost(context, old, needed):
+        yield _DueJob(Task.ROTATE, "the store has no valid token", context.now, address, new, old)
+    elif context.settled:
         why = f"token {old} is older than rotate_after"
-        yield _Wish(Task.ROTATE, why, _old_at(case, old), address, new, old)
+        yield _DueJob(Task.ROTATE, why, _old_at(context, old), address, new, old)
 
 
-def _rotation(case: Case, needed: Mapping[str, Need]) -> Iterator[_Wish]:
-    """Rule 11."""
-    in_spec, in_data = case.memory.spec_token, case.memory.data_token
-    if not case.settled or in_spec is None or in_data is None or not _own_data(case):
+def _rotation(context: Context, needed: Mapping[str, Need]) -> Iterator[_DueJob]:
+    in_spec, in_data = context.state.spec_token, context.state.data_token
+    if not context.settled or in_spec is None or in_data is None or not _own_data(context):
         return
-    if any(case.memory.tokens[id].origin == Origin.USER for id in (in_spec, in_data)):
+    if any(context.state.tokens[id].origin == Origin.USER for id in (in_spec, in_data)):
         return
-    if _lost(case, in_data, needed):
-        yield _Wish(
-            Task.ROTATE, f"token {in_data} is dead", case.now, None, _new_token(case), in_data
+    if _lost(context, in_data, needed):
+        yield _DueJob(
+            Task.ROTATE, f"token {in_data} is dead", context.now, None, _new_token(context), in_data
         )
     elif in_data != in_spec:
-        secret = case.secret(in_data)
+        secret = context.secret(in_data)
         if secret and secret.stamp and secret.stamp.replaces == in_spec:
-            yield _Wish(Task.ROTATE, "it stopped half-way", case.now, None, in_data, in_spec)
-    elif not publications.held_still(case):
+            yield _DueJob(Task.ROTATE, "it stopped half-way", context.now, None, in_data, in_spec)
+    elif not publications.rotation_suspended(context):
         why = f"token {in_data} is older than rotate_after"
-        yield _Wish(Task.ROTATE, why, _old_at(case, in_data), None, _new_token(case), in_data)
+        yield _DueJob(
+            Task.ROTATE, why, _old_at(context, in_data), None, _new_token(context), in_data
+        )
 
 
-def _own_data(case: Case) -> bool:
+def _own_data(context: Context) -> bool:
     """After a change of configRef, the pool names the old config's data Secret for a while."""
-    config, data = case.config, case.data
+    config, data = context.config, context.data
     return config is not None and data is not None and data.name == config.data_secret
 
 
-def _publication(case: Case, needed: Mapping[str, Need]) -> Iterator[_Wish]:
-    """Rules 12 and 15."""
-    template = case.memory.template
-    if template.checked_at is None or not _can_catch_up(case):
+def _publication(context: Context, needed: Mapping[str, Need]) -> Iterator[_DueJob]:
+    template = context.state.template
+    if template.checked_at is None or not _can_catch_up(context):
         return
-    if not case.active and template.checked_at < (case.memory.since or case.now):
+    if not context.active and template.checked_at < (context.state.since or context.now):
         # The provider may have published just before the pause.
-        yield _Wish(Task.INSPECT, "the pool was paused", case.now)
+        yield _DueJob(Task.INSPECT, "the pool was paused", context.now)
     elif not template.known:
-        yield _Wish(Task.PUBLISH, "its token is unknown", case.now)
-    elif template.token and _lost(case, template.token, needed):
-        yield _Wish(Task.PUBLISH, f"token {template.token} is dead", case.now)
-    elif case.active and not publications.sparing(case):
-        yield _Wish(Task.PUBLISH, "the data Secret has changed", case.now)
-    elif case.active:
-        yield from _sparing_publication(case, template)
+        yield _DueJob(Task.PUBLISH, "its token is unknown", context.now)
+    elif template.token and _lost(context, template.token, needed):
+        yield _DueJob(Task.PUBLISH, f"token {template.token} is dead", context.now)
+    elif context.active and not publications.limits_models(context):
+        yield _DueJob(Task.PUBLISH, "the data Secret has changed", context.now)
+    elif context.active:
+        yield from _sparing_publication(context, template)
 
 
-def _sparing_publication(case: Case, template: memory.Publication) -> Iterator[_Wish]:
-    secret = case.secret(case.memory.data_token)
-    if template.token is None or (case.data and case.data.fingerprint != template.fingerprint):
-        yield _Wish(Task.PUBLISH, "provisioning has changed", case.now)
+def _sparing_publication(context: Context, template: owner_state.Publication) -> Iterator[_DueJob]:
+    secret = context.secret(context.state.data_token)
+    if template.token is None or (
+        context.data and context.data.fingerprint != template.fingerprint
+    ):
+        yield _DueJob(Task.PUBLISH, "provisioning has changed", context.now)
     elif secret and secret.stamp and secret.stamp.requested:
-        yield _Wish(Task.PUBLISH, "a rotation was requested", case.now)
-    elif template.trouble_writing:
-        yield _Wish(Task.PUBLISH, "the last publish failed", case.now)
-    elif publications.crowded(case):
+        yield _DueJob(Task.PUBLISH, "a rotation was requested", context.now)
+    elif template.problem_writing:
+        yield _DueJob(Task.PUBLISH, "the last publish failed", context.now)
+    elif publications.near_model_limit(context):
         return
-    elif template.opaque:
-        yield _Wish(Task.PUBLISH, "the data Secret has changed", case.now)
+    elif template.hash_unavailable:
+        yield _DueJob(Task.PUBLISH, "the data Secret has changed", context.now)
     else:
-        born = case.memory.tokens[template.token].born
-        wait = case.settings.before_max_age(case.settings.azure_republish_after)
-        yield _Wish(Task.PUBLISH, "azure_republish_after", (template.changed_at or born) + wait)
+        born = context.state.tokens[template.token].born
+        wait = context.settings.before_max_age(context.settings.azure_republish_after)
+        yield _DueJob(Task.PUBLISH, "azure_republish_after", (template.changed_at or born) + wait)
 
 
-def _annotations(case: Case) -> Iterator[_Wish]:
-    owner, data = case.owner, case.data
-    if not case.settled or owner is None or data is None:
+def _annotations(context: Context) -> Iterator[_DueJob]:
+    owner, data = context.owner, context.data
+    if not context.settled or owner is None or data is None:
         return
-    if publications.delegated(case) and publications.needs_nudge(case, data):
-        yield _Wish(Task.NUDGE, "the provider must publish the data Secret", case.now)
+    if publications.delegated(context) and publications.needs_nudge(context, data):
+        yield _DueJob(Task.NUDGE, "the provider must publish the data Secret", context.now)
     if owner.fingerprint != data.fingerprint:
         why = "provisioning has changed" if owner.fingerprint else "the pool has none yet"
-        yield _Wish(Task.FINGERPRINT, why, case.now)
+        yield _DueJob(Task.FINGERPRINT, why, context.now)

@@ -3,140 +3,155 @@
 import datetime as dt
 from collections.abc import Mapping
 
-from tokenkeeper import memory, observation, plans
+from tokenkeeper import observation, owner_state, plans
 from tokenkeeper.observation import Origin
 from tokenkeeper.rules import needs
-from tokenkeeper.rules.cases import Case
+from tokenkeeper.rules.contexts import Context
 
 
-def learn(case: Case) -> Case:
-    blind_since = None if case.seen.workload else case.memory.blind_since or case.now
-    case = case.remember(annotated_mode=case.annotated_mode, blind_since=blind_since)
-    if case.memory.yielding:
-        return case
-    case = _adopt_stamped(_read_current(case))
-    outcome = case.hints.outcome
-    found = outcome.sighting.token if outcome and outcome.sighting else None
-    ids = sorted({*case.memory.tokens, *case.current, *filter(None, [found])})
-    known = case.memory.tokens
-    return case.remember(
-        tokens={id: _update(case, id, known.get(id, memory.Token(born=case.now))) for id in ids}
+def learn(context: Context) -> Context:
+    unreachable_since = (
+        None if context.seen.workload else context.state.unreachable_since or context.now
     )
-
-
-def forget_ended(case: Case, needed: Mapping[str, needs.Need]) -> Case:
-    """Keeps memory bounded. A token that some source still names is never forgotten."""
-    if case.seen.workload is None:
-        return case
-    named = {*case.current, *case.published, case.memory.template.token}
-    return case.remember(
+    context = context.remember(
+        annotated_mode=context.annotated_mode, unreachable_since=unreachable_since
+    )
+    if context.state.handed_over:
+        return context
+    context = _adopt_stamped(_read_current(context))
+    outcome = context.hints.outcome
+    found = outcome.observed_data.token if outcome and outcome.observed_data else None
+    ids = sorted({*context.state.tokens, *context.current, *filter(None, [found])})
+    known = context.state.tokens
+    return context.remember(
         tokens={
-            id: token
-            for id, token in case.memory.tokens.items()
-            if id in named or not needed[id].over(case.now) or _ours_to_end(case, id)
+            id: _update(context, id, known.get(id, owner_state.TrackedToken(born=context.now)))
+            for id in ids
         }
     )
 
 
-def _ours_to_end(case: Case, id: str) -> bool:
-    return case.secret(id) is not None and case.memory.tokens[id].origin != Origin.USER
+def forget_ended(context: Context, needed: Mapping[str, needs.Need]) -> Context:
+    """Keeps memory bounded. A token that some source still names is never forgotten."""
+    if context.seen.workload is None:
+        return context
+    named = {*context.current, *context.published, context.state.template.token}
+    return context.remember(
+        tokens={
+            id: token
+            for id, token in context.state.tokens.items()
+            if id in named or not needed[id].over(context.now) or _ours_to_end(context, id)
+        }
+    )
 
 
-def _read_current(case: Case) -> Case:
-    """Rule 4: a source that cannot be read still holds what it held."""
-    if config := case.config:
-        case = case.remember(spec_token=config.token.id if config.token else None)
-    if data := case.data:
-        case = case.remember(data_token=data.token.id if data.token else None)
-    return case
+def _ours_to_end(context: Context, id: str) -> bool:
+    return context.secret(id) is not None and context.state.tokens[id].origin != Origin.USER
 
 
-def _adopt_stamped(case: Case) -> Case:
-    """Rule 18: take over what another worker, or a lost workflow, was holding."""
-    secrets = case.seen.workload.secrets.values() if case.seen.workload else ()
-    split = bool(case.owner and case.owner.store and case.config and case.config.file_discovery)
-    rotated = case.hints.outcome.job.token if case.hints.outcome else None
+def _read_current(context: Context) -> Context:
+    """A source that cannot be read still holds what it held."""
+    if config := context.config:
+        context = context.remember(spec_token=config.token.id if config.token else None)
+    if data := context.data:
+        context = context.remember(data_token=data.token.id if data.token else None)
+    return context
+
+
+def _adopt_stamped(context: Context) -> Context:
+    """Take over what another worker, or a lost workflow, was holding."""
+    secrets = context.seen.workload.secrets.values() if context.seen.workload else ()
+    split = bool(
+        context.owner and context.owner.store and context.config and context.config.file_discovery
+    )
+    rotated = context.hints.outcome.job.token if context.hints.outcome else None
     for secret in secrets:
         stamp = secret.stamp
-        if stamp is None or stamp.owner != str(case.seen.key) or secret.origin is Origin.USER:
+        if stamp is None or stamp.owner != str(context.seen.key) or secret.origin is Origin.USER:
             continue
         # Whoever minted it may still be writing it to the data Secret or to the store.
         in_flight = stamp.action == plans.Verb.MINT and secret.id != rotated
         if (
-            secret.id in case.memory.tokens
-            or secret.id in case.current
+            secret.id in context.state.tokens
+            or secret.id in context.current
             or (in_flight and not split)
         ):
             continue
-        token = memory.Token(born=secret.created)
+        token = owner_state.TrackedToken(born=secret.created)
         if stamp.until is not None:
-            superseded = stamp.superseded or stamp.until - case.settings.join_grace
+            superseded = stamp.superseded or stamp.until - context.settings.join_grace
             token = token.but(superseded_at=superseded, promised_until=stamp.until)
-        elif case.is_pool:
-            until = stamp.at + case.settings.job_timeout if in_flight else case.now
+        elif context.is_pool:
+            until = stamp.at + context.settings.job_timeout if in_flight else context.now
             token = token.but(current_until=until)
             if split:
-                case = _may_be_published(case, secret.id, "store")
+                context = _may_be_published(context, secret.id, "store")
             # A split pool's template has a token until its conversion is through.
             if not in_flight:
-                case = _may_be_published(case, secret.id, "template")
-        case = case.remember(tokens={**case.memory.tokens, secret.id: token})
-    return case
+                context = _may_be_published(context, secret.id, "template")
+        context = context.remember(tokens={**context.state.tokens, secret.id: token})
+    return context
 
 
-def _may_be_published(case: Case, id: str, place: str) -> Case:
-    publication: memory.Publication = getattr(case.memory, place)
-    return case.remember(**{place: publication.but(candidates=(*publication.candidates, id))})
+def _may_be_published(context: Context, id: str, place: str) -> Context:
+    publication: owner_state.Publication = getattr(context.state, place)
+    return context.remember(**{place: publication.but(candidates=(*publication.candidates, id))})
 
 
-def _update(case: Case, id: str, token: memory.Token) -> memory.Token:
-    current_until = None if id in case.current else token.current_until or case.now
+def _update(context: Context, id: str, token: owner_state.TrackedToken) -> owner_state.TrackedToken:
+    current_until = None if id in context.current else token.current_until or context.now
     token = token.but(current_until=current_until)
-    workload = case.seen.workload
+    workload = context.seen.workload
     if workload is None:
         return token
     secret, deletion = workload.secrets.get(id), workload.deletions.get(id)
     if last := secret or (deletion.secret if deletion else None):
-        token = _read_secret(case, token, last)
-    elif not token.seen and _supplied_by_user(case, id):
+        token = _read_secret(context, token, last)
+    elif not token.seen and _supplied_by_user(context, id):
         token = token.but(origin=Origin.USER)
 
     listed = id in workload.revoked
     pardoned = token.revoked and not listed
     if pardoned:
         token = token.but(expires=None)
-    early = secret is None and not listed and not pardoned and _deleted_early(case, token, deletion)
-    dead_since = None if case.valid(id) else token.dead_since or case.now
+    early = (
+        secret is None and not listed and not pardoned and _deleted_early(context, token, deletion)
+    )
+    dead_since = None if context.valid(id) else token.dead_since or context.now
     return token.but(revoked=listed, deleted_early=early, dead_since=dead_since)
 
 
-def _read_secret(case: Case, token: memory.Token, secret: observation.TokenSecret) -> memory.Token:
+def _read_secret(
+    context: Context, token: owner_state.TrackedToken, secret: observation.TokenSecret
+) -> owner_state.TrackedToken:
     stamped = secret.stamp.born if secret.stamp else None
     born = min(token.born, secret.created, stamped or secret.created)
     replaced = token.replaced if token.expires == secret.expires else token.expires
-    if replaced and abs(case.now - replaced) > _cleaner_margin(case):
+    if replaced and abs(context.now - replaced) > _cleaner_margin(context):
         replaced = None
     return token.but(
         origin=secret.origin, born=born, seen=True, expires=secret.expires, replaced=replaced
     )
 
 
-def _supplied_by_user(case: Case, id: str) -> bool:
-    """Rule 9, for a token whose description we never saw."""
-    config = case.config
+def _supplied_by_user(context: Context, id: str) -> bool:
+    """For a token whose description we never saw."""
+    config = context.config
     in_spec = config is not None and config.token is not None and config.token.id == id
-    return id in case.seen.copied or bool(in_spec and config and config.foreign_manager)
+    return id in context.seen.copied or bool(in_spec and config and config.foreign_manager)
 
 
-def _deleted_early(case: Case, token: memory.Token, deletion: observation.Deletion | None) -> bool:
-    """Rule 8: it went too soon for the cleaner to have taken it."""
+def _deleted_early(
+    context: Context, token: owner_state.TrackedToken, deletion: observation.Deletion | None
+) -> bool:
+    """It went too soon for the cleaner to have taken it."""
     if token.deleted_early:
         return True
     if token.expires is None or token.origin == Origin.USER:
         return False
-    at, replaced = (deletion.at, deletion.replaced) if deletion else (case.now, token.replaced)
-    return at < token.expires - _cleaner_margin(case) and (replaced is None or at < replaced)
+    at, replaced = (deletion.at, deletion.replaced) if deletion else (context.now, token.replaced)
+    return at < token.expires - _cleaner_margin(context) and (replaced is None or at < replaced)
 
 
-def _cleaner_margin(case: Case) -> dt.timedelta:
-    return case.settings.ttl / 6
+def _cleaner_margin(context: Context) -> dt.timedelta:
+    return context.settings.ttl / 6

@@ -1,71 +1,75 @@
-"""When the next round is, and whether there is one."""
+"""When the next reconcile is, and whether there is one."""
 
 import datetime as dt
 from collections.abc import Iterator, Mapping
 
 from tokenkeeper.observation import Origin
 from tokenkeeper.rules import diagnosis, jobs, needs, upkeep
-from tokenkeeper.rules.cases import Alarm, Case
+from tokenkeeper.rules.contexts import Context, Requeue
 from tokenkeeper.settings import Mode
 
 
-def next_alarm(case: Case, needed: Mapping[str, needs.Need], more: list[Alarm]) -> Alarm:
-    alarms = [*more, *_alarms(case, needed)]
-    return min(alarm for alarm in alarms if alarm.at > case.now)
+def next_requeue(
+    context: Context, needed: Mapping[str, needs.Need], more: list[Requeue]
+) -> Requeue:
+    requeues = [*more, *_requeues(context, needed)]
+    return min(requeue for requeue in requeues if requeue.at > context.now)
 
 
-def finished(case: Case, needed: Mapping[str, needs.Need], *, leaving: bool) -> bool:
-    """Provided that this round has nothing left to write."""
-    if case.hints.job_running or jobs.erase_pending(case):
+def finished(context: Context, needed: Mapping[str, needs.Need], *, leaving: bool) -> bool:
+    """Provided that this reconcile has nothing left to write."""
+    if context.hints.job_running or jobs.erase_pending(context):
         return False
-    gone_at = case.memory.gone_at
-    if case.seen.workload is None:
+    gone_at = context.state.gone_at
+    if context.seen.workload is None:
         # A deleted cluster never answers again, and what we held lapses by itself.
-        expiries = [token.expires for token in case.memory.tokens.values() if token.expires]
-        return (leaving or case.deleted) and all(expires <= case.now for expires in expiries)
-    if leaving or (case.memory.yielding and gone_at is not None):
+        expiries = [token.expires for token in context.state.tokens.values() if token.expires]
+        return (leaving or context.deleted) and all(expires <= context.now for expires in expiries)
+    if leaving or (context.state.handed_over and gone_at is not None):
         return True
-    if not all(need.over(case.now) for need in needed.values()):
+    if not all(need.over(context.now) for need in needed.values()):
         return False
-    if case.deleted or _has_no_token(case):
+    if context.deleted or _has_no_token(context):
         return True
-    spent = bool(needed) and all(token.spent_at for token in case.memory.tokens.values())
-    return (spent or needs.presumed_joined(case)) and not _left_to_delete(case)
+    spent = bool(needed) and all(token.spent_at for token in context.state.tokens.values())
+    return (spent or needs.presumed_joined(context)) and not _left_to_delete(context)
 
 
-def _has_no_token(case: Case) -> bool:
-    owner, config = case.owner, case.config
-    if owner is None or config is None or case.memory.yielding:
+def _has_no_token(context: Context) -> bool:
+    owner, config = context.owner, context.config
+    if owner is None or config is None or context.state.handed_over:
         return False
     return config.ready and not (config.token or config.token_malformed or owner.store)
 
 
-def _left_to_delete(case: Case) -> bool:
+def _left_to_delete(context: Context) -> bool:
     """A disarmed token is deleted once its Machine has a nodeRef."""
-    if case.owner and case.owner.node_refs and case.settled:
+    if context.owner and context.owner.node_refs and context.settled:
         return False
-    secrets = filter(None, map(case.secret, case.memory.tokens))
-    return case.mode is not Mode.OBSERVE and any(s.origin is Origin.GENERATED for s in secrets)
+    secrets = filter(None, map(context.secret, context.state.tokens))
+    return context.mode is not Mode.OBSERVE and any(s.origin is Origin.GENERATED for s in secrets)
 
 
-def _alarms(case: Case, needed: Mapping[str, needs.Need]) -> Iterator[Alarm]:
-    settings, move = case.settings, case.memory.move
-    yield Alarm(case.now + settings.hold / 2, "routine check")
-    yield from filter(None, (upkeep.alarm(case, id, need) for id, need in needed.items()))
-    yield from diagnosis.alarms(case, needed)
-    if case.seen.troubles or case.memory.yielding:
-        # Secrets in the home are not watched, so nothing tells us when one is mended.
-        yield Alarm(case.now + settings.ttl / 3, "look again")
-    if case.memory.blind_since:
-        yield Alarm(case.now + _blind_delay(case, case.memory.blind_since), "look again")
+def _requeues(context: Context, needed: Mapping[str, needs.Need]) -> Iterator[Requeue]:
+    settings, move = context.settings, context.state.move
+    yield Requeue(context.now + settings.hold / 2, "routine check")
+    yield from filter(None, (upkeep.requeue(context, id, need) for id, need in needed.items()))
+    yield from diagnosis.requeues(context, needed)
+    if context.seen.problems or context.state.handed_over:
+        # Secrets in the management cluster are not watched, so nothing tells us when one is mended.
+        yield Requeue(context.now + settings.ttl / 3, "look again")
+    if context.state.unreachable_since:
+        yield Requeue(
+            context.now + _blind_delay(context, context.state.unreachable_since), "look again"
+        )
     if move is not None:
-        yield Alarm(move.since + settings.move_deadline, "move_deadline")
+        yield Requeue(move.since + settings.move_deadline, "move_deadline")
     if move is not None and not move.paused:
-        yield Alarm(move.since + settings.hold, "the announced move has not begun")
+        yield Requeue(move.since + settings.hold, "the announced move has not begun")
 
 
-def _blind_delay(case: Case, since: dt.datetime) -> dt.timedelta:
-    """One failed read must not cost a token its renewal, nor a dead cluster many rounds."""
-    expiries = (token.expires for token in case.memory.tokens.values() if token.expires)
-    margins = ((expires - case.now) / 2 for expires in expiries if expires > case.now)
-    return max(min((case.now - since, *margins)), case.settings.retry_delay)
+def _blind_delay(context: Context, since: dt.datetime) -> dt.timedelta:
+    """One failed read must not cost a token its renewal, nor a dead cluster many reconciles."""
+    expiries = (token.expires for token in context.state.tokens.values() if token.expires)
+    margins = ((expires - context.now) / 2 for expires in expiries if expires > context.now)
+    return max(min((context.now - since, *margins)), context.settings.retry_delay)

@@ -1,4 +1,4 @@
-"""Rules 5 to 10: what to write to each token Secret now, and when to look at it again."""
+"""What to write to each token Secret now, and when to look at it again."""
 
 import datetime as dt
 from collections.abc import Mapping
@@ -7,175 +7,183 @@ from tokenkeeper import observation, plans, stamps
 from tokenkeeper.observation import Origin
 from tokenkeeper.plans import Verb
 from tokenkeeper.rules import publications
-from tokenkeeper.rules.cases import Alarm, Case
+from tokenkeeper.rules.contexts import Context, Requeue
 from tokenkeeper.rules.needs import Need
 
 _SECOND = dt.timedelta(seconds=1)
 
 
-def writes(case: Case, needed: Mapping[str, Need]) -> tuple[plans.Write, ...]:
-    if case.seen.workload is None:
+def writes(context: Context, needed: Mapping[str, Need]) -> tuple[plans.Write, ...]:
+    if context.seen.workload is None:
         return ()
-    return tuple(filter(None, (_write(case, id, need) for id, need in needed.items())))
+    return tuple(filter(None, (_write(context, id, need) for id, need in needed.items())))
 
 
-def hand_back(case: Case, needed: Mapping[str, Need]) -> tuple[plans.Write, ...]:
-    """Brings down what this home held, and ends nothing: upstream or another home may need it."""
+def hand_back(context: Context, needed: Mapping[str, Need]) -> tuple[plans.Write, ...]:
+    """Brings down what this management cluster held, and ends nothing: CABPK or another management
+    cluster may need it.
+    """
     held = [
         secret
-        for secret in map(case.secret, needed)
+        for secret in map(context.secret, needed)
         if secret and secret.held and secret.origin is not Origin.USER
-        if secret.stamp and secret.stamp.home == case.seen.home
-        if secret.expires and secret.expires > case.now + case.settings.ttl
+        if secret.stamp and secret.stamp.management_id == context.seen.management_id
+        if secret.expires and secret.expires > context.now + context.settings.ttl
     ]
-    expires = _whole_seconds(case.now + case.settings.ttl)
-    return tuple(_stamped(case, s.id, Verb.SHORTEN, Need("handing back"), expires) for s in held)
+    expires = _whole_seconds(context.now + context.settings.ttl)
+    return tuple(_stamped(context, s.id, Verb.SHORTEN, Need("handing back"), expires) for s in held)
 
 
-def alarm(case: Case, id: str, need: Need) -> Alarm | None:
-    secret = case.secret(id)
-    if need.over(case.now):
+def requeue(context: Context, id: str, need: Need) -> Requeue | None:
+    secret = context.secret(id)
+    if need.over(context.now):
         return None
     if secret is None:
-        return Alarm(need.until, "finish") if need.lingering and need.until else None
-    alarms = []
-    if need.live(case.now) and (due := _renewal_due(case, secret, need)):
-        alarms.append(Alarm(due, f"renew token {id}"))
-    lapses_in_time = case.is_pool and secret.held and _lasts(secret, need)
-    if need.until and not (lapses_in_time and id not in case.current):
-        alarms.append(Alarm(need.until, f"end token {id}"))
-    return min(alarms, default=None)
+        return Requeue(need.until, "finish") if need.lingering and need.until else None
+    requeues = []
+    if need.live(context.now) and (due := _renewal_due(context, secret, need)):
+        requeues.append(Requeue(due, f"renew token {id}"))
+    lapses_in_time = context.is_pool and secret.held and _lasts(secret, need)
+    if need.until and not (lapses_in_time and id not in context.current):
+        requeues.append(Requeue(need.until, f"end token {id}"))
+    return min(requeues, default=None)
 
 
-def only_we_renew(case: Case, id: str) -> bool:
-    """Rule 6."""
-    return not case.active or case.moving or id != case.memory.spec_token
+def only_we_renew(context: Context, id: str) -> bool:
+    return not context.active or context.moving or id != context.state.spec_token
 
 
-def restorable(case: Case, id: str, need: Need) -> bool:
-    """Rules 7 to 9, given its value."""
-    token, secret = case.memory.tokens[id], case.secret(id)
+def restorable(context: Context, id: str, need: Need) -> bool:
+    """Given its value."""
+    token, secret = context.state.tokens[id], context.secret(id)
     if token.revoked or token.deleted_early or token.origin == Origin.USER:
         return False
-    if not need.live(case.now) or case.mismatched(id) or _disarmed_by_another(secret):
+    if not need.live(context.now) or context.mismatched(id) or _disarmed_by_another(secret):
         return False
-    if _may_have_joined(case):
+    if _may_have_joined(context):
         return False
     if token.seen:
         return True
-    frozen = not case.is_pool or not case.active
-    return case.settings.restore_unseen and frozen and not case.memory.has_yielded
+    frozen = not context.is_pool or not context.active
+    return context.settings.restore_unseen and frozen and not context.state.was_handed_over
 
 
-def _may_have_joined(case: Case) -> bool:
-    """Rule 1: a missing nodeRef alone never revives a token."""
-    unreadable = case.seen.workload is None or case.seen.workload.nodes is None
-    return not case.is_pool and unreadable
+def _may_have_joined(context: Context) -> bool:
+    """A missing nodeRef alone never revives a token."""
+    unreadable = context.seen.workload is None or context.seen.workload.nodes is None
+    return not context.is_pool and unreadable
 
 
 def _disarmed_by_another(secret: observation.TokenSecret | None) -> bool:
     return secret is not None and not secret.armed and not (secret.stamp and secret.stamp.disarmed)
 
 
-def _write(case: Case, id: str, need: Need) -> plans.Write | None:
-    token, secret = case.memory.tokens[id], case.secret(id)
+def _write(context: Context, id: str, need: Need) -> plans.Write | None:
+    token, secret = context.state.tokens[id], context.secret(id)
     if token.revoked:
         return plans.Write(verb=Verb.DELETE, token=id, why="it is revoked") if secret else None
-    if token.deleted_early and need.live(case.now):
+    if token.deleted_early and need.live(context.now):
         why = "someone deleted it well before its expiry"
         return plans.Write(verb=Verb.RECORD_REVOCATION, token=id, why=why)
-    if need.over(case.now):
-        return _end(case, secret, need) if secret else None
+    if need.over(context.now):
+        return _end(context, secret, need) if secret else None
     if need.lingering:
         return None
-    if secret and case.valid(id):
-        return _renew(case, secret, need)
-    if id in case.seen.values and restorable(case, id, need):
-        return _stamped(case, id, Verb.RESTORE, need, _expiry(case, id, need))
+    if secret and context.valid(id):
+        return _renew(context, secret, need)
+    if id in context.seen.values and restorable(context, id, need):
+        return _stamped(context, id, Verb.RESTORE, need, _expiry(context, id, need))
     return None
 
 
-def _renew(case: Case, secret: observation.TokenSecret, need: Need) -> plans.Write | None:
+def _renew(context: Context, secret: observation.TokenSecret, need: Need) -> plans.Write | None:
     if secret.expires is None:
         return None
-    expires = _expiry(case, secret.id, need)
-    alone = only_we_renew(case, secret.id)
-    may_shorten = secret.held and secret.origin is not Origin.USER and not case.contested
+    expires = _expiry(context, secret.id, need)
+    alone = only_we_renew(context, secret.id)
+    may_shorten = secret.held and secret.origin is not Origin.USER and not context.contested
     if may_shorten and (not alone or (need.until and secret.expires > expires + _SECOND)):
-        return _stamped(case, secret.id, Verb.SHORTEN, need, expires)
-    due = _renewal_due(case, secret, need)
-    if due is None or case.now < due or expires <= secret.expires:
+        return _stamped(context, secret.id, Verb.SHORTEN, need, expires)
+    due = _renewal_due(context, secret, need)
+    if due is None or context.now < due or expires <= secret.expires:
         return None
-    return _stamped(case, secret.id, Verb.HOLD if alone else Verb.RENEW, need, expires)
+    return _stamped(context, secret.id, Verb.HOLD if alone else Verb.RENEW, need, expires)
 
 
-def _renewal_due(case: Case, secret: observation.TokenSecret, need: Need) -> dt.datetime | None:
+def _renewal_due(
+    context: Context, secret: observation.TokenSecret, need: Need
+) -> dt.datetime | None:
     if secret.expires is None or _lasts(secret, need):
         return None
-    settings = case.settings
-    if only_we_renew(case, secret.id):
-        long_enough = secret.held or secret.expires >= case.now + settings.hold
-        return secret.expires - settings.hold / 2 if long_enough else case.now
-    # Rule 13 keeps it well clear of the half below which upstream rotates.
-    return secret.expires - settings.ttl * (0.75 if publications.held_still(case) else 0.25)
+    settings = context.settings
+    if only_we_renew(context, secret.id):
+        long_enough = secret.held or secret.expires >= context.now + settings.hold
+        return secret.expires - settings.hold / 2 if long_enough else context.now
+    # Rule 13 keeps it well clear of the half below which CABPK rotates.
+    return secret.expires - settings.ttl * (
+        0.75 if publications.rotation_suspended(context) else 0.25
+    )
 
 
 def _lasts(secret: observation.TokenSecret, need: Need) -> bool:
     return need.until is not None and secret.expires is not None and secret.expires >= need.until
 
 
-def _expiry(case: Case, id: str, need: Need) -> dt.datetime:
-    ttl = case.settings.ttl
-    if only_we_renew(case, id):
-        hold = case.now + case.settings.hold
+def _expiry(context: Context, id: str, need: Need) -> dt.datetime:
+    ttl = context.settings.ttl
+    if only_we_renew(context, id):
+        hold = context.now + context.settings.hold
         return _whole_seconds(min(hold, need.until or hold))
-    if _upstream_rotates(case) and not publications.held_still(case):
-        # Rule 5: at half or more, upstream would never rotate it, nor deliver config edits.
-        return _whole_seconds(case.now + ttl / 2 - max(ttl / 60, _SECOND))
-    return _whole_seconds(case.now + ttl)
+    if _upstream_rotates(context) and not publications.rotation_suspended(context):
+        # At half or more, CABPK would never rotate it, nor deliver config edits.
+        return _whole_seconds(context.now + ttl / 2 - max(ttl / 60, _SECOND))
+    return _whole_seconds(context.now + ttl)
 
 
-def _upstream_rotates(case: Case) -> bool:
-    return case.is_pool and case.owner is not None and case.owner.node_refs == case.owner.replicas
+def _upstream_rotates(context: Context) -> bool:
+    return (
+        context.is_pool
+        and context.owner is not None
+        and context.owner.node_refs == context.owner.replicas
+    )
 
 
-def _end(case: Case, secret: observation.TokenSecret, need: Need) -> plans.Write | None:
-    """Rule 10."""
+def _end(context: Context, secret: observation.TokenSecret, need: Need) -> plans.Write | None:
     id = secret.id
-    if secret.origin is Origin.USER or case.contested or case.mismatched(id):
+    if secret.origin is Origin.USER or context.contested or context.mismatched(id):
         return None
-    if id in case.seen.wanted_elsewhere or secret.expired(case.now):
+    if id in context.seen.wanted_elsewhere or secret.expired(context.now):
         return None
-    if _upstream_would_miss(case, id) or (case.moving and not case.is_pool):
-        return _stamped(case, id, Verb.DISARM, need, None) if secret.armed else None
-    if secret.origin is Origin.GENERATED and not case.moving:
+    if _upstream_would_miss(context, id) or (context.moving and not context.is_pool):
+        return _stamped(context, id, Verb.DISARM, need, None) if secret.armed else None
+    if secret.origin is Origin.GENERATED and not context.moving:
         return plans.Write(verb=Verb.DELETE, token=id, why=need.why)
-    lapse = _whole_seconds(case.now + case.settings.ttl)
+    lapse = _whole_seconds(context.now + context.settings.ttl)
     if secret.held and secret.expires and secret.expires > lapse:
-        return _stamped(case, id, Verb.SHORTEN, need, lapse)
+        return _stamped(context, id, Verb.SHORTEN, need, lapse)
     return None
 
 
-def _upstream_would_miss(case: Case, id: str) -> bool:
+def _upstream_would_miss(context: Context, id: str) -> bool:
     """It looks for a Machine's token until the nodeRef is set, and loops on errors without it."""
-    if case.is_pool or case.deleted or id != case.memory.spec_token:
+    if context.is_pool or context.deleted or id != context.state.spec_token:
         return False
-    return case.owner is None or case.owner.node_refs == 0
+    return context.owner is None or context.owner.node_refs == 0
 
 
 def _stamped(
-    case: Case, id: str, verb: Verb, need: Need, expires: dt.datetime | None
+    context: Context, id: str, verb: Verb, need: Need, expires: dt.datetime | None
 ) -> plans.Write:
-    """Rule 18. What an earlier stamp said of the value's past carries over."""
-    token, secret = case.memory.tokens[id], case.secret(id)
+    """What an earlier stamp said of the value's past carries over."""
+    token, secret = context.state.tokens[id], context.secret(id)
     earlier = secret.stamp if secret else None
-    holding = only_we_renew(case, id) and need.live(case.now) and not case.leaving
+    holding = only_we_renew(context, id) and need.live(context.now) and not context.leaving
     stamp = stamps.Stamp(
-        owner=str(case.seen.key),
-        home=case.seen.home,
-        at=case.now,
+        owner=str(context.seen.key),
+        management_id=context.seen.management_id,
+        at=context.now,
         action=verb,
-        active=case.active and not case.moving,
+        active=context.active and not context.moving,
         held=expires if holding else None,
         until=need.until,
         superseded=token.superseded_at,

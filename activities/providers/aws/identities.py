@@ -30,7 +30,7 @@ class _Link:
     spec: Json
 
 
-async def access(pool: base.Pool) -> sdk.Access:
+async def access(pool: base.PoolDescription) -> sdk.Access:
     cluster = await objects.infrastructure(pool, pool.cluster_infrastructure)
     spec = cluster.get("spec", {})
     if not _REGION.fullmatch(spec.get("region", "")):
@@ -49,12 +49,12 @@ async def access(pool: base.Pool) -> sdk.Access:
     return result
 
 
-async def _default_reference(pool: base.Pool) -> Json | None:
-    found = await pool.home.read(owners.Reference(objects.GROUP, _CONTROLLER, _DEFAULT), None)
+async def _default_reference(pool: base.PoolDescription) -> Json | None:
+    found = await pool.management.read(owners.Reference(objects.GROUP, _CONTROLLER, _DEFAULT), None)
     return {"kind": _CONTROLLER, "name": _DEFAULT} if found else None
 
 
-async def _chain(pool: base.Pool, reference: Json | None) -> list[_Link]:
+async def _chain(pool: base.PoolDescription, reference: Json | None) -> list[_Link]:
     """The cluster's identity and then its sources, all checked before any is used."""
     chain: list[_Link] = []
     while reference:
@@ -78,7 +78,7 @@ def _allowed_namespaces(spec: Json) -> Json | None:
     return allowed and allowed | {"selector": allowed.get("selector") or None}
 
 
-async def _static_keys(pool: base.Pool, link: _Link) -> sdk.Keys:
+async def _static_keys(pool: base.PoolDescription, link: _Link) -> sdk.Keys:
     required = ("AccessKeyID", "SecretAccessKey")
     data = await objects.identity_secret(
         pool, pool.settings.aws_identity_namespace, link.spec.get("secretRef", ""), *required

@@ -13,7 +13,7 @@ import structlog
 
 from activities.providers import base, objects
 from activities.providers.aws import sdk
-from tokenkeeper.reasons import Reason, Trouble
+from tokenkeeper.reasons import KnownError, Reason
 
 if TYPE_CHECKING:
     from mypy_boto3_ec2 import EC2Client, type_defs
@@ -40,14 +40,14 @@ class _Version:
 
 
 class LaunchTemplate:
-    def __init__(self, pool: base.Pool, name: str, ec2: EC2Client) -> None:
+    def __init__(self, pool: base.PoolDescription, name: str, ec2: EC2Client) -> None:
         self._pool = pool
         self._name = name
         self._ec2 = ec2
         self._title = f"launch template {name}"
 
-    async def read(self) -> base.Holding:
-        return base.Holding(data=(await self._latest(await self._owned_id())).data)
+    async def read(self) -> base.CloudData:
+        return base.CloudData(data=(await self._latest(await self._owned_id())).data)
 
     async def write(self, data: bytes) -> None:
         objects.require_size(data, MAX_BYTES, self._title)
@@ -59,9 +59,9 @@ class LaunchTemplate:
         await self._confirm(latest.template_id, number, data)
         try:
             await self._prune(latest.template_id)
-        except Trouble as trouble:  # the data is published, and the next write prunes again
+        except KnownError as problem:  # the data is published, and the next write prunes again
             _log.warning(
-                "old versions were not pruned", reason=trouble.finding.reason, detail=str(trouble)
+                "old versions were not pruned", reason=problem.finding.reason, detail=str(problem)
             )
 
     async def _owned_id(self) -> str:
@@ -71,7 +71,7 @@ class LaunchTemplate:
             LaunchTemplateNames=[self._name],
         )
         if not answer["LaunchTemplates"]:
-            raise Trouble(Reason.CLOUD_RESOURCE_MISSING, f"The {self._title} does not exist.")
+            raise KnownError(Reason.CLOUD_RESOURCE_MISSING, f"The {self._title} does not exist.")
         template = answer["LaunchTemplates"][0]
         ownership = f"{_TAG_PREFIX}cluster/{self._pool.cluster}"
         objects.require_tag(_tags(template.get("Tags", ())), ownership, self._title)
@@ -87,7 +87,7 @@ class LaunchTemplate:
         latest = _version(answer["LaunchTemplateVersions"][0])
         # The ownership tag has no namespace in it, so it cannot tell two such clusters apart.
         if latest.secret and not latest.secret.startswith(f"{self._pool.namespace}/"):
-            raise Trouble(
+            raise KnownError(
                 Reason.CLOUD_RESOURCE_NOT_OWNED,
                 f"The {self._title} was made from a Secret outside {self._pool.namespace}.",
                 "Give the pool a name that no other pool in this account and region has.",
@@ -96,7 +96,7 @@ class LaunchTemplate:
 
     def _require_no_rollout(self, latest: _Version) -> None:
         if latest.secret not in (None, f"{self._pool.namespace}/{self._pool.data_secret}"):
-            raise Trouble(
+            raise KnownError(
                 Reason.ROLLOUT_PENDING,
                 f"The {self._title} was made from another Secret than {self._pool.data_secret}, "
                 "so CAPA has a rollout to start.",
@@ -124,7 +124,7 @@ class LaunchTemplate:
                 break
         self._require_no_rollout(latest)
         if latest.data != data:
-            raise Trouble(
+            raise KnownError(
                 Reason.CLOUD_BUSY,
                 f"We added version {number} to {self._title}, "
                 f"but its latest version, {latest.number}, holds other user data.",

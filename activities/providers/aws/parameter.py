@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from activities.providers import base, objects
 from activities.providers.aws import sdk
-from tokenkeeper.reasons import Reason, Trouble
+from tokenkeeper.reasons import KnownError, Reason
 
 if TYPE_CHECKING:
     from mypy_boto3_ssm import SSMClient
@@ -18,20 +18,20 @@ MAX_BYTES = 8192
 
 
 class Parameter:
-    def __init__(self, pool: base.Pool, name: str, ssm: SSMClient) -> None:
+    def __init__(self, pool: base.PoolDescription, name: str, ssm: SSMClient) -> None:
         self._pool = pool
         self._name = name
         self._ssm = ssm
         self._title = f"SSM parameter {name}"
 
-    async def read(self) -> base.Holding:
+    async def read(self) -> base.CloudData:
         with _unless_missing():
             objects.require_pools(self._pool, await self._tags(), self._title)
             answer = await sdk.call(
                 f"read {self._title}", self._ssm.get_parameter, Name=self._name, WithDecryption=True
             )
-            return base.Holding(data=answer["Parameter"]["Value"].encode())
-        return base.Holding(data=b"")
+            return base.CloudData(data=answer["Parameter"]["Value"].encode())
+        return base.CloudData(data=b"")
 
     async def write(self, data: bytes) -> None:
         objects.require_size(data, MAX_BYTES, self._title)
@@ -67,7 +67,7 @@ class Parameter:
                     **how,
                 )
             except self._ssm.exceptions.ParameterMaxVersionLimitExceeded:
-                raise Trouble(
+                raise KnownError(
                     Reason.CLOUD_REJECTED,
                     f"The {self._title} has 100 versions, and a label keeps the oldest.",
                     "Remove the label, so that SSM can drop that version.",
@@ -80,6 +80,6 @@ class Parameter:
 def _unless_missing() -> Iterator[None]:
     try:
         yield
-    except Trouble as trouble:
-        if trouble.finding.reason != Reason.CLOUD_RESOURCE_MISSING:
+    except KnownError as problem:
+        if problem.finding.reason != Reason.CLOUD_RESOURCE_MISSING:
             raise

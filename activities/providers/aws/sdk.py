@@ -16,7 +16,7 @@ import boto3
 from botocore import config, exceptions
 
 from activities.providers import failures
-from tokenkeeper.reasons import Reason, Trouble
+from tokenkeeper.reasons import KnownError, Reason
 
 if TYPE_CHECKING:
     from mypy_boto3_ec2 import EC2Client
@@ -101,15 +101,15 @@ async def call(
     except exceptions.ClientError as error:
         code = error.response.get("Error", {}).get("Code", "")
         status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
-        raise failures.trouble(_answered(code, status), action, code) from None
+        raise failures.problem(_answered(code, status), action, code) from None
     except exceptions.ParamValidationError:
-        raise Trouble(
+        raise KnownError(
             Reason.CLOUD_REJECTED,
             f"The request to {action} was not sent, because it has a value that AWS forbids.",
             "Check the spec of the cluster's identity, and the pool's name.",
         ) from None
     except exceptions.BotoCoreError as error:
-        raise failures.trouble(_unanswered(error), action, type(error).__name__) from None
+        raise failures.problem(_unanswered(error), action, type(error).__name__) from None
 
 
 def _answered(code: str, status: int) -> Reason:

@@ -5,16 +5,16 @@ from activities.providers.azure import identities, scale_set, sdk, vault
 from tokenkeeper import stores
 
 
-async def template(pool: base.Pool) -> base.Target:
+async def template(pool: base.PoolDescription) -> base.Target:
     machine_pool = await objects.infrastructure(pool, pool.infrastructure)
     return scale_set.ScaleSet(pool, machine_pool, await identities.access(pool))
 
 
-async def store(pool: base.Pool, address: stores.Address) -> base.Store:
+async def store(pool: base.PoolDescription, address: stores.Address) -> base.Store:
     return vault.Secret(pool, address, await identities.access(pool))
 
 
-async def check_credentials(pool: base.Pool) -> str:
+async def check_credentials(pool: base.PoolDescription) -> str:
     access = await identities.access(pool)
     async with sdk.connect(access, "sign in") as connection:
         await connection.get_token(access.cloud.management_scope)

@@ -1,7 +1,7 @@
 """Turn an AzureCluster's environment and identityRef into endpoints and an identity.
 
 URLs come from our own table or from the settings, and paths from the worker's environment.
-An object in a home chooses among them and supplies none.
+An object in a management cluster chooses among them and supplies none.
 """
 
 import dataclasses
@@ -63,7 +63,7 @@ class Access:
     settings: settings.Settings
 
 
-async def access(pool: base.Pool) -> Access:
+async def access(pool: base.PoolDescription) -> Access:
     cluster = await objects.infrastructure(pool, pool.cluster_infrastructure)
     spec = cluster.get("spec", {})
     environment = spec.get("azureEnvironment") or stores.DEFAULT_AZURE_CLOUD
@@ -91,7 +91,7 @@ def _cloud(environment: str, chosen: settings.Settings) -> Cloud:
     )
 
 
-async def _cluster_identity(pool: base.Pool, reference: Json) -> Identity | None:
+async def _cluster_identity(pool: base.PoolDescription, reference: Json) -> Identity | None:
     """None if it is allowed but its material is in CAPZ's Pod, or we are told not to use it."""
     name, namespace = reference.get("name", ""), reference.get("namespace") or pool.namespace
     spec = await objects.identity(pool, _KIND, name, namespace)

@@ -13,7 +13,7 @@ from activities.providers import base, objects
 from activities.providers.azure import identities, sdk
 from tokenkeeper import userdata
 from tokenkeeper.documents import Json
-from tokenkeeper.reasons import Reason, Trouble
+from tokenkeeper.reasons import KnownError, Reason
 
 MAX_BYTES = 65_535
 HASH_TAG = "capz-custom-data-hash"
@@ -32,15 +32,17 @@ _Operations = operations.VirtualMachineScaleSetsOperations
 
 
 class ScaleSet:
-    def __init__(self, pool: base.Pool, machine_pool: Json, access: identities.Access) -> None:
+    def __init__(
+        self, pool: base.PoolDescription, machine_pool: Json, access: identities.Access
+    ) -> None:
         self._pool = pool
         self._access = access
         self._subscription, self._group, self._name = _locate(pool, machine_pool, access)
         self._title = f"scale set {self._group}/{self._name}"
 
-    async def read(self) -> base.Holding:
+    async def read(self) -> base.CloudData:
         async with self._scale_sets("read") as scale_sets:
-            return base.Holding(receipt=_receipt(await self._owned(scale_sets)))
+            return base.CloudData(receipt=_receipt(await self._owned(scale_sets)))
 
     async def write(self, data: bytes) -> None:
         objects.require_size(data, MAX_BYTES, self._title)
@@ -62,7 +64,7 @@ class ScaleSet:
             )
             updated = (await operation.result()).as_dict()
         if _receipt(updated) not in (None, digest):
-            raise Trouble(Reason.CLOUD_BUSY, f"Another update of {self._title} followed ours.")
+            raise KnownError(Reason.CLOUD_BUSY, f"Another update of {self._title} followed ours.")
 
     @contextlib.asynccontextmanager
     async def _scale_sets(self, verb: str) -> AsyncIterator[_Operations]:
@@ -87,7 +89,7 @@ class ScaleSet:
         mode = (properties.get("upgradePolicy") or {}).get("mode")
         if mode == "Manual" or (mode is None and properties.get("orchestrationMode") == "Flexible"):
             return
-        raise Trouble(
+        raise KnownError(
             Reason.UPGRADE_MODE_UNSAFE,
             f"The upgrade mode of {self._title} is {mode or 'not set'}, "
             "so new custom data could restart its instances.",
@@ -99,20 +101,24 @@ class ScaleSet:
         machine_pool = await objects.infrastructure(self._pool, self._pool.infrastructure)
         in_flight = machine_pool.get("status", {}).get("longRunningOperationStates")
         if in_flight and not self._pool.paused:
-            raise Trouble(Reason.CLOUD_BUSY, f"CAPZ has an operation in flight on {self._title}.")
+            raise KnownError(
+                Reason.CLOUD_BUSY, f"CAPZ has an operation in flight on {self._title}."
+            )
         if not _is_settled(found):
-            raise Trouble(Reason.CLOUD_BUSY, f"An operation is in flight on {self._title}.")
+            raise KnownError(Reason.CLOUD_BUSY, f"An operation is in flight on {self._title}.")
 
 
-def _locate(pool: base.Pool, machine_pool: Json, access: identities.Access) -> tuple[str, str, str]:
+def _locate(
+    pool: base.PoolDescription, machine_pool: Json, access: identities.Access
+) -> tuple[str, str, str]:
     """The subscription, the resource group and the name."""
     title = f"AzureMachinePool {pool.namespace}/{machine_pool['metadata']['name']}"
     provider_id = machine_pool.get("spec", {}).get("providerID")
     if not provider_id:
-        raise Trouble(Reason.CLOUD_RESOURCE_MISSING, f"{title} has no scale set yet.")
+        raise KnownError(Reason.CLOUD_RESOURCE_MISSING, f"{title} has no scale set yet.")
     match = _PROVIDER_ID.fullmatch(provider_id)
     if match is None or (access.subscription or match[1]).lower() != match[1].lower():
-        raise Trouble(
+        raise KnownError(
             Reason.CLOUD_RESOURCE_NOT_OWNED,
             f"The providerID of {title} names no scale set in the cluster's subscription.",
             "Remove spec.providerID, and let CAPZ set it.",

@@ -16,7 +16,7 @@ from azure.identity import aio
 
 from activities.providers import failures, leases, objects
 from activities.providers.azure import identities
-from tokenkeeper.reasons import Reason, Trouble
+from tokenkeeper.reasons import KnownError, Reason
 
 _INTERRUPTED = ("OperationPreempted", "OperationCanceled", "Canceled", "Conflict")
 _MAX_RETRY_AFTER = 3600
@@ -71,12 +71,12 @@ class Connection(credentials_async.AsyncTokenCredential):
                 return await credential.get_token(*scopes)
         except exceptions.ClientAuthenticationError as error:
             if identity.method is identities.Method.AMBIENT:
-                raise failures.trouble(
+                raise failures.problem(
                     Reason.CLOUD_CREDENTIALS_MISSING, "reach Azure", ""
                 ) from None
             if error.status_code == 400:  # how OAuth refuses a client
-                raise failures.trouble(Reason.CLOUD_DENIED, action, "HTTP 400") from None
-            raise _trouble(error, action) from None
+                raise failures.problem(Reason.CLOUD_DENIED, action, "HTTP 400") from None
+            raise _problem(error, action) from None
         except (ValueError, TypeError, OSError):
             raise objects.invalid_identity(f"The credential of {identity} is unreadable.") from None
 
@@ -106,7 +106,7 @@ class Connection(credentials_async.AsyncTokenCredential):
 
 @contextlib.asynccontextmanager
 async def connect(access: identities.Access, action: str) -> AsyncIterator[Connection]:
-    """Whatever the block does ends within `job_timeout`, and fails only with a Trouble."""
+    """Whatever the block does ends within `job_timeout`, and fails only with a KnownError."""
     trust = await asyncio.to_thread(_trust, access.settings.azure_ca_file)
     try:
         async with (
@@ -120,9 +120,9 @@ async def connect(access: identities.Access, action: str) -> AsyncIterator[Conne
         ):
             yield Connection(access, session)
     except exceptions.HttpResponseError as error:
-        raise _trouble(error, action) from None
+        raise _problem(error, action) from None
     except (exceptions.AzureError, aiohttp.ClientError, TimeoutError) as error:
-        raise failures.trouble(Reason.CLOUD_UNAVAILABLE, action, type(error).__name__) from None
+        raise failures.problem(Reason.CLOUD_UNAVAILABLE, action, type(error).__name__) from None
 
 
 @functools.lru_cache(maxsize=4)
@@ -130,25 +130,25 @@ def _trust(ca_file: pathlib.Path | None) -> ssl.SSLContext:
     try:
         return ssl.create_default_context(cafile=ca_file)
     except OSError:
-        raise Trouble(
+        raise KnownError(
             Reason.CLOUD_REJECTED,
             f"{ca_file} cannot be read as a CA bundle.",
             "Correct the azure_ca_file setting.",
         ) from None
 
 
-def _trouble(error: exceptions.HttpResponseError, action: str) -> Trouble:
+def _problem(error: exceptions.HttpResponseError, action: str) -> KnownError:
     """An operation that failed after it began has status 200, and only its code says why."""
     code = (error.error.code if error.error else None) or f"HTTP {error.status_code}"
     if error.status_code is None:
-        return failures.trouble(Reason.CLOUD_UNAVAILABLE, action, type(error).__name__)
+        return failures.problem(Reason.CLOUD_UNAVAILABLE, action, type(error).__name__)
     if code in _INTERRUPTED:
         reason = Reason.CLOUD_BUSY
     elif code.startswith("Internal"):
         reason = Reason.CLOUD_UNAVAILABLE
     else:
         reason = failures.by_status(error.status_code)
-    return failures.trouble(reason, action, code, retry_after=_retry_after(error))
+    return failures.problem(reason, action, code, retry_after=_retry_after(error))
 
 
 def _retry_after(error: exceptions.HttpResponseError) -> dt.timedelta | None:

@@ -15,7 +15,7 @@ from azure.keyvault.secrets import aio
 from activities.providers import base, objects
 from activities.providers.azure import identities, sdk
 from tokenkeeper import stores
-from tokenkeeper.reasons import Reason, Trouble
+from tokenkeeper.reasons import KnownError, Reason
 
 MAX_BYTES = 18_750
 """What fits into a secret's 25 kB once it is encoded."""
@@ -24,7 +24,9 @@ _CONTENT_TYPE = "application/yaml; encoding=base64url"
 
 
 class Secret:
-    def __init__(self, pool: base.Pool, address: stores.Address, access: identities.Access) -> None:
+    def __init__(
+        self, pool: base.PoolDescription, address: stores.Address, access: identities.Access
+    ) -> None:
         self._pool = pool
         self._name = address.name
         self._vault = address.vault
@@ -35,9 +37,9 @@ class Secret:
         )
         self._require_trusted_vault()
 
-    async def read(self) -> base.Holding:
+    async def read(self) -> base.CloudData:
         async with self._client("read") as client:
-            return base.Holding(data=self._content(await self._current(client)))
+            return base.CloudData(data=self._content(await self._current(client)))
 
     async def write(self, data: bytes) -> None:
         objects.require_size(data, MAX_BYTES, self._title)
@@ -62,7 +64,7 @@ class Secret:
         domain = self._access.cloud.vault_domain
         in_domain = re.fullmatch(rf"https://[-a-z0-9]{{3,24}}\.{re.escape(domain)}", self._vault)
         if not (in_domain or self._configured):
-            raise Trouble(
+            raise KnownError(
                 Reason.STORE_INVALID,
                 f"{self._vault} is not a vault in {domain}, so it gets no credentials.",
                 "Name a vault of the cluster's cloud, or have the operator set "

@@ -4,7 +4,8 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from lab import controlplane, process
+from lab import controlplane
+from lab.support import process
 from lab.upstream import controller
 from lab.upstream.real import releases
 
@@ -19,7 +20,7 @@ class Manager(process.Process):
         self,
         release: releases.Release,
         program: str,
-        home: controlplane.Home,
+        management: controlplane.Management,
         namespace: str,
         directory: Path,
         flags: Sequence[str] = (),
@@ -34,7 +35,7 @@ class Manager(process.Process):
             os.mkfifo(directory / name)
         command: list[str | Path] = [
             link,
-            f"--kubeconfig={home.kubeconfig_file(program)}",
+            f"--kubeconfig={management.kubeconfig_file(program)}",
             f"--namespace={namespace}",
             f"--webhook-cert-dir={directory}",
             "--health-addr=0",

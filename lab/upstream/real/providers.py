@@ -1,7 +1,7 @@
 """A stand-in for the infrastructure and control plane providers that the real core waits for."""
 
-from lab import kinds, kube, objects
-from lab.objects import Json
+from lab.support import kinds, kube, objects
+from lab.support.objects import Json
 from lab.upstream import controller
 from lab.upstream.real import servers
 
@@ -40,12 +40,12 @@ class Providers(controller.Controller):
         if addresses := objects.dig(obj, "spec.addresses"):
             status["addresses"] = addresses
         with kube.ignoring(404):
-            self.home.kube.patch(f"{self.path(kind, name)}/status", {"status": status})
+            self.management.kube.patch(f"{self.path(kind, name)}/status", {"status": status})
         return None
 
     def _cluster_is_reachable(self, obj: Json) -> bool:
         name = objects.dig(obj, "metadata.labels", {}).get(kinds.CLUSTER_NAME)
-        cluster = name and self.home.kube.get(self.path("Cluster", name))
+        cluster = name and self.management.kube.get(self.path("Cluster", name))
         if not cluster or kinds.is_paused(cluster, obj):
             return False
-        return self.home.kube.get(self.path("Secret", f"{name}-kubeconfig")) is not None
+        return self.management.kube.get(self.path("Secret", f"{name}-kubeconfig")) is not None

@@ -7,7 +7,7 @@ import re
 from pathlib import Path
 from typing import Self
 
-from lab import process
+from lab.support import process
 
 VARIABLE = "LAB_UPSTREAM"
 

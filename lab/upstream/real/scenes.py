@@ -4,8 +4,10 @@ import subprocess
 from collections.abc import Mapping
 from pathlib import Path
 
-from lab import cluster, controlplane, kinds, objects, owners, process, scene, wait, worker
-from lab.objects import Json
+from lab import controlplane, scene, worker
+from lab.capi import cluster, owners
+from lab.support import kinds, objects, process, wait
+from lab.support.objects import Json
 from lab.upstream.real import managers, providers, servers
 
 _PATIENCE = 240
@@ -20,10 +22,10 @@ class RealScene(scene.Scene):
     def __init__(self, lab: servers.RealLab, *, ttl: float = 12) -> None:
         super().__init__(lab, api_version=lab.release.api_version, ttl=ttl, name="real")
         self.release = lab.release
-        self.managers: dict[tuple[controlplane.Home, str], managers.Manager] = {}
+        self.managers: dict[tuple[controlplane.Management, str], managers.Manager] = {}
 
     def manager(self, program: str = "kubeadm-bootstrap") -> managers.Manager:
-        return self.managers[self.home, program]
+        return self.managers[self.management, program]
 
     def add_cluster(
         self,
@@ -41,8 +43,8 @@ class RealScene(scene.Scene):
     def set_instances(self, pool: owners.Pool, *provider_ids: str) -> None:
         """List a pool's instances as its provider would, and wait until the core has them."""
         path, instances = pool.infrastructure_path, list(provider_ids)
-        pool.home.kube.patch(path, {"spec": {"providerIDList": instances}})
-        pool.home.kube.patch(f"{path}/status", {"status": {"replicas": len(instances)}})
+        pool.management.kube.patch(path, {"spec": {"providerIDList": instances}})
+        pool.management.kube.patch(f"{path}/status", {"status": {"replicas": len(instances)}})
         wait.until(lambda: pool.instances() == instances, f"the instances of {pool}", _PATIENCE)
 
     def move_arguments(self) -> list[str]:
@@ -64,10 +66,10 @@ class RealScene(scene.Scene):
     def follow_move(self) -> None:
         """Point every handle at the target."""
         for each in self.clusters:
-            each.home = self.target
+            each.management = self.target
 
-    def _start_upstream(self, home: controlplane.Home) -> None:
-        self.cleanup.enter_context(providers.Providers(home, self.namespace))
+    def _start_upstream(self, management: controlplane.Management) -> None:
+        self.cleanup.enter_context(providers.Providers(management, self.namespace))
         flags = {
             "core": [],
             "kubeadm-bootstrap": [
@@ -76,9 +78,11 @@ class RealScene(scene.Scene):
             ],
         }
         for program, own in flags.items():
-            directory = self.directory / f"{home.directory.name}-{program}"
-            manager = managers.Manager(self.release, program, home, self.namespace, directory, own)
-            self.managers[home, program] = manager
+            directory = self.directory / f"{management.directory.name}-{program}"
+            manager = managers.Manager(
+                self.release, program, management, self.namespace, directory, own
+            )
+            self.managers[management, program] = manager
             self.cleanup.callback(manager.kill)
             manager.start()
             manager.wait_until(manager.working)
@@ -90,13 +94,13 @@ class RealScene(scene.Scene):
         }
         metadata = {"labels": {kinds.CLUSTER_NAME: of.name}}
         body = {"metadata": metadata, "type": f"{kinds.CORE}/secret", "stringData": pair}
-        of.home.create("Secret", self.namespace, f"{of.name}-ca", body)
+        of.management.create("Secret", self.namespace, f"{of.name}-ca", body)
 
     def _add_control_plane(self, of: cluster.Cluster) -> None:
         kind = servers.CONTROL_PLANE
         head = {"apiVersion": f"{kind.group}/{kind.version}", "kind": kind.name}
         where = {"name": of.name, "namespace": self.namespace}
-        of.home.kube.apply(head | {"metadata": where, "spec": {}})
+        of.management.kube.apply(head | {"metadata": where, "spec": {}})
         reference = {"apiGroup": kind.group, "kind": kind.name, "name": of.name}
         if self.api_version == "v1beta1":
             reference = head | where

@@ -1,10 +1,13 @@
-"""A lab whose two homes serve all that one release's controllers and clusterctl look for."""
+"""A lab whose two management clusters serve all that one release's controllers and clusterctl look
+for.
+"""
 
 from pathlib import Path
 
-from lab import controlplane, kinds, lab, objects
+from lab import controlplane, lab
 from lab.controlplane import crds
-from lab.objects import Json
+from lab.support import kinds, objects
+from lab.support.objects import Json
 from lab.upstream.real import releases
 
 CONTROL_PLANE = kinds.Kind("LabControlPlane", kinds.CONTROL_PLANE, "v1beta1")
@@ -28,16 +31,16 @@ class RealLab(lab.Lab):
 
     def __init__(self, release: releases.Release, schemas: Path) -> None:
         self.release = release
-        source = "legacy" if release.api_version == "v1beta1" else "home"
+        source = "legacy" if release.api_version == "v1beta1" else "management"
         super().__init__((source, "target", "workload", "temporal"), schemas=schemas)
 
     def _server(self, part: str, directory: Path) -> lab.Server:
-        if part in lab.HOMES:
-            return _Home(directory, self.release.api_version, schemas=self.schemas)
+        if part in lab.MANAGEMENT_CLUSTERS:
+            return _Management(directory, self.release.api_version, schemas=self.schemas)
         return super()._server(part, directory)
 
 
-class _Home(controlplane.Home):
+class _Management(controlplane.Management):
     def _prepare(self) -> None:
         unused = [kinds.Kind(name, group) for group, names in _UNUSED.items() for name in names]
         manifests = [

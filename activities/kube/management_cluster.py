@@ -1,0 +1,268 @@
+"""A management cluster: its Cluster API objects, and a connection to each workload cluster."""
+
+import asyncio
+import contextlib
+import dataclasses
+import time
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, Self, TypeVar
+
+from activities.kube import api as apis
+from activities.kube import capi, catalog, connection, informers, nodes, secrets, workload
+from tokenkeeper import observation, owners, reasons, settings
+from tokenkeeper.documents import Json
+from tokenkeeper.owners import Kind, OwnerKey
+
+T = TypeVar("T")
+
+KINDS = {
+    "Cluster": capi.CORE_GROUP,
+    "Machine": capi.CORE_GROUP,
+    "MachinePool": capi.CORE_GROUP,
+    "KubeadmConfig": capi.BOOTSTRAP_GROUP,
+}
+
+Touch = Callable[[Iterable[OwnerKey], bool], None]
+"""Told which owners may have changed, and whether the change is one that no digest shows."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Scope:
+    namespaces: tuple[str, ...] = ()
+    cluster_selector: str | None = None
+
+
+class ManagementCluster:
+    def __init__(
+        self,
+        api: apis.Api,
+        id: str,
+        resources: Mapping[str, catalog.Resource],
+        scope: Scope,
+        configured: settings.Settings,
+    ) -> None:
+        self.api, self.id, self.scope, self.settings = api, id, scope, configured
+        self.resources = resources
+        self.catalog = catalog.Catalog(api)
+        self.touch: Touch = lambda _keys, _forced: None
+        self.departures: dict[OwnerKey, tuple[float, bool]] = {}
+        """When a watch saw an owner go, and whether it left for a move."""
+        self._connections: dict[informers.Key, connection.Connection] = {}
+
+        selector = {"labelSelector": scope.cluster_selector or ""}
+        self.clusters = self._informer("Cluster", capi.cluster, self._cluster_changed, selector)
+        self.configs = self._informer("KubeadmConfig", capi.config, self._config_changed)
+        self.owners = {
+            Kind.MACHINE: self._informer("Machine", capi.machine, self._owner_changed),
+            Kind.POOL: self._informer("MachinePool", capi.pool, self._owner_changed),
+        }
+        self._configs_by_token = self.configs.index(
+            lambda key, config: [(key[0], config.token.id)] if config.token else []
+        )
+        self._owners_by = {kind: each.index(_links) for kind, each in self.owners.items()}
+
+    @classmethod
+    async def open(cls, api: apis.Api, scope: Scope, configured: settings.Settings) -> Self:
+        """Finds the API versions and lists everything once."""
+        try:
+            id = await workload.identify(api)
+            management = cls(api, id, await discover(api), scope, configured)
+            await asyncio.gather(*(each.load() for each in management.all_informers))
+        except BaseException:
+            await api.close()
+            raise
+        return management
+
+    async def follow(self) -> None:
+        await asyncio.gather(self._tidy(), *(each.follow() for each in self.all_informers))
+
+    async def close(self) -> None:
+        await asyncio.gather(*(each.close() for each in self._connections.values()))
+        await self.api.close()
+
+    @property
+    def all_informers(self) -> list[informers.Informer[Any]]:
+        return [self.clusters, self.configs, *self.owners.values()]
+
+    @property
+    def problem(self) -> reasons.Finding | None:
+        """Why no namespace at all can be read."""
+        problems = [self.problem_in(namespace) for namespace in self.scope.namespaces or ("",)]
+        return problems[0] if all(problems) else None
+
+    def problem_in(self, namespace: str) -> reasons.Finding | None:
+        return next(filter(None, (each.problem_in(namespace) for each in self.all_informers)), None)
+
+    def keys(self) -> list[OwnerKey]:
+        return [owner.key for each in self.owners.values() for owner in each.items.values()]
+
+    def owner(self, key: OwnerKey) -> observation.Owner | None:
+        return self.owners[key.kind].items.get((key.namespace, key.name))
+
+    def cluster_of(self, owner: observation.Owner) -> observation.Cluster | None:
+        return self.clusters.items.get((owner.key.namespace, owner.cluster))
+
+    def config_of(self, owner: observation.Owner) -> observation.Config | None:
+        return self.configs.items.get((owner.key.namespace, owner.config))
+
+    def presence(self, key: OwnerKey) -> observation.Presence:
+        owner = self.owner(key)
+        if self.problem_in(key.namespace):
+            return observation.Presence.UNKNOWN
+        if owner is None:
+            return observation.Presence.GONE
+        return observation.presence(self.cluster_of(owner), owner, self.config_of(owner))
+
+    def in_cluster(self, namespace: str, cluster: str) -> list[OwnerKey]:
+        return self._linked("cluster", namespace, cluster)
+
+    def with_clue(self, namespace: str, cluster: str, clue: str) -> list[OwnerKey]:
+        return self._linked("clue", namespace, cluster, clue)
+
+    def with_token(self, namespace: str, token_id: str) -> list[OwnerKey]:
+        configs = self._configs_by_token[namespace, token_id]
+        return [key for config in configs for key in self._linked("config", *config)]
+
+    def configs_with_token(self, namespace: str, token_id: str) -> int:
+        return len(self._configs_by_token[namespace, token_id])
+
+    def connection(self, namespace: str, cluster: str) -> connection.Connection:
+        if (namespace, cluster) not in self._connections:
+            self._connections[namespace, cluster] = connection.Connection(
+                namespace,
+                cluster,
+                read_secret=self.secret,
+                configured=self.settings,
+                listener=_Relay(self, namespace, cluster),
+            )
+        found = self._connections[namespace, cluster]
+        found.used_at = time.monotonic()
+        return found
+
+    async def read(self, reference: owners.Reference, namespace: str | None) -> Json | None:
+        path = await self.catalog.path(reference, namespace)
+        return await self.api.get(path) if path else None
+
+    async def secret(self, namespace: str, name: str) -> Mapping[str, bytes] | None:
+        item = await self.api.get(apis.path("/api/v1", namespace, "secrets", name))
+        return secrets.decoded(item) if item else None
+
+    def _informer(
+        self,
+        kind: str,
+        parse: Callable[[Json], T | None],
+        on_change: Callable[[informers.Change[T]], None],
+        query: Mapping[str, str] | None = None,
+    ) -> informers.Informer[T]:
+        return informers.Informer(
+            self.api,
+            self.settings,
+            prefix=self.resources[kind].prefix,
+            plural=self.resources[kind].plural,
+            parse=parse,
+            namespaces=self.scope.namespaces,
+            query=query,
+            on_change=on_change,
+            on_health=lambda: self.touch(self.keys(), False),
+        )
+
+    def _linked(self, *link: str) -> list[OwnerKey]:
+        return [OwnerKey(kind, *key) for kind, by in self._owners_by.items() for key in by[link]]
+
+    def _without_config(self) -> list[OwnerKey]:
+        """No event says that a config has failed to appear, so these are looked at again."""
+        all_owners = (owner for each in self.owners.values() for owner in each.items.values())
+        return [owner.key for owner in all_owners if self.config_of(owner) is None]
+
+    def _cluster_changed(self, change: informers.Change[observation.Cluster]) -> None:
+        self.touch(self.in_cluster(*change.key), False)
+
+    def _config_changed(self, change: informers.Change[observation.Config]) -> None:
+        self.touch(self._linked("config", *change.key), False)
+
+    def _owner_changed(self, change: informers.Change[observation.Owner]) -> None:
+        owner = change.new or change.last or change.old
+        if owner is None:
+            return
+        self.departures.pop(owner.key, None)
+        if change.last:
+            presence = observation.presence(self.cluster_of(owner), owner, self.config_of(owner))
+            self.departures[owner.key] = (time.monotonic(), presence == observation.Presence.PAUSED)
+        self.touch([owner.key], False)
+
+    async def _rediscover(self) -> None:
+        """An upgrade of Cluster API may have withdrawn the version that we were watching."""
+        with contextlib.suppress(reasons.KnownError):
+            self.resources = await discover(self.api)
+            self.catalog = catalog.Catalog(self.api)
+            by_plural = {resource.plural: resource for resource in self.resources.values()}
+            for each in self.all_informers:
+                each.prefix = by_plural[each.plural].prefix
+
+    async def _tidy(self) -> None:
+        """Forgets what has left this management cluster, once no workflow has asked about it for a
+        hold.
+        """
+        while True:
+            await asyncio.sleep(self.settings.ttl.total_seconds() / 3)
+            if self.problem:
+                await self._rediscover()
+            self.touch(self._without_config(), False)
+            old = time.monotonic() - self.settings.hold.total_seconds()
+            self.departures = {key: gone for key, gone in self.departures.items() if gone[0] > old}
+            for key, each in list(self._connections.items()):
+                if key not in self.clusters.items and each.used_at < old:
+                    await self._connections.pop(key).close()
+
+
+async def discover(api: apis.Api) -> dict[str, catalog.Resource]:
+    served, resources = catalog.Catalog(api), {}
+    for kind, group in KINDS.items():
+        resource = await served.find(group, kind)
+        if resource is None:
+            raise reasons.KnownError(
+                reasons.Reason.CRD_MISSING,
+                f"The {api.name} does not serve {kind}.{group} at v1beta1 or v1beta2.",
+                "Point the kubeconfig at a management cluster, or install Cluster API and its "
+                "kubeadm bootstrap provider with `clusterctl init`.",
+            )
+        resources[kind] = resource
+    return resources
+
+
+def _links(key: informers.Key, owner: observation.Owner) -> Iterable[tuple[str, ...]]:
+    yield "cluster", key[0], owner.cluster
+    yield "config", key[0], owner.config
+    for clue in nodes.clues(owner.provider_ids, owner.addresses):
+        yield "clue", key[0], owner.cluster, clue
+
+
+@dataclasses.dataclass(frozen=True)
+class _Relay:
+    """Works out which owners a change in one workload cluster concerns."""
+
+    management: ManagementCluster
+    namespace: str
+    cluster: str
+
+    def token_changed(self, secret: observation.TokenSecret) -> None:
+        stamped = OwnerKey.parse(secret.stamp.owner) if secret.stamp else None
+        keys = {*self.management.with_token(self.namespace, secret.id), *filter(None, [stamped])}
+        self.management.touch([key for key in keys if self._is_ours(key)], True)
+
+    def node_changed(self, node: observation.Node | None) -> None:
+        if node is None:
+            self.health_changed()
+            return
+        for clue in nodes.clues([node.provider_id], node.addresses):
+            self.management.touch(
+                self.management.with_clue(self.namespace, self.cluster, clue), False
+            )
+
+    def health_changed(self) -> None:
+        self.management.touch(self.management.in_cluster(self.namespace, self.cluster), False)
+
+    def _is_ours(self, key: OwnerKey) -> bool:
+        """A stamp is tenant input, and may name anything."""
+        owner = self.management.owner(key)
+        return key.namespace == self.namespace and (owner is None or owner.cluster == self.cluster)

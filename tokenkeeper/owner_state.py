@@ -1,0 +1,115 @@
+"""What a workflow carries from reconcile to reconcile: IDs, times and hashes, never a secret.
+
+Times are by the workload cluster's clock. This is a stored format: add fields, with defaults.
+"""
+
+from pydantic import AwareDatetime, Field
+
+from tokenkeeper import reasons, records
+
+
+class TrackedToken(records.Record):
+    origin: str = "unknown"
+    born: AwareDatetime
+    seen: bool = False
+    """We have seen its Secret, so it was not gone before we first looked."""
+    expires: AwareDatetime | None = None
+    replaced: AwareDatetime | None = None
+    """An expiry that was renewed so late that the cleaner may still act on it."""
+    dead_since: AwareDatetime | None = None
+    deleted_early: bool = False
+    """Someone revoked it, and the revocation ConfigMap does not say so yet."""
+    revoked: bool = False
+    current_until: AwareDatetime | None = None
+    superseded_at: AwareDatetime | None = None
+    promised_until: AwareDatetime | None = None
+    """The end of its need by a stamp that we found. Its writer may have known more than we do."""
+    registered_at: AwareDatetime | None = None
+    """When a Node appeared that looks like its Machine's, but cannot be matched."""
+    spent_at: AwareDatetime | None = None
+    """When its Machine joined, or its owner was really deleted."""
+
+
+class Publication(records.Record):
+    """What we know of one place from which new machines get their token."""
+
+    candidates: tuple[str, ...] = ()
+    """Every token that is, or may be, there."""
+    known: bool = False
+    token: str | None = None
+    digest: str | None = None
+    fingerprint: str | None = None
+    hash_unavailable: bool = Field(default=False, alias="opaque")
+    """The cloud gives back neither the data nor a hash of it."""
+    checked_at: AwareDatetime | None = None
+    changed_at: AwareDatetime | None = None
+    earlier: tuple[str, ...] = ()
+    instances_by_model: tuple[tuple[str, ...], ...] = Field(default=(), alias="cohorts")
+    """Short hashes of the pool's instances, grouped by the model that they were born under."""
+    writes: tuple[AwareDatetime, ...] = ()
+    problem: reasons.Finding | None = Field(default=None, alias="trouble")
+    problem_writing: bool = Field(default=False, alias="trouble_writing")
+    failing_since: AwareDatetime | None = None
+    retry_at: AwareDatetime | None = None
+    nudged: str | None = None
+    nudged_at: AwareDatetime | None = None
+
+
+class Move(records.Record):
+    since: AwareDatetime
+    paused: bool = False
+    """The pause has begun. A signal starts a move before clusterctl does anything."""
+    left: bool = False
+    """The owner was seen to leave this management cluster for another."""
+
+
+class Action(records.Record):
+    at: AwareDatetime
+    action: str
+    token: str | None = None
+    reason: str = ""
+
+
+class OwnerState(records.Record):
+    workload: str | None = None
+    skew_seconds: int = 0
+    cluster: str | None = None
+    uid: str | None = None
+    mode: str | None = None
+    """The last mode that was not `off`, which says what may be written to hand back."""
+    annotated_mode: str | None = None
+    """A move takes the annotations away before it has finished."""
+    unreachable_since: AwareDatetime | None = Field(default=None, alias="blind_since")
+    state: str | None = None
+    reason: str | None = None
+
+    tokens: dict[str, TrackedToken] = Field(default_factory=dict)
+    spec_token: str | None = None
+    data_token: str | None = None
+    rotating: str | None = None
+
+    provisioned_at: AwareDatetime | None = None
+    unjoined: dict[str, AwareDatetime] = Field(default_factory=dict)
+    """When each of a pool's instances without a Node was first seen, by short hash."""
+
+    template: Publication = Publication()
+    store: Publication = Publication()
+    store_address: str | None = None
+    in_previous_store: dict[str, str] = Field(default_factory=dict, alias="stranded")
+    """Tokens in a store that the pool no longer names, with the hash of the data that reads it."""
+    management_problem: reasons.Finding | None = Field(default=None, alias="home_trouble")
+    management_retry_at: AwareDatetime | None = Field(default=None, alias="home_retry_at")
+
+    paused: bool = False
+    since: AwareDatetime | None = None
+    """When the copy that we follow was last paused or unpaused, or else created."""
+    gone_at: AwareDatetime | None = None
+    move: Move | None = None
+    stale_copies: tuple[str, ...] = Field(default=(), alias="leftovers")
+    """Management clusters whose copy stayed paused while another was active, and so is
+    out of date.
+    """
+    handed_over: bool = Field(default=False, alias="yielding")
+    was_handed_over: bool = Field(default=False, alias="has_yielded")
+
+    actions: tuple[Action, ...] = ()

@@ -1,0 +1,56 @@
+"""The command line. A command's module is imported only when it runs, which keeps --help quick."""
+
+import gc
+import importlib.metadata
+import sys
+
+import cyclopts
+
+COMMANDS = {
+    "run": "Run the worker.",
+    "demo": "Watch joins fail without the worker and succeed with it, on a local lab.",
+    "audit": "Show what is wrong and what the worker would write. Reads only.",
+    "status": "List the owners that have a workflow.",
+    "explain": "Say why one Machine or MachinePool can or cannot join.",
+    "doctor": "Check API versions, permissions, Temporal, clusters and clouds.",
+    "rotate": "Give a MachinePool a new token.",
+    "revoke": "End tokens now, and keep them from being restored.",
+    "restore": "Bring back an owner's token with the same value.",
+    "signal": "Tell workflows that a move has started, finished or failed.",
+    "move": "Run clusterctl move, with every token held first.",
+    "split": "Print the manifests that take the token out of a pool's user data.",
+    "completion": "Print the shell completion script.",
+}
+# A short command's objects are mostly its imports, among which there is nothing to collect.
+_ALLOCATIONS_PER_COLLECTION = 100_000
+
+app = cyclopts.App(
+    name="tokenkeeper",
+    help="Keeps Cluster API's bootstrap tokens valid for as long as a machine may boot with them.",
+    version=lambda: importlib.metadata.version("capi-tokenkeeper"),
+    help_format="plaintext",
+    default_parameter=cyclopts.Parameter(negative_iterable=()),
+    result_action="return_int_as_exit_code_else_zero",
+)
+for _order, (_name, _help) in enumerate(COMMANDS.items()):
+    app.command(f"worker.cli.commands.{_name}:{_name}", name=_name, help=_help, sort_key=_order)
+
+
+def main() -> None:
+    if sys.argv[1:2] != ["run"]:
+        gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
+    status = invoke(sys.argv[1:])
+    gc.freeze()  # Spares the interpreter a last collection, which takes a tenth of `status`.
+    sys.exit(status)
+
+
+def invoke(arguments: list[str]) -> int:
+    if arguments[:1] == ["move"] and not {"-h", "--help"} & set(arguments):
+        # They are clusterctl's, and must reach it as they are.
+        arguments = ["move", "--", *arguments[1:]]
+    try:
+        return int(app(arguments))
+    except Exception as error:
+        from worker.cli import failures
+
+        return failures.report(error)

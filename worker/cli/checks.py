@@ -1,0 +1,185 @@
+"""The checks of `doctor`. Each failure comes with its fix, and hides no later check."""
+
+import asyncio
+import datetime as dt
+from collections.abc import AsyncIterator, Iterable
+from typing import NamedTuple
+
+from temporalio import service
+from temporalio.api.enums.v1 import TaskQueueType
+from temporalio.api.taskqueue.v1 import TaskQueue
+from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
+
+from activities import pools, providers
+from activities.kube import api as apis
+from activities.kube import capi, management_cluster
+from tokenkeeper import durations, owners, settings
+from tokenkeeper.reasons import KnownError, Reason, UsageError
+from worker.cli import permissions
+from worker.environment import kubeconfigs, temporal
+from workflows import client, messages
+
+OK, WARN, FAIL = "ok", "warn", "FAIL"
+
+_PATIENCE = dt.timedelta(seconds=10)
+_UPSTREAM_TTL = dt.timedelta(minutes=15)
+_TTL_FLAG = "--bootstrap-token-ttl"
+_BOOTSTRAP_LABEL = "cluster.x-k8s.io/provider=bootstrap-kubeadm"
+
+
+class Result(NamedTuple):
+    grade: str
+    subject: str
+    text: str
+    fix: str = ""
+
+
+async def run(
+    access: kubeconfigs.Access, namespace: str | None, configured: settings.Settings
+) -> AsyncIterator[Result]:
+    for result in await _temporal(configured):
+        yield result
+    api = await access.connect(configured)
+    try:
+        resources = await management_cluster.discover(api)
+        yield Result(OK, "Cluster API", f"served at {resources['Cluster'].version}")
+        missing = await permissions.missing(
+            api, permissions.in_management(configured.mode), namespace
+        )
+        yield _permissions(
+            "Permissions", missing, "Grant them; the Helm chart's RBAC has them all."
+        )
+        yield await _ttl(api, configured)
+        management = await management_cluster.ManagementCluster.open(
+            api, management_cluster.Scope(tuple(filter(None, [namespace]))), configured
+        )
+        try:
+            for results in await asyncio.gather(
+                *(_cluster(management, *k) for k in sorted(management.clusters.items))
+            ):
+                for result in results:
+                    yield result
+        finally:
+            await management.close()
+    except KnownError as problem:
+        yield _failure("Management cluster", problem)
+    finally:
+        await api.close()
+
+
+def _failure(subject: str, problem: KnownError, grade: str = FAIL) -> Result:
+    return Result(grade, subject, problem.finding.message, problem.finding.remedy)
+
+
+def _permissions(subject: str, missing: list[str], fix: str, *, fine: str = "granted") -> Result:
+    if missing:
+        return Result(FAIL, subject, f"not allowed to {'; '.join(missing)}", fix)
+    return Result(OK, subject, fine)
+
+
+async def _temporal(configured: settings.Settings) -> list[Result]:
+    try:
+        temporal.configured()
+    except UsageError as error:
+        return [Result(FAIL, "Temporal", str(error), "Correct or unset them.")]
+    try:
+        target = temporal.find()
+    except UsageError:
+        grade = FAIL if kubeconfigs.in_pod() else WARN
+        text = "no address is set, so `tokenkeeper run` would start its embedded one"
+        return [Result(grade, "Temporal", text, "For production, set TEMPORAL_ADDRESS.")]
+    try:
+        fleet = client.Fleet(await temporal.connect(target), configured)
+    except UsageError as error:
+        text, _, fix = str(error).rpartition(". ")
+        return [Result(FAIL, "Temporal", text, fix)]
+    results = [Result(OK, "Temporal", f"{target.address}, namespace {fleet.temporal.namespace}")]
+    if not await fleet.has_search_attributes():
+        names = ", ".join(key.name for key in messages.SEARCH_KEYS)
+        fix = f"The worker adds them if it may. Otherwise add these Keywords: {names}."
+        results.append(Result(WARN, "Search attributes", "not registered; they are optional", fix))
+    return results + await _pollers(fleet)
+
+
+async def _pollers(fleet: client.Fleet) -> list[Result]:
+    request = DescribeTaskQueueRequest(
+        namespace=fleet.temporal.namespace,
+        task_queue=TaskQueue(name=fleet.task_queue),
+        task_queue_type=TaskQueueType.TASK_QUEUE_TYPE_WORKFLOW,
+    )
+    try:
+        described = await fleet.temporal.workflow_service.describe_task_queue(
+            request, timeout=_PATIENCE
+        )
+    except service.RPCError as error:
+        text = f"Temporal did not describe task queue {fleet.task_queue} ({error.status.name})"
+        return [Result(FAIL, "Worker", text, "Give these credentials access to the namespace.")]
+    if described.pollers:
+        return []
+    text = f"none is polling task queue {fleet.task_queue}"
+    return [Result(WARN, "Worker", text, "Start `tokenkeeper run`, with the same fleet.")]
+
+
+async def _ttl(api: apis.Api, configured: settings.Settings) -> Result:
+    ours = durations.show(configured.ttl)
+    try:
+        pages = api.pages("/apis/apps/v1/deployments", {"labelSelector": _BOOTSTRAP_LABEL})
+        deployments = [item async for page in pages for item in page["items"]]
+    except KnownError:
+        deployments = []
+    if not deployments:
+        text = "the kubeadm bootstrap controller's Deployment cannot be seen"
+        return Result(WARN, "ttl", text, f"Check that its {_TTL_FLAG} is {ours}.")
+    containers = capi.dig(deployments[0], "spec", "template", "spec", "containers")
+    theirs = _flag(
+        word for c in containers for key in ("command", "args") for word in c.get(key, ())
+    )
+    if theirs == configured.ttl:
+        return Result(OK, "ttl", f"{ours}, the same as the bootstrap controller's")
+    if theirs is None:
+        text = f"the bootstrap controller's {_TTL_FLAG} is not a duration"
+        return Result(WARN, "ttl", text, f"Check that it is {ours}.")
+    text = f"ours is {ours}, and the bootstrap controller's {_TTL_FLAG} is {durations.show(theirs)}"
+    return Result(FAIL, "ttl", text, f"Set ttl to {durations.show(theirs)}.")
+
+
+def _flag(words: Iterable[str]) -> dt.timedelta | None:
+    spread = [part for word in words for part in word.split("=", 1)]
+    if _TTL_FLAG not in spread[:-1]:
+        return _UPSTREAM_TTL
+    try:
+        return durations.parse(spread[spread.index(_TTL_FLAG) + 1])
+    except ValueError:
+        return None
+
+
+async def _cluster(
+    management: management_cluster.ManagementCluster, namespace: str, name: str
+) -> list[Result]:
+    subject = f"Cluster {namespace}/{name}"
+    connection = management.connection(namespace, name)
+    try:
+        workload = await connection.require()
+        missing = await permissions.missing(workload.api, permissions.IN_WORKLOAD, "kube-system")
+        fix = f"Put an admin's credentials in Secret {namespace}/{name}-kubeconfig."
+        results = [_permissions(subject, missing, fix, fine="reachable")]
+    except KnownError as problem:
+        results = [_failure(subject, problem)]
+    keys = [key for key in management.in_cluster(namespace, name) if key.kind is owners.Kind.POOL]
+    return results + (await _cloud(management, keys[0], name) if keys else [])
+
+
+async def _cloud(
+    management: management_cluster.ManagementCluster, key: owners.OwnerKey, name: str
+) -> list[Result]:
+    subject = f"Cloud of {key.namespace}/{name}"
+    described = pools.describe(
+        management, key, name, management.clusters.items[key.namespace, name]
+    )
+    try:
+        identity = await providers.check_credentials(described)
+    except KnownError as problem:
+        optional = problem.finding.reason == Reason.CLOUD_CREDENTIALS_MISSING
+        on_aws = described.cluster_infrastructure and "AWS" in described.cluster_infrastructure.kind
+        return [_failure(subject, problem, WARN if optional and on_aws else FAIL)]
+    return [Result(OK, subject, f"acting as {identity}" if identity else "its provider publishes")]

@@ -1,0 +1,161 @@
+"""`tokenkeeper revoke`"""
+
+import asyncio
+import sys
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from activities import writes
+from activities.kube import capi, secrets
+from activities.kube.management_cluster import ManagementCluster
+from activities.kube.workload import Workload
+from tokenkeeper import owners, plans, tokens
+from tokenkeeper.observation import Origin
+from tokenkeeper.reasons import KnownError, UsageError
+from worker.cli import survey
+from worker.cli.commands import options
+from worker.environment import config, kubeconfigs, terminal
+from worker.service import predicates
+
+_CSRS = "/apis/certificates.k8s.io/v1/certificatesigningrequests"
+_WHY = "revoked on request"
+
+
+async def revoke(
+    owner: Annotated[str | None, Parameter(name="KIND/NAME")] = None,
+    /,
+    *,
+    token_id: str | None = None,
+    cluster: options.Cluster = None,
+    yes: Annotated[bool, Parameter(alias="-y", negative=())] = False,
+    namespace: options.Namespace = None,
+    kubeconfig: options.Kubeconfig = None,
+    context: options.Context = None,
+    flags: config.Flags = config.NO_FLAGS,
+) -> None:
+    """End tokens now, with your own credentials, and keep them from being restored.
+
+    Args:
+        owner: Revoke this owner's current, published and superseded tokens.
+        token_id: Revoke this token: the six characters before the dot.
+        cluster: Revoke every generated token of this Cluster, or say where --token-id is.
+        yes: Do not ask before revoking a whole cluster's tokens.
+    """
+    if bool(owner) == bool(token_id or cluster):
+        raise UsageError("Say what to revoke with one of KIND/NAME, --token-id and --cluster.")
+    if token_id and not tokens.is_id(token_id):
+        raise UsageError("--token-id takes the six characters before a token's dot, and no more.")
+    configured, access = config.load(flags), kubeconfigs.one(kubeconfig, context)
+    namespace = namespace or access.namespace
+    async with survey.open_management(access, namespace, configured) as management:
+        if owner:
+            key = owners.OwnerKey.from_argument(owner, namespace)
+            cluster, ids = (
+                survey.require_owner(management, key).cluster,
+                await _of_owner(management, key),
+            )
+        elif token_id:
+            cluster, ids = (
+                cluster or await _cluster_with(management, namespace, token_id),
+                {token_id},
+            )
+        else:
+            ids = await _of_cluster(management, namespace, cluster or "")
+        workload = await _workload(management, namespace, cluster or "")
+        if ids and not (owner or token_id or yes):
+            _confirm(len(ids), f"{namespace}/{cluster}")
+        for id in sorted(ids):
+            await _revoke(workload, id, str(key) if owner else f"cluster/{namespace}/{cluster}")
+        await _list_requests(workload, ids)
+
+
+async def _workload(management: ManagementCluster, namespace: str, cluster: str) -> Workload:
+    if (namespace, cluster) not in management.clusters.items:
+        raise UsageError(f"Cluster {namespace}/{cluster} does not exist. Check the name and -n.")
+    return await management.connection(namespace, cluster).require()
+
+
+async def _of_owner(management: ManagementCluster, key: owners.OwnerKey) -> set[str]:
+    remembered = (
+        await survey.recall(key, management.settings) if key.kind is owners.Kind.POOL else None
+    )
+    look = await survey.Surveyor(management).look(key, remembered)
+    stamped = look.seen.workload.secrets if look.seen.workload else {}
+    return {*stamped, *(token.id for token in look.plan.status.tokens)}
+
+
+async def _of_cluster(management: ManagementCluster, namespace: str, cluster: str) -> set[str]:
+    """Dead tokens too, where an owner names them, or the worker would restore them."""
+    workload = await _workload(management, namespace, cluster)
+    keys = await predicates.all_wanted(management, management.in_cluster(namespace, cluster))
+    surveyor = survey.Surveyor(management)
+    looks = await asyncio.gather(*map(surveyor.look, keys))
+    named = (t.id for look in looks for t in look.plan.status.tokens if t.origin != Origin.USER)
+    return {*named, *(s.id for s in workload.tokens.items.values() if s.origin is not Origin.USER)}
+
+
+async def _cluster_with(management: ManagementCluster, namespace: str, token_id: str) -> str:
+    named = filter(None, map(management.owner, management.with_token(namespace, token_id)))
+    found = {owner.cluster for owner in named}
+    connections = (
+        {}
+        if found
+        else {n: management.connection(namespace, n) for _, n in management.clusters.items}
+    )
+    for name, connection in connections.items():
+        await connection.wait()
+        if connection.workload and connection.workload.secret(token_id):
+            found.add(name)
+    if len(found) != 1:
+        how_many = "More than one" if found else "No reachable"
+        raise UsageError(f"{how_many} Cluster in {namespace} has token {token_id}. Add --cluster.")
+    return found.pop()
+
+
+def _confirm(count: int, cluster: str) -> None:
+    warning = f"This revokes {count} tokens of Cluster {cluster}. Waiting Machines will not join."
+    if not sys.stdin.isatty():
+        raise UsageError(f"{warning} Add --yes to go on.")
+    terminal.warn(f"{warning} Go on? [y/N]")
+    if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+        raise UsageError("Nothing was revoked.")
+
+
+async def _revoke(workload: Workload, id: str, owner: str) -> None:
+    """The list comes first: once the ID is on it, the worker finishes what we start."""
+    record = plans.Write(verb=plans.Verb.RECORD_REVOCATION, token=id, why=_WHY)
+    await writes.apply(workload, record, owner=owner, secret=None)
+    delete = plans.Write(verb=plans.Verb.DELETE, token=id, why=_WHY)
+    while secret := await workload.tokens.fetch(secrets.key(id)):
+        await writes.apply(workload, delete, owner=owner, secret=secret)
+    terminal.say(f"Token {id} is revoked.")
+
+
+async def _list_requests(workload: Workload, ids: set[str]) -> None:
+    """A certificate that a token has already bought outlives it."""
+    if not ids:
+        terminal.say("There is no token to revoke.")
+        return
+    users = {f"system:bootstrap:{id}": id for id in ids}
+    try:
+        requests = [item async for page in workload.api.pages(_CSRS) for item in page["items"]]
+    except KnownError as problem:
+        terminal.warn(f"Certificate requests could not be listed. {problem}")
+        return
+    rows = [
+        (item["metadata"]["name"], users[user], item["metadata"]["creationTimestamp"], _fate(item))
+        for item in requests
+        if (user := capi.dig(item, "spec", "username")) in users
+    ]
+    if not rows:
+        terminal.say("No certificate request that the cluster still keeps was made with them.")
+        return
+    terminal.say("These certificate requests were made with them. Issued ones stay valid:")
+    terminal.table(("NAME", "TOKEN", "CREATED", "CONDITION"), rows)
+
+
+def _fate(request: dict[str, object]) -> str:
+    conditions = [each["type"] for each in capi.dig(request, "status", "conditions") or ()]
+    issued = ["Issued"] if capi.dig(request, "status", "certificate") else []
+    return ",".join(conditions + issued) or "Pending"

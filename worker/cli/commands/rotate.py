@@ -1,0 +1,79 @@
+"""`tokenkeeper rotate`"""
+
+from activities import pools, rotation
+from activities.kube.management_cluster import ManagementCluster
+from tokenkeeper import owners, plans, tokens
+from tokenkeeper.observation import Origin, Presence
+from tokenkeeper.reasons import UsageError
+from worker.cli import survey
+from worker.cli.commands import options
+from worker.environment import config, kubeconfigs, terminal
+
+_ATTEMPTS = 3
+
+
+async def rotate(
+    owner: options.Owner,
+    /,
+    *,
+    namespace: options.Namespace = None,
+    kubeconfig: options.Kubeconfig = None,
+    context: options.Context = None,
+    flags: config.Flags = config.NO_FLAGS,
+) -> None:
+    """Give a MachinePool a new token, with your own credentials. The old one lapses in its time."""
+    configured, access = config.load(flags), kubeconfigs.one(kubeconfig, context)
+    key = owners.OwnerKey.from_argument(owner, namespace or access.namespace)
+    async with survey.open_management(access, key.namespace, configured) as management:
+        survey.require_owner(management, key)
+        job = await _rotate(management, key)
+        terminal.say(f"{key.title} has the new token {job.token}.")
+        if not job.store:
+            await _publish(survey.Surveyor(management), key, job)
+
+
+async def _rotate(management: ManagementCluster, key: owners.OwnerKey) -> plans.Job:
+    """Tries again if Cluster API rotates at the same moment."""
+    for _ in range(_ATTEMPTS):
+        try:
+            pool = await pools.LivePool.load(management, key)
+            job = _job(await survey.Surveyor(management, clouds=False).look(key))
+            step = rotation.rotate_stored if job.store else rotation.rotate_inline
+            await step(pool, job, requested=True)
+        except pools.Overtaken as overtaken:
+            cause = str(overtaken)
+        else:
+            return job
+    raise UsageError(f"{key.title} was not rotated: {cause}. Try again.")
+
+
+def _job(look: survey.Look) -> plans.Job:
+    seen, remembered = look.seen, look.plan.state
+    title, store, old = seen.key.title, remembered.store_address, remembered.data_token
+    if seen.key.kind is owners.Kind.MACHINE:
+        raise UsageError(f"{title} cannot get new user data. Use `restore`, or replace it.")
+    if seen.problems:
+        raise UsageError(str(seen.problems[0]))
+    if seen.presence is not Presence.ACTIVE:
+        raise UsageError(f"{title} is paused, and a move could lose the write. Unpause it first.")
+    if not store and (old is None or remembered.spec_token is None):
+        raise UsageError(f"The bootstrap data of {title} shows no token, so it is not rewritten.")
+    if not store and any(remembered.tokens[id].origin == Origin.USER for id in remembered.tokens):
+        raise UsageError(f"The token of {title} is your own. Change it in its KubeadmConfig.")
+    return plans.Job(
+        task=plans.Task.ROTATE,
+        issued_at=seen.now,
+        why="requested",
+        store=store,
+        token=tokens.new_id(),
+        replaces=old,
+    )
+
+
+async def _publish(surveyor: survey.Surveyor, key: owners.OwnerKey, rotated: plans.Job) -> None:
+    outcome, _ = await surveyor.jobs.run(key, rotated.but(task=plans.Task.PUBLISH, token=None))
+    if outcome.wrote:
+        terminal.say("It is published to the cloud.")
+        return
+    cause = f" {outcome.problem.message}" if outcome.problem else ""
+    terminal.say(f"Publishing it is left to the worker or to the provider's controller.{cause}")

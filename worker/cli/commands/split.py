@@ -1,0 +1,48 @@
+"""`tokenkeeper split`"""
+
+from activities.kube.management_cluster import KINDS
+from tokenkeeper import owners, stores
+from tokenkeeper import split as manifests
+from tokenkeeper.reasons import UsageError
+from worker.cli import survey
+from worker.cli.commands import options
+from worker.environment import config, kubeconfigs
+
+
+async def split(
+    owner: options.Owner,
+    /,
+    *,
+    store: str,
+    namespace: options.Namespace = None,
+    kubeconfig: options.Kubeconfig = None,
+    context: options.Context = None,
+    flags: config.Flags = config.NO_FLAGS,
+) -> None:
+    """Print the manifests that take the token out of a pool's user data. It changes nothing.
+
+    Args:
+        store: aws-ssm:<parameter> or azure-key-vault:<secret URL>.
+    """
+    configured, access = config.load(flags), kubeconfigs.one(kubeconfig, context)
+    key = owners.OwnerKey.from_argument(owner, namespace or access.namespace)
+    if key.kind is not owners.Kind.POOL:
+        raise UsageError(f"{key.title} is not a pool. Only a MachinePool can be split.")
+    address = stores.parse(store)
+    async with survey.open_management(access, key.namespace, configured) as management:
+        pool = survey.require_owner(management, key)
+        cluster = management.cluster_of(pool)
+        if cluster is None or cluster.infrastructure is None:
+            raise UsageError(f"The Cluster of {key.title} is missing, or names no infrastructure.")
+        references = {
+            "pool": owners.Reference(KINDS["MachinePool"], "MachinePool", key.name),
+            "config": owners.Reference(KINDS["KubeadmConfig"], "KubeadmConfig", pool.config),
+            "cluster": owners.Reference(KINDS["Cluster"], "Cluster", pool.cluster),
+            "infrastructure": cluster.infrastructure,
+        }
+        objects = {}
+        for role, reference in references.items():
+            if (found := await management.read(reference, key.namespace)) is None:
+                raise UsageError(f"{reference.kind} {key.namespace}/{reference.name} is missing.")
+            objects[role] = found
+    print(manifests.render(**objects, store=address), end="")

@@ -1,0 +1,95 @@
+"""Starts the holds for a move, and waits until the workflows have confirmed them."""
+
+import asyncio
+import sys
+import time
+from collections.abc import Collection, Sized
+
+import rich.console
+import rich.progress
+
+from tokenkeeper import durations
+from tokenkeeper.owners import OwnerKey
+from tokenkeeper.plans import MoveSignal
+from tokenkeeper.reasons import UsageError
+from tokenkeeper.settings import Mode, Settings
+from tokenkeeper.status import Status
+from worker.environment import terminal
+from workflows import client
+
+_POLL_SECONDS = 0.5
+_NAMED = 5
+
+
+async def secure(
+    fleet: client.Fleet, namespace: str, expected: set[OwnerKey], configured: Settings
+) -> None:
+    """Says until when the tokens are safe. Fails once confirmations have stopped coming."""
+    patience = min(max(configured.ttl.total_seconds() / 3, 20), 60)
+    holds = _Holds(fleet, namespace)
+    waiting, deadline = expected, time.monotonic() + patience
+    console = rich.console.Console(stderr=True)
+    with rich.progress.Progress(console=console, disable=not sys.stderr.isatty()) as progress:
+        bar = progress.add_task("Holding tokens", total=len(expected))
+        while remaining := expected - await holds.poll():
+            if len(remaining) < len(waiting):
+                deadline = time.monotonic() + patience
+            elif time.monotonic() > deadline:
+                raise _unconfirmed(remaining)
+            waiting = remaining
+            progress.update(bar, completed=len(expected) - len(waiting))
+            await asyncio.sleep(_POLL_SECONDS)
+        progress.update(bar, completed=len(expected))
+    _report([status for key, status in holds.confirmed.items() if key in expected])
+
+
+def count(owners: Sized) -> str:
+    return "1 owner" if len(owners) == 1 else f"{len(owners)} owners"
+
+
+class _Holds:
+    def __init__(self, fleet: client.Fleet, namespace: str) -> None:
+        self.confirmed: dict[OwnerKey, Status] = {}
+        self._fleet, self._namespace = fleet, namespace
+        self._told: dict[OwnerKey, Status | None] = {}
+        """The status before our signal. It may be a hold whose worker has died since."""
+
+    async def poll(self) -> set[OwnerKey]:
+        """Signals each workflow once. Returns the owners that are held, or have joined since."""
+        running = {each.key: each.status for each in await self._fleet.running(self._namespace)}
+        untold = {key: status for key, status in running.items() if key not in self._told}
+        await self._fleet.signal_all(untold, MoveSignal.STARTED)
+        self._told |= untold
+        self.confirmed = {
+            key: status
+            for key, status in running.items()
+            if status and status != self._told[key] and _holding(status)
+        }
+        return self.confirmed.keys() | (self._told.keys() - running.keys())
+
+
+def _holding(status: Status) -> bool:
+    return status.mode == Mode.OBSERVE or (status.moving and status.safe_until is not None)
+
+
+def _unconfirmed(waiting: set[OwnerKey]) -> UsageError:
+    names = ", ".join(sorted(map(str, waiting))[:_NAMED])
+    return UsageError(
+        f"No hold was confirmed for {count(waiting)} ({names}), so nothing was moved. "
+        "Check the worker with `tokenkeeper status`, or run `clusterctl move` itself. Annotate "
+        "a Cluster that the worker's --cluster-selector leaves out with capi-tokenkeeper/mode=off."
+    )
+
+
+def _report(statuses: Collection[Status]) -> None:
+    kept = [each for each in statuses if each.mode != Mode.OBSERVE]
+    if observed := [each for each in statuses if each.mode == Mode.OBSERVE]:
+        terminal.warn(f"The tokens of {count(observed)} in observe mode are not held.")
+    for each in kept:
+        if each.can_join is False:
+            terminal.warn(f"{each.kind} {each.name} cannot join ({each.reason}): {each.message}")
+    if held := [each.safe_until for each in kept if each.safe_until and each.can_join is not False]:
+        terminal.say(
+            f"The tokens of {count(held)} are safe until {durations.moment(min(held))}, "
+            "even if the worker stops. While it runs, it goes on extending them."
+        )

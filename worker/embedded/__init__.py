@@ -1,0 +1,1 @@
+"""The embedded Temporal, and the programs that it and the lab run."""

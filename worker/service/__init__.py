@@ -1,0 +1,1 @@
+"""The running worker: its watchers, its Temporal workers and its endpoints."""
