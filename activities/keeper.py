@@ -90,7 +90,7 @@ class Keeper:
             spare_token=request.spare_token,
         )
         seen, plan = await self._reconcile(key, _with_job(remembered, hints.outcome), hints)
-        self._announce(seen, remembered, plan)
+        self._events.announce(seen, remembered, plan)
         return payloads.KeepResult(
             state=plan.state.but(state=plan.status.state, reason=plan.status.reason).to_json(),
             status=plan.status.model_dump(mode="json"),
@@ -157,18 +157,6 @@ class Keeper:
             hints = hints.spent()
         return seen, _sooner(plan, seen.now + self._settings.retry_delay, "write again")
 
-    def _announce(
-        self, seen: Observation, before: owner_state.OwnerState, plan: plans.Plan
-    ) -> None:
-        now = plan.status
-        if plan.mode is Mode.OBSERVE and now.pending:
-            log.info("Would write", owner=str(seen.key), pending=list(now.pending))
-        if (now.state, now.reason) == (before.state, before.reason):
-            return
-        _log_transition(seen.key, now, done=plan.done)
-        if seen.owner and plan.mode is Mode.FULL and not plan.done:
-            self._events.transition(seen.owner, before.state, now)
-
 
 async def _write(
     seen: Observation, workload: Workload, plan: plans.Plan
@@ -226,11 +214,3 @@ def _sighted(hints: plans.Hints) -> list[str]:
 
 def _sooner(plan: plans.Plan, at: dt.datetime, why: str) -> plans.Plan:
     return dataclasses.replace(plan, wake_at=at, wake_for=why) if at < plan.wake_at else plan
-
-
-def _log_transition(key: owners.OwnerKey, now: status.Status, *, done: bool) -> None:
-    routine = done or now.reason == reasons.Reason.OWNER_DELETED
-    worrying = now.state in (State.BLOCKED, State.UNKNOWN) and not routine
-    (log.warning if worrying else log.info)(
-        f"{now.message} {now.remedy}".strip(), owner=str(key), state=now.state, reason=now.reason
-    )

@@ -44,15 +44,18 @@ class Reason(enum.StrEnum):
 
     # The management cluster.
     PERMISSION_DENIED = "PermissionDenied"
+    WEBHOOK_REFUSED = "WebhookRefused"
     CRD_MISSING = "CRDMissing"
     KUBECONFIG_MISSING = "KubeconfigMissing"
     KUBECONFIG_INVALID = "KubeconfigInvalid"
     KUBECONFIG_UNSAFE = "KubeconfigUnsafe"
     CONFIG_MISSING = "ConfigMissing"
     DATA_SECRET_MISSING = "DataSecretMissing"
+    DATA_SECRET_IMMUTABLE = "DataSecretImmutable"
     DATA_TOO_LARGE = "DataTooLarge"
     TOKEN_NOT_IN_DATA = "TokenNotInData"
     MODE_INVALID = "ModeInvalid"
+    HAND_BACK_WAITING = "HandBackWaiting"
     TWO_ACTIVE_COPIES = "TwoActiveHomes"
     MOVE_DEADLINE_PASSED = "MoveDeadlinePassed"
 
@@ -94,6 +97,11 @@ class Reason(enum.StrEnum):
     ROLLOUT_PENDING = "RolloutPending"
     UPGRADE_MODE_UNSAFE = "UpgradeModeUnsafe"
     MODEL_LIMIT_NEAR = "ModelLimitNear"
+    SCALED_FROM_OUTSIDE = "ScaledFromOutside"
+    CAPACITY_ABOVE_REPLICAS = "CapacityAboveReplicas"
+    NODE_IDENTITY_MISSING = "NodeIdentityMissing"
+    IGNITION_DATA_EXPIRED = "IgnitionDataExpired"
+    PUBLISH_TAKEN_BACK = "PublishTakenBack"
     STORE_INVALID = "StoreInvalid"
     STORE_NEEDS_FILE_DISCOVERY = "StoreNeedsFileDiscovery"
 

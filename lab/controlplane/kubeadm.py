@@ -61,6 +61,11 @@ def cluster_objects(endpoint: str, cluster_entry: Json) -> list[Json]:
         _config_map("kube-system", "kubelet-config", "kubelet", kubelet),
         *_readable("kube-public", ["cluster-info"], "system:unauthenticated", tokens.GROUP),
         *_readable("kube-system", ["kubeadm-config", "kubelet-config", "kube-proxy"], tokens.GROUP),
+        _granted("kubeadm:kubelet-bootstrap", "system:node-bootstrapper"),
+        _granted(
+            "kubeadm:node-autoapprove-bootstrap",
+            "system:certificates.k8s.io:certificatesigningrequests:nodeclient",
+        ),
     ]
 
 
@@ -97,6 +102,16 @@ def _config_map(namespace: str, name: str, key: str, document: Json) -> Json:
         "kind": "ConfigMap",
         "metadata": {"namespace": namespace, "name": name},
         "data": {key: yaml.safe_dump(document)},
+    }
+
+
+def _granted(name: str, role: str) -> Json:
+    return {
+        "apiVersion": f"{_RBAC}/v1",
+        "kind": "ClusterRoleBinding",
+        "metadata": {"name": name},
+        "roleRef": {"apiGroup": _RBAC, "kind": "ClusterRole", "name": role},
+        "subjects": [{"apiGroup": _RBAC, "kind": "Group", "name": tokens.GROUP}],
     }
 
 

@@ -61,6 +61,12 @@ class Authority:
         return Pair(_sign(builder, self._key), private_pem(key))
 
 
+def request(name: str, groups: Sequence[str]) -> bytes:
+    """Return a certificate request for a new key."""
+    builder = x509.CertificateSigningRequestBuilder().subject_name(_name(name, groups))
+    return builder.sign(new_key(), hashes.SHA256()).public_bytes(serialization.Encoding.PEM)
+
+
 def new_key() -> ec.EllipticCurvePrivateKey:
     return ec.generate_private_key(ec.SECP256R1())
 

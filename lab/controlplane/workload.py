@@ -1,14 +1,16 @@
-"""A workload cluster: an API server with Kubernetes' real token cleaner and signer."""
+"""A workload cluster: an API server with Kubernetes' real token cleaner, signers and approver."""
 
 import contextlib
+import ssl
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from lab.controlplane import kubeadm, server
-from lab.support import tokens, wait
+from lab.controlplane import kubeadm, pki, server
+from lab.support import kube, objects, tokens, wait
 from lab.support.objects import Json
 
 NODES = "/api/v1/nodes"
+CERTIFICATE_REQUESTS = "/apis/certificates.k8s.io/v1/certificatesigningrequests"
 CLUSTER_INFO = "/api/v1/namespaces/kube-public/configmaps/cluster-info"
 _REVOKED = "/api/v1/namespaces/kube-system/configmaps/capi-tokenkeeper-revoked"
 CONTROLLERS_USER = "kube-controller-manager"
@@ -92,12 +94,34 @@ class Workload(server.ApiServer):
         }
         return kubeadm.join({"bootstrapToken": discovery})
 
+    def request_certificate(self, token: str, node: str) -> str:
+        """Ask for a Node's certificate with a whole token, as a kubelet does. Returns its name."""
+        tls = ssl.create_default_context(cadata=self.authority.certificate.decode())
+        spec = {
+            "request": objects.encode(pki.request(f"system:node:{node}", ["system:nodes"])),
+            "signerName": "kubernetes.io/kube-apiserver-client-kubelet",
+            "usages": ["digital signature", "client auth"],
+        }
+        body = {"metadata": {"generateName": "node-csr-"}, "spec": spec}
+        created = kube.Kube(self.url, tls, bearer=token).create(CERTIFICATE_REQUESTS, body)
+        return objects.name_of(created)
+
+    def is_issued(self, request: str) -> bool:
+        found = self.kube.read(f"{CERTIFICATE_REQUESTS}/{request}")
+        return bool(objects.dig(found, "status.certificate"))
+
+    def obtain_certificate(self, token: str, node: str) -> str:
+        """Like `request_certificate`, and waits until the request is approved and signed."""
+        request = self.request_certificate(token, node)
+        wait.until(lambda: self.is_issued(request), f"a certificate for {node}")
+        return request
+
     def join_with_file(self, path: Path) -> kubeadm.Join:
         """Run kubeadm's file discovery. The server remembers a good token for up to 10 s."""
         return kubeadm.join({"file": {"kubeConfigPath": str(path)}})
 
     def stop_controllers(self) -> None:
-        """End the token cleaner and the signer, which only the process that started them can."""
+        """End kube-controller-manager, which only the process that started them can."""
         self._processes.pop().kill()
 
     def _prepare(self) -> None:
@@ -105,7 +129,9 @@ class Workload(server.ApiServer):
             self.kube.apply(manifest)
         flags = [
             f"--kubeconfig={self.kubeconfig_file(CONTROLLERS_USER)}",
-            "--controllers=tokencleaner,bootstrapsigner",
+            "--controllers=tokencleaner,bootstrapsigner,csrapproving,csrsigning",
+            f"--cluster-signing-cert-file={self.authority.certificate_path}",
+            f"--cluster-signing-key-file={self.directory / 'ca.key'}",
             "--kube-api-qps=1000",
             "--kube-api-burst=2000",
             "--leader-elect=false",

@@ -41,7 +41,8 @@ class KubeError(Exception):
 class Kube:
     """One API server, as one user. Paths are the API's own, such as `/api/v1/nodes/a`."""
 
-    def __init__(self, url: str, tls: ssl.SSLContext) -> None:
+    def __init__(self, url: str, tls: ssl.SSLContext, *, bearer: str | None = None) -> None:
+        self._credentials = {"Authorization": f"Bearer {bearer}"} if bearer else {}
         self.url = url
         self.tls = tls
         self._pool = urllib3.PoolManager(ssl_context=tls, maxsize=32, retries=False, timeout=30)
@@ -126,7 +127,7 @@ class Kube:
                 method,
                 self.url + _target(path, query),
                 body=None if body is None else json.dumps(body).encode(),
-                headers={"Content-Type": media, "Accept": "application/json"},
+                headers={"Content-Type": media, "Accept": "application/json", **self._credentials},
             )
         except urllib3.exceptions.HTTPError as error:
             raise KubeError(0, f"{method} {path}: {error}") from None

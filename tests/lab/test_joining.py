@@ -1,8 +1,12 @@
 """kubeadm and the token cleaner are real, so their verdicts can be trusted."""
 
-import pytest
+import base64
 
-from lab.support import userdata, wait
+import pytest
+from cryptography import x509
+
+from lab.controlplane import workload
+from lab.support import kube, tokens, userdata, wait
 
 
 @pytest.mark.parametrize("data_format", userdata.FORMATS)
@@ -34,3 +38,15 @@ def test_file_discovery_is_judged_by_the_token_in_the_file(scene, tmp_path):
 
     path.write_text(scene.workload.discovery_file("nosuch.0123456789abcdef"))
     assert "Unauthorized" in scene.workload.join_with_file(path).error
+
+
+def test_a_token_buys_a_real_certificate_and_a_dead_one_does_not(scene):
+    token = scene.cluster.add_machine("machine").token()
+    name = scene.workload.obtain_certificate(token, "host")
+
+    request = scene.workload.kube.read(f"{workload.CERTIFICATE_REQUESTS}/{name}")
+    issued = x509.load_pem_x509_certificate(base64.b64decode(request["status"]["certificate"]))
+    assert request["spec"]["username"] == f"system:bootstrap:{tokens.id_of(token)}"
+    assert "CN=system:node:host" in issued.subject.rfc4514_string()
+    with pytest.raises(kube.KubeError, match="401"):
+        scene.workload.request_certificate(tokens.generate(), "host")

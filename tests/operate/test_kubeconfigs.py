@@ -90,11 +90,11 @@ def test_a_context_brings_its_namespace(document, tmp_path):
     [
         (
             {"current-context": ""},
-            "no current context. Choose one with --context; it has: management cluster",
+            "no current context. Choose one with --context; it has: management",
         ),
         ({"current-context": "hoem"}, "no context named hoem"),
         ({"users": [{"user": {}}]}, "each of users needs a name"),
-        ({"clusters": []}, "management cluster management cluster are unusable"),
+        ({"clusters": []}, "management cluster management are unusable"),
         (
             {"users": [{"name": "management", "user": {"client-certificate": "gone.pem"}}]},
             "unusable: .*gone.pem",

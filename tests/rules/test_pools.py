@@ -123,7 +123,7 @@ def test_a_scale_set_keeps_its_token_until_republishing_is_due():
     assert kept.then(minute=1435, **next_day).task == "Publish"
 
 
-@pytest.mark.parametrize(("living", "crowded"), [(7, False), (8, True)])
+@pytest.mark.parametrize(("living", "near_model_limit"), [(7, False), (8, True)])
 def test_a_scale_set_near_its_limit_of_models_keeps_its_token(living, near_model_limit):
     ids = [f"id-{n}" for n in range(8)]
     instances_by_model = tuple((contexts.short_hash(id),) for id in ids)

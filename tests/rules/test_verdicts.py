@@ -14,7 +14,7 @@ VERDICTS = {
     ),
     "Blocked/PublishDisabled": lambda: pool("AzureMachinePool", mode="keep").finds(OLD),
     "Unknown/HomeUnreachable": lambda: machine().then(
-        seen={"management_readable": False, "troubles": (UNREACHABLE,)}
+        seen={"management_readable": False, "problems": (UNREACHABLE,)}
     ),
 }
 
