@@ -7,6 +7,7 @@ import time
 from collections.abc import Awaitable, Iterable, Mapping
 from typing import TypeVar
 
+from activities import providers
 from activities.kube import capi, nodes, secrets
 from activities.kube.management_cluster import ManagementCluster
 from activities.kube.workload import Workload
@@ -100,11 +101,9 @@ class Gatherer:
             return _with_problems(blind, problem.finding), None
 
     async def _promptly(self, reading: Awaitable[T]) -> T:
-        """A management cluster that stalls may take only part of the quarter in which we renew."""
-        settings = self._management.settings
         try:
             async with asyncio.timeout(
-                min(settings.ttl / 6, settings.request_timeout).total_seconds()
+                self._management.settings.intervals.management_read.total_seconds()
             ):
                 return await reading
         except TimeoutError:
@@ -129,7 +128,8 @@ class Gatherer:
         config = management.config_of(owner) or await management.configs.fetch(
             (key.namespace, owner.config)
         )
-        return dataclasses.replace(seen, cluster=cluster, owner=owner, config=config)
+        limits = providers.limits(owner.infrastructure, management.settings)
+        return dataclasses.replace(seen, cluster=cluster, owner=owner, config=config, limits=limits)
 
     async def _data(self, owner: observation.Owner, config: observation.Config) -> observation.Data:
         """A Machine's data is rendered once, so it is not read in every reconcile."""

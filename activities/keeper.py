@@ -150,7 +150,7 @@ class Keeper:
             if not plan.writes or workload is None:
                 return seen, plan
             if plan.mode is Mode.OBSERVE:
-                return seen, _sooner(plan, seen.now + self._settings.ttl / 3, "look again")
+                return seen, _sooner(plan, seen.now + self._settings.intervals.resync, "look again")
             if failures or not remaining:
                 break
             remembered, failures = await _write(seen, workload, plan)

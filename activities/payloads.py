@@ -34,7 +34,7 @@ class Timeouts(records.Record):
     def of(cls, configured: settings.Settings) -> Self:
         return cls(
             failover_after=max(configured.retry_delay, dt.timedelta(seconds=2)),
-            keep_timeout=min(max(configured.ttl / 3, dt.timedelta(seconds=4)), cls().keep_timeout),
+            keep_timeout=configured.intervals.reconcile,
             job_timeout=2 * configured.job_timeout,
         )
 

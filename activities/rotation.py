@@ -6,7 +6,7 @@ import functools
 from activities import audit_log, pools, writes
 from activities.kube import api as apis
 from activities.kube import capi, secrets
-from tokenkeeper import discovery, documents, plans, stamps, tokens, userdata
+from tokenkeeper import cabpk, discovery, documents, plans, stamps, tokens, userdata
 from tokenkeeper.documents import Json
 from tokenkeeper.reasons import KnownError, Reason
 
@@ -63,16 +63,16 @@ async def _mint(
     if secret and (secret.stamp is None or secret.stamp.owner != str(pool.key)):
         raise pools.Overtaken(f"another token has the ID {id}")
     token = (secret.token if secret else None) or tokens.Token.mint(id)
-    if secret is None or secret.expired(now + settings.ttl / 2):
+    if secret is None or secret.expired(now + cabpk.rotation_threshold(settings.ttl)):
         expires = (now + (settings.hold if job.store else settings.ttl)).replace(microsecond=0)
-        stamp = stamps.Stamp(
-            owner=str(pool.key),
+        stamp = stamps.Stamp.of_write(
+            plans.Verb.MINT,
+            owner=pool.key,
             management_id=pool.management.id,
-            at=now,
-            action=plans.Verb.MINT,
+            now=now,
             active=not job.despite_pause,
             held=expires if job.store else None,
-            requested=now if requested else None,
+            requested=requested,
             replaces=replaces,
         )
         write = plans.Write(

@@ -32,10 +32,11 @@ async def apply(
 
 
 def _record(workload: Workload, write: plans.Write, owner: str) -> None:
-    expiry = {"expires": durations.moment(write.expires)} if write.expires else {}
+    details = {"expires": durations.moment(write.expires)} if write.expires else {}
+    details |= {"policy": write.policy} if write.policy else {}
     target = workload.api.name
     audit_log.record(
-        write.verb, owner=owner, target=target, why=write.why, token=write.token, **expiry
+        write.verb, owner=owner, target=target, why=write.why, token=write.token, **details
     )
 
 

@@ -56,6 +56,7 @@ class Owner:
     addresses: tuple[str, ...] = ()
     node_refs: int = 0
     replicas: int = 1
+    externally_scaled: bool = False
     store: str | None = None
     fingerprint: str | None = None
 
@@ -143,6 +144,22 @@ class Workload:
 
 
 @dataclasses.dataclass(frozen=True, slots=True, kw_only=True)
+class PublishLimits:
+    """What a provider declares about writing user data. The defaults are no limits at all."""
+
+    resource: str = "template"
+    """What the cloud calls the thing that holds a pool's user data."""
+    wakes_on_annotation: bool = True
+    """The provider's own controller publishes when its object changes."""
+    max_models: int | None = None
+    """Each write makes a model, and the pool's instances may use only this many."""
+    republish_after: dt.timedelta | None = None
+    """A change of the token alone is published only this often."""
+    hash_may_revert: bool = False
+    """Its controller can write an earlier hash of the data back, without that data."""
+
+
+@dataclasses.dataclass(frozen=True, slots=True, kw_only=True)
 class Observation:
     key: owners.OwnerKey
     management_id: str
@@ -156,6 +173,7 @@ class Observation:
     owner: Owner | None = None
     config: Config | None = None
     data: Data | None = None
+    limits: PublishLimits = PublishLimits()
     left_for_move: bool | None = None
     """Whether an absent owner left paused or marked for a move. None if no watch saw it go."""
     workload: Workload | None = None

@@ -6,6 +6,7 @@ Times are by the workload cluster's clock. This is a stored format: add fields, 
 from pydantic import AwareDatetime, Field
 
 from tokenkeeper import reasons, records
+from tokenkeeper.publication import Publication
 
 
 class TrackedToken(records.Record):
@@ -28,31 +29,6 @@ class TrackedToken(records.Record):
     """When a Node appeared that looks like its Machine's, but cannot be matched."""
     spent_at: AwareDatetime | None = None
     """When its Machine joined, or its owner was really deleted."""
-
-
-class Publication(records.Record):
-    """What we know of one place from which new machines get their token."""
-
-    candidates: tuple[str, ...] = ()
-    """Every token that is, or may be, there."""
-    known: bool = False
-    token: str | None = None
-    digest: str | None = None
-    fingerprint: str | None = None
-    hash_unavailable: bool = Field(default=False, alias="opaque")
-    """The cloud gives back neither the data nor a hash of it."""
-    checked_at: AwareDatetime | None = None
-    changed_at: AwareDatetime | None = None
-    earlier: tuple[str, ...] = ()
-    instances_by_model: tuple[tuple[str, ...], ...] = Field(default=(), alias="cohorts")
-    """Short hashes of the pool's instances, grouped by the model that they were born under."""
-    writes: tuple[AwareDatetime, ...] = ()
-    problem: reasons.Finding | None = Field(default=None, alias="trouble")
-    problem_writing: bool = Field(default=False, alias="trouble_writing")
-    failing_since: AwareDatetime | None = None
-    retry_at: AwareDatetime | None = None
-    nudged: str | None = None
-    nudged_at: AwareDatetime | None = None
 
 
 class Move(records.Record):

@@ -24,7 +24,7 @@ class Verb(enum.StrEnum):
     HOLD = "Hold"
     SHORTEN = "Shorten"
     RESTORE = "Restore"
-    DISARM = "Disarm"
+    DISARM = stamps.DISARM
     DELETE = "Delete"
     RECORD_REVOCATION = "RecordRevocation"
     MINT = "Mint"
@@ -35,6 +35,8 @@ class Write:
     verb: Verb
     token: str
     why: str
+    policy: str | None = None
+    """The renewal policy that chose the expiry."""
     expires: dt.datetime | None = None
     stamp: stamps.Stamp | None = None
     origin: observation.Origin = observation.Origin.GENERATED

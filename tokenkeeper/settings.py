@@ -1,4 +1,4 @@
-"""Every setting, its default, and the intervals that are derived from them."""
+"""Every setting, and its default."""
 
 import datetime as dt
 import enum
@@ -8,7 +8,9 @@ from typing import Annotated, Literal, Self
 import pydantic
 from pydantic import Field
 
+from tokenkeeper import cabpk
 from tokenkeeper.durations import Duration
+from tokenkeeper.intervals import Intervals
 
 _SECOND = dt.timedelta(seconds=1)
 _MINUTE = dt.timedelta(minutes=1)
@@ -31,7 +33,7 @@ class Settings(pydantic.BaseModel):
 
     mode: Mode = Mode.FULL
     """What may be written: off, observe (nothing), keep (token Secrets only) or full."""
-    ttl: Positive = 15 * _MINUTE
+    ttl: Positive = cabpk.DEFAULT_TTL
     """The same as the kubeadm bootstrap controller's --bootstrap-token-ttl."""
     hold: Positive = _HOUR
     """How far ahead a token is extended while nobody else renews it."""
@@ -94,18 +96,22 @@ class Settings(pydantic.BaseModel):
         return self
 
     @property
+    def intervals(self) -> Intervals:
+        return Intervals(self.ttl)
+
+    @property
     def retry_delay(self) -> dt.timedelta:
         """How soon something that failed is tried again."""
-        return min(self.ttl / 12, 30 * _SECOND)
+        return self.intervals.retry
 
     @property
     def request_timeout(self) -> dt.timedelta:
-        return min(max(self.ttl / 4, 3 * _SECOND), 10 * _SECOND)
+        return self.intervals.request
 
     @property
     def job_timeout(self) -> dt.timedelta:
         """How long a job waits for a cloud or for a signature."""
-        return min(max(self.ttl, 10 * _SECOND), 10 * _MINUTE)
+        return self.intervals.job
 
     def before_max_age(self, interval: dt.timedelta) -> dt.timedelta:
         """Shorten an interval, so that a token is replaced well before `max_token_age` ends it."""

@@ -4,14 +4,16 @@ It is how a worker with an empty Temporal, or one in another management cluster,
 being held.
 """
 
+import datetime as dt
 from typing import Annotated, Self
 
 import pydantic
 from pydantic import Field
 
-from tokenkeeper import durations, records
+from tokenkeeper import durations, owner_state, owners, records
 
 ANNOTATION = "capi-tokenkeeper/stamp"
+DISARM = "Disarm"
 
 _Time = Annotated[
     pydantic.AwareDatetime, pydantic.Field(ge=durations.EARLIEST, le=durations.LATEST)
@@ -45,6 +47,40 @@ class Stamp(records.Record):
             return cls.model_validate_json(annotation) if annotation else None
         except pydantic.ValidationError:
             return None
+
+    @classmethod
+    def of_write(
+        cls,
+        action: str,
+        *,
+        owner: owners.OwnerKey,
+        management_id: str,
+        now: dt.datetime,
+        active: bool,
+        held: dt.datetime | None,
+        until: dt.datetime | None = None,
+        token: owner_state.TrackedToken | None = None,
+        earlier: "Stamp | None" = None,
+        requested: bool = False,
+        replaces: str | None = None,
+    ) -> Self:
+        """Every stamp is made here. What the `earlier` one said of the value's past
+        carries over.
+        """
+        return cls(
+            owner=str(owner),
+            management_id=management_id,
+            at=now,
+            action=action,
+            active=active,
+            held=held,
+            until=until,
+            superseded=token.superseded_at if token else None,
+            born=token.born if token else None,
+            disarmed=action == DISARM,
+            requested=now if requested else earlier.requested if earlier else None,
+            replaces=replaces or (earlier.replaces if earlier else None),
+        )
 
     def annotation(self) -> str:
         return self.model_dump_json(exclude_defaults=True)

@@ -25,6 +25,8 @@ class TokenStatus(records.Record):
     needed: bool = False
     needed_until: AwareDatetime | None = None
     held: bool = False
+    renewal: str | None = None
+    """The renewal policy that applies to it, while it is needed."""
 
     @property
     def renew_by(self) -> dt.datetime | None:

@@ -14,6 +14,7 @@ TOKEN_PATH = ("joinConfiguration", "discovery", "bootstrapToken", "token")
 
 PAUSED = "cluster.x-k8s.io/paused"
 _DELETE_FOR_MOVE = "clusterctl.cluster.x-k8s.io/delete-for-move"
+_REPLICAS_MANAGED_BY = "cluster.x-k8s.io/replicas-managed-by"
 _TOKEN_FIELD = ("fieldsV1", "f:spec", *(f"f:{step}" for step in TOKEN_PATH))
 # CABPK's bootstrap controller, we, and those that only carry a value over.
 _NEUTRAL_MANAGERS = frozenset({"manager", "tokenkeeper", "clusterctl", "before-first-apply"})
@@ -72,6 +73,7 @@ def pool(item: Json) -> observation.Owner | None:
         provider_ids=tuple(sorted(spec.get("providerIDList") or ())),
         node_refs=len(dig(item, "status", "nodeRefs") or ()),
         replicas=1 if spec.get("replicas") is None else int(spec["replicas"]),
+        externally_scaled=notes.get(_REPLICAS_MANAGED_BY, "false") != "false",
         store=notes.get(annotations.STORE),
         fingerprint=notes.get(annotations.FINGERPRINT),
     )

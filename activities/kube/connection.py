@@ -80,7 +80,7 @@ class Connection:
     async def _rest(self) -> None:
         """Secrets are not watched. This one is read now and then, and often while it fails."""
         step = self._settings.retry_delay
-        for _ in range(round(self._settings.ttl / 3 / step)):
+        for _ in range(round(self._settings.intervals.resync / step)):
             await asyncio.sleep(step.total_seconds())
             if self.problems:
                 return

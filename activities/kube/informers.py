@@ -215,7 +215,7 @@ class Informer(Generic[T]):
             self._on_health()
 
     async def _watch(self, scope: str) -> None:
-        seconds = round(min(self._settings.ttl.total_seconds() / 3, 60) * random.uniform(1, 1.25))
+        seconds = round(self._settings.intervals.watch.total_seconds() * random.uniform(1, 1.25))
         query = {**self._query, "resourceVersion": self._listed[scope]}
         started = time.monotonic()
         async for event in self._api.watch(

@@ -204,7 +204,7 @@ class ManagementCluster:
         hold.
         """
         while True:
-            await asyncio.sleep(self.settings.ttl.total_seconds() / 3)
+            await asyncio.sleep(self.settings.intervals.resync.total_seconds())
             if self.problem:
                 await self._rediscover()
             self.touch(self._without_config(), False)

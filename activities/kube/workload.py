@@ -38,7 +38,7 @@ class Workload:
     ) -> None:
         self.api, self.id = api, id
         self.deletions: dict[str, observation.Deletion] = {}
-        self.revocations = revocations.Revocations(api, max_age=configured.ttl / 3)
+        self.revocations = revocations.Revocations(api, max_age=configured.intervals.resync)
         self.tokens = informers.Informer(
             api,
             configured,
@@ -113,7 +113,7 @@ class Workload:
     async def signed(self, ids: Iterable[str]) -> frozenset[str]:
         """Those that cluster-info has a signature for. Many reconciles share one read."""
         wanted, asked = frozenset(ids), time.monotonic()
-        fresh = asked - self._signed_at < self._settings.ttl.total_seconds() / 3
+        fresh = asked - self._signed_at < self._settings.intervals.resync.total_seconds()
         if wanted and not (fresh and wanted <= self._signed):
             async with self._signed_lock:
                 if self._signed_at < asked:
@@ -163,7 +163,7 @@ class Workload:
             return
         if new is None:
             at, expiry = self._replaced.pop(secret.id, (None, None))
-            recent = at is not None and now - at <= self._settings.ttl / 6
+            recent = at is not None and now - at <= self._settings.intervals.cleaner_margin
             self._record(
                 observation.Deletion(secret=secret, at=now, replaced=expiry if recent else None)
             )

@@ -1,12 +1,18 @@
-"""The registry of providers. A cloud's SDK is imported only when a pool needs it."""
+"""The registry of providers, with the limits that each puts on publishing.
+
+A new provider is a package here that defines `Module`, and a row in `_PROVIDERS`. The rules name no
+cloud: they obey the row's `PublishLimits`. A cloud's SDK is imported only when a pool needs it.
+"""
 
 import asyncio
 import dataclasses
 import importlib
+from collections.abc import Callable
 from typing import Protocol, cast
 
 from activities.providers import base, objects
-from tokenkeeper import annotations, owners, stores
+from tokenkeeper import annotations, owners, settings, stores
+from tokenkeeper.observation import PublishLimits
 from tokenkeeper.reasons import KnownError, Reason
 
 
@@ -26,6 +32,7 @@ class _Provider:
     cluster_kind: str
     pool_kind: str
     store_kind: stores.Kind | None = None
+    limits: Callable[[settings.Settings], PublishLimits] = lambda _: PublishLimits()
 
     async def load(self) -> Module:
         """In a thread, because importing an SDK can take seconds."""
@@ -35,8 +42,27 @@ class _Provider:
 
 _PROVIDERS = (
     _Provider("aws", "AWSCluster", "AWSMachinePool", stores.Kind.AWS_SSM),
-    _Provider("azure", "AzureCluster", "AzureMachinePool", stores.Kind.AZURE_KEY_VAULT),
+    _Provider(
+        "azure",
+        "AzureCluster",
+        "AzureMachinePool",
+        stores.Kind.AZURE_KEY_VAULT,
+        limits=lambda configured: PublishLimits(
+            resource="scale set",
+            wakes_on_annotation=False,
+            max_models=10,
+            republish_after=configured.azure_republish_after,
+            hash_may_revert=True,
+        ),
+    ),
 )
+
+
+def limits(infrastructure: owners.Reference | None, configured: settings.Settings) -> PublishLimits:
+    """Those of a pool's provider. They hold even where we cannot publish to it."""
+    kind = infrastructure.kind if infrastructure else None
+    provider = next((each for each in _PROVIDERS if each.pool_kind == kind), None)
+    return provider.limits(configured) if provider else PublishLimits()
 
 
 async def template(pool: base.PoolDescription) -> base.Target:

@@ -3,6 +3,7 @@
 import dataclasses
 import datetime as dt
 
+from activities import providers
 from tokenkeeper import observation, owners, plans, rules, stamps, tokens
 from tokenkeeper.observation import Origin
 from tokenkeeper.owner_state import OwnerState
@@ -145,6 +146,7 @@ def observe(
     return observation.Observation(
         **{"management_id": "home", **({} if gone else present), **dict(seen)},
         key=key,
+        limits=providers.limits(owner.get("infrastructure"), Settings(**(settings or {}))),
         now=at(minute),
         cluster=None if cluster_gone else observation.Cluster(paused=pause),
         values={**{each.id: each.token for each in known}, **{id: value(id) for id in booting}},

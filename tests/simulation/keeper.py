@@ -3,6 +3,7 @@
 import dataclasses
 import datetime as dt
 
+from activities import providers
 from tests.simulation.world import SETTINGS, UserData, value
 from tokenkeeper import observation, owner_state, owners, plans, reasons, rules, stamps
 from tokenkeeper.plans import Task, Verb
@@ -86,6 +87,7 @@ class Keeper:
             skew=world.skew,
             cluster=None if self.left_management else observation.Cluster(paused=world.paused),
             owner=owner,
+            limits=providers.limits(owner and owner.infrastructure, SETTINGS),
             config=owner and self.config(),
             data=owner and self.data(),
             left_for_move=self.left_management is not None if gone else None,

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import stateful
 
 from tests.simulation import machine, world
-from tokenkeeper.rules import ledger, needs, publications, upkeep
+from tokenkeeper.rules import lifecycle, needs, publications, renewals, writes
 
 WEEK = dt.timedelta(weeks=1)
 
@@ -52,8 +52,8 @@ def only_current_tokens(context, id, token):
     return needs.Need("", None if id in context.current else context.now)
 
 
-def renew_only_held_tokens(context, secret, need, due=upkeep._renewal_due):
-    return due(context, secret, need) if upkeep.only_we_renew(context, secret.id) else None
+def renew_only_held_tokens(context, secret, need, due=writes._renewal_due):
+    return due(context, secret, need) if renewals.of(context, secret.id).is_hold else None
 
 
 BREAKS = {
@@ -67,18 +67,18 @@ BREAKS = {
     ),
     "5: upstream's tokens are left to it": (
         ["machine"],
-        {(upkeep, "_renewal_due"): renew_only_held_tokens},
+        {(writes, "_renewal_due"): renew_only_held_tokens},
     ),
     "5: a pool's token is kept above half": (
         ["aws"],
         {(publications, "rotation_suspended"): lambda _: True},
     ),
-    "7: nothing is restored": (["machine"], {(upkeep, "restorable"): lambda *_: False}),
+    "7: nothing is restored": (["machine"], {(writes, "restorable"): lambda *_: False}),
     "8: a deletion is never a revocation": (
         ["machine"],
-        {(ledger, "_deleted_early"): lambda *_: False},
+        {(lifecycle, "_deleted_early"): lambda *_: False},
     ),
-    "10: nothing is ended": (["machine"], {(upkeep, "_end"): lambda *_: None}),
+    "10: nothing is ended": (["machine"], {(writes, "_end"): lambda *_: None}),
 }
 
 

@@ -1,20 +1,28 @@
-"""The decision: observation, memory and settings in; a plan out.
+"""The decision: an observation, the owner's state and the settings in; a plan out.
 
 It runs inside an activity, so the rules can change without breaking any workflow's replay.
-docs/how-it-works.md numbers the rules that the docstrings here refer to.
+
+| Question | Module |
+|---|---|
+| What may be written in a pause, in a move, or to a deleted owner's tokens? | `phases` |
+| Which tokens are needed, and until when? | `needs` |
+| Why was a token renewed, and by so much? | `renewals` |
+| When is a pool rotated or published? | `jobs` |
+| Which state and reason does an owner show? | `verdicts` |
 """
 
 from tokenkeeper import observation, owner_state, plans, settings
 from tokenkeeper.rules import (
     contexts,
+    hand_back,
     jobs,
-    ledger,
+    lifecycle,
     moves,
     needs,
     publications,
     report,
     schedule,
-    upkeep,
+    writes,
 )
 
 
@@ -24,27 +32,35 @@ def decide(
     hints: plans.Hints,
     configured: settings.Settings,
 ) -> plans.Plan:
-    context = contexts.Context(seen=seen, state=remembered, hints=hints, settings=configured)
-    for learn in (moves.learn, ledger.learn, publications.learn, needs.learn):
-        context = learn(context)
-
+    context = _track(
+        contexts.Context(seen=seen, state=remembered, hints=hints, settings=configured)
+    )
     needed = needs.of(context)
+
     due, job_requeues = jobs.choose(context, needed)
     job = due[0] if due else None
-    leaving = context.leaving and job is None and not jobs.hand_back_pending(context)
-    writes = upkeep.hand_back(context, needed) if leaving else upkeep.writes(context, needed)
-    done = schedule.finished(context, needed, leaving=leaving) and not writes and job is None
-    status = report.status(context, needed, writes, due)
+    leaving = hand_back.wanted(context) and not (job or hand_back.must_publish_first(context))
+    chosen = (writes.to_hand_back if leaving else writes.choose)(context, needed)
+    done = schedule.finished(context, needed, leaving=leaving) and not chosen and job is None
+    status = report.status(context, needed, chosen, due)
     requeue = schedule.next_requeue(context, needed, job_requeues)
 
-    context = jobs.note(ledger.forget_ended(context, needed), job)
+    context = jobs.note(lifecycle.forget_ended(context, needed), job)
     return plans.Plan(
         mode=context.mode,
         state=context.state,
         status=status,
-        writes=writes,
+        writes=chosen,
         job=job,
         wake_at=requeue.at,
         wake_for=requeue.why,
         done=done,
     )
+
+
+def _track(context: contexts.Context) -> contexts.Context:
+    """Brings the state up to date with the observation. Each step needs the one before it."""
+    context = moves.track_move(context)  # which copy to believe, and the phase
+    context = lifecycle.track_tokens(context)  # which tokens that copy names, and their Secrets
+    context = publications.track_publications(context)  # which of those the cloud may hold
+    return needs.track_join(context)  # which have been replaced there, or used

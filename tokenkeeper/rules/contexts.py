@@ -6,8 +6,10 @@ import hashlib
 from collections.abc import Iterable
 from typing import Any, NamedTuple, Self
 
-from tokenkeeper import observation, owner_state, owners, plans, settings, stamps
+from tokenkeeper import observation, owner_state, owners, plans, settings
 from tokenkeeper.observation import Presence
+from tokenkeeper.rules import phases
+from tokenkeeper.rules.phases import Phase
 from tokenkeeper.settings import Mode
 
 
@@ -37,6 +39,8 @@ class Context:
     state: owner_state.OwnerState
     hints: plans.Hints
     settings: settings.Settings
+    phase: Phase = Phase.UNREACHABLE
+    """Set by `moves.track_move`, which runs first."""
 
     def remember(self, **changes: Any) -> Self:
         return dataclasses.replace(self, state=self.state.but(**changes))
@@ -50,17 +54,15 @@ class Context:
         return self.seen.key.kind is owners.Kind.POOL
 
     @property
-    def trusted(self) -> bool:
-        """The management cluster can be read, and its copy is not one that a failed move left
-        behind.
-        """
+    def follows_this_copy(self) -> bool:
+        """The management cluster can be read, and no failed move left its copy behind."""
         active = self.seen.presence is Presence.ACTIVE
         outdated = self.seen.management_id in self.state.stale_copies and not active
         return self.seen.management_readable and not outdated
 
     @property
     def owner(self) -> observation.Owner | None:
-        return self.seen.owner if self.trusted else None
+        return self.seen.owner if self.follows_this_copy else None
 
     @property
     def config(self) -> observation.Config | None:
@@ -71,56 +73,18 @@ class Context:
         return self.seen.data if self.owner else None
 
     @property
-    def active(self) -> bool:
-        """CABPK's controllers are at work on this copy."""
-        return self.owner is not None and self.seen.presence is Presence.ACTIVE
+    def limits(self) -> observation.PublishLimits:
+        return self.seen.limits if self.owner else observation.PublishLimits()
 
     @property
-    def move_overdue(self) -> bool:
-        move = self.state.move
-        return move is not None and self.now >= move.since + self.settings.move_deadline
+    def may(self) -> phases.Allowed:
+        return phases.ALLOWED[self.phase]
 
     @property
     def moving(self) -> bool:
-        return self.state.move is not None and not self.move_overdue
-
-    @property
-    def deleted(self) -> bool:
-        """Really deleted, as opposed to moved."""
-        return self.state.gone_at is not None and self.state.move is None
-
-    @property
-    def contested(self) -> bool:
-        """Another unpaused copy exists, whose needs we do not know."""
-        if not self.active:
-            return False
-        if Presence.ACTIVE in self.hints.other_copies.values():
-            return True
-        stamp = self.foreign_stamp
-        return bool(stamp and stamp.active and self.now - stamp.at < self.settings.hold)
-
-    @property
-    def foreign_stamp(self) -> stamps.Stamp | None:
-        """The newest stamp from a management cluster with its own Temporal, since our copy last
-        changed.
-        """
-        workload, since = self.seen.workload, self.state.since
-        if workload is None or since is None:
-            return None
-        secrets = [*workload.secrets.values(), *(d.secret for d in workload.deletions.values())]
-        foreign = [
-            stamp
-            for stamp in (secret.stamp for secret in secrets)
-            if stamp and stamp.owner == str(self.seen.key) and stamp.at >= since
-            if stamp.management_id != self.seen.management_id
-            and stamp.management_id not in self.hints.other_copies
-        ]
-        return max(foreign, key=lambda stamp: stamp.at, default=None)
-
-    @property
-    def settled(self) -> bool:
-        """One unpaused copy and no move: the only time that we write to a management cluster."""
-        return self.active and not self.moving and not self.contested
+        """A move is under way. It can be in a contested owner's case too."""
+        move = self.state.move
+        return move is not None and self.now < move.since + self.settings.move_deadline
 
     @property
     def annotated_mode(self) -> Mode | None:
@@ -138,17 +102,6 @@ class Context:
         if self.wanted_mode is Mode.OFF:
             return _first_mode([self.state.mode]) or Mode.OBSERVE
         return self.wanted_mode
-
-    @property
-    def unmanaged(self) -> bool:
-        """Switched off, out of scope, or the Machine that initializes its cluster."""
-        out_of_scope = self.owner is not None and self.seen.cluster is None
-        initializes = self.data is not None and self.data.initializes
-        return self.wanted_mode is Mode.OFF or out_of_scope or initializes
-
-    @property
-    def leaving(self) -> bool:
-        return self.unmanaged or (self.move_overdue and self.state.gone_at is not None)
 
     @property
     def current(self) -> frozenset[str]:

@@ -4,15 +4,17 @@ import dataclasses
 import datetime as dt
 from collections.abc import Iterator, Mapping
 
-from tokenkeeper import owner_state, plans
+from tokenkeeper import plans
 from tokenkeeper.observation import Origin
 from tokenkeeper.plans import Task
-from tokenkeeper.rules import publications, upkeep
+from tokenkeeper.publication import Publication
+from tokenkeeper.rules import hand_back, model_budget, publications, writes
 from tokenkeeper.rules.contexts import Context, Requeue
 from tokenkeeper.rules.needs import Need
+from tokenkeeper.rules.phases import Phase, Publish
 from tokenkeeper.settings import Mode
 
-_BURST = 5  # cloud writes for one pool in a third of `ttl`
+_BURST = 5  # cloud writes for one pool in one resync interval
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -27,7 +29,7 @@ class _DueJob:
 
 def choose(context: Context, needed: Mapping[str, Need]) -> tuple[list[plans.Job], list[Requeue]]:
     """The jobs that are due, most urgent first. If there are none, alarms for those to come."""
-    if not context.is_pool or context.state.handed_over or context.hints.job_running:
+    if not context.is_pool or context.phase is Phase.HANDED_OVER or context.hints.job_running:
         return [], []
     due_jobs = [
         (_not_before(context, due_job), due_job) for due_job in _wanted_jobs(context, needed)
@@ -46,7 +48,7 @@ def _job(context: Context, due_job: _DueJob) -> plans.Job:
         store=due_job.store,
         token=due_job.token,
         replaces=due_job.replaces,
-        despite_pause=not context.active,
+        despite_pause=not context.may.rely_on_cabpk,
     )
 
 
@@ -62,36 +64,12 @@ def note(context: Context, job: plans.Job | None) -> Context:
     return context.remember(rotating=None) if through or abandoned else context
 
 
-def hand_back_pending(context: Context) -> bool:
-    """Going to `off` first publishes, so that the cloud has the token that CABPK renews."""
-    problem, since = context.state.template.problem, context.state.template.failing_since
-    if problem is not None and not publications.is_transient(problem.reason):
-        return False
-    if since is not None and context.now >= since + context.settings.hold:
-        return False
-    return (
-        context.is_pool and context.settled and context.mode is Mode.FULL and _can_catch_up(context)
-    )
-
-
 def erase_pending(context: Context) -> bool:
     """What we stored goes with the pool. After `hold`, we give up."""
     gone_at = context.state.gone_at
-    if not context.deleted or gone_at is None or context.state.store_address is None:
+    if context.phase is not Phase.DELETED or gone_at is None or context.state.store_address is None:
         return False
     return context.mode is Mode.FULL and context.now < gone_at + context.settings.hold
-
-
-def behind(context: Context) -> bool:
-    template = context.state.template
-    return context.data is not None and not (
-        template.known and template.digest == context.data.digest
-    )
-
-
-def _can_catch_up(context: Context) -> bool:
-    """Publishing data whose token does not work would only make things worse."""
-    return behind(context) and context.valid(context.boot_token)
 
 
 def _wanted_jobs(context: Context, needed: Mapping[str, Need]) -> Iterator[_DueJob]:
@@ -99,12 +77,12 @@ def _wanted_jobs(context: Context, needed: Mapping[str, Need]) -> Iterator[_DueJ
         yield _DueJob(Task.ERASE, "the pool is deleted", context.now, context.state.store_address)
     if context.owner is None or context.seen.workload is None:
         return
-    if context.leaving:
-        if hand_back_pending(context):
+    if hand_back.wanted(context):
+        if hand_back.must_publish_first(context):
             yield _DueJob(Task.PUBLISH, "handing back", context.now)
         return
     yield from _urgent_inspections(context, needed)
-    if context.mode is Mode.FULL and not context.contested:
+    if context.mode is Mode.FULL and context.may.publish is not Publish.NEVER:
         yield from _store_rotation(context, needed)
         yield from _rotation(context, needed)
         yield from _publication(context, needed)
@@ -119,11 +97,11 @@ def _not_before(context: Context, due_job: _DueJob) -> dt.datetime:
     place = context.state.store if due_job.store else context.state.template
     at = max(due_job.at, place.retry_at or due_job.at)
     if due_job.task != Task.INSPECT and len(place.writes) >= _BURST:
-        return max(at, place.writes[-_BURST] + context.settings.ttl / 3)
+        return max(at, place.writes[-_BURST] + context.settings.intervals.resync)
     return at
 
 
-def _places(context: Context) -> Iterator[tuple[str | None, owner_state.Publication]]:
+def _places(context: Context) -> Iterator[tuple[str | None, Publication]]:
     if context.state.store_address:
         yield context.state.store_address, context.state.store
     yield None, context.state.template
@@ -137,7 +115,7 @@ def _urgent_inspections(context: Context, needed: Mapping[str, Need]) -> Iterato
             # The cloud may have the only copy of the value that a restore needs.
             died = context.state.tokens[place.token].dead_since
             unread = died is not None and died > place.checked_at
-            if unread and upkeep.restorable(context, place.token, needed[place.token]):
+            if unread and writes.restorable(context, place.token, needed[place.token]):
                 yield _DueJob(Task.INSPECT, f"token {place.token} is dead", context.now, store)
 
 
@@ -156,7 +134,7 @@ def _routine_inspections(context: Context) -> Iterator[_DueJob]:
 
 def _lost(context: Context, id: str, needed: Mapping[str, Need]) -> bool:
     """Dead, and not about to be restored."""
-    restoring = id in context.seen.values and upkeep.restorable(context, id, needed[id])
+    restoring = id in context.seen.values and writes.restorable(context, id, needed[id])
     return not context.valid(id) and not restoring
 
 
@@ -184,14 +162,19 @@ def _store_rotation(context: Context, needed: Mapping[str, Need]) -> Iterator[_D
     old, new = store.token, _new_token(context)
     if old is None or _lost(context, old, needed):
         yield _DueJob(Task.ROTATE, "the store has no valid token", context.now, address, new, old)
-    elif context.settled:
+    elif context.may.write_management:
         why = f"token {old} is older than rotate_after"
         yield _DueJob(Task.ROTATE, why, _old_at(context, old), address, new, old)
 
 
 def _rotation(context: Context, needed: Mapping[str, Need]) -> Iterator[_DueJob]:
     in_spec, in_data = context.state.spec_token, context.state.data_token
-    if not context.settled or in_spec is None or in_data is None or not _own_data(context):
+    if (
+        not context.may.write_management
+        or in_spec is None
+        or in_data is None
+        or not _own_data(context)
+    ):
         return
     if any(context.state.tokens[id].origin == Origin.USER for id in (in_spec, in_data)):
         return
@@ -218,22 +201,26 @@ def _own_data(context: Context) -> bool:
 
 def _publication(context: Context, needed: Mapping[str, Need]) -> Iterator[_DueJob]:
     template = context.state.template
-    if template.checked_at is None or not _can_catch_up(context):
+    if template.checked_at is None or not publications.can_catch_up(context):
         return
-    if not context.active and template.checked_at < (context.state.since or context.now):
+    on_change = context.may.publish is Publish.ON_CHANGE
+    if not on_change and template.checked_at < (context.state.since or context.now):
         # The provider may have published just before the pause.
         yield _DueJob(Task.INSPECT, "the pool was paused", context.now)
     elif not template.known:
         yield _DueJob(Task.PUBLISH, "its token is unknown", context.now)
     elif template.token and _lost(context, template.token, needed):
         yield _DueJob(Task.PUBLISH, f"token {template.token} is dead", context.now)
-    elif context.active and not publications.limits_models(context):
+    elif on_change and context.limits.republish_after is None:
         yield _DueJob(Task.PUBLISH, "the data Secret has changed", context.now)
-    elif context.active:
-        yield from _sparing_publication(context, template)
+    elif on_change and context.limits.republish_after:
+        yield from _rationed_publication(context, template, context.limits.republish_after)
 
 
-def _sparing_publication(context: Context, template: owner_state.Publication) -> Iterator[_DueJob]:
+def _rationed_publication(
+    context: Context, template: Publication, republish_after: dt.timedelta
+) -> Iterator[_DueJob]:
+    """For a provider that declares a cost for each write."""
     secret = context.secret(context.state.data_token)
     if template.token is None or (
         context.data and context.data.fingerprint != template.fingerprint
@@ -243,19 +230,21 @@ def _sparing_publication(context: Context, template: owner_state.Publication) ->
         yield _DueJob(Task.PUBLISH, "a rotation was requested", context.now)
     elif template.problem_writing:
         yield _DueJob(Task.PUBLISH, "the last publish failed", context.now)
-    elif publications.near_model_limit(context):
+    elif model_budget.near_limit(context):
         return
     elif template.hash_unavailable:
         yield _DueJob(Task.PUBLISH, "the data Secret has changed", context.now)
     else:
         born = context.state.tokens[template.token].born
-        wait = context.settings.before_max_age(context.settings.azure_republish_after)
-        yield _DueJob(Task.PUBLISH, "azure_republish_after", (template.changed_at or born) + wait)
+        wait = context.settings.before_max_age(republish_after)
+        yield _DueJob(
+            Task.PUBLISH, "its token is due to be replaced", (template.changed_at or born) + wait
+        )
 
 
 def _annotations(context: Context) -> Iterator[_DueJob]:
     owner, data = context.owner, context.data
-    if not context.settled or owner is None or data is None:
+    if not context.may.write_management or owner is None or data is None:
         return
     if publications.delegated(context) and publications.needs_nudge(context, data):
         yield _DueJob(Task.NUDGE, "the provider must publish the data Secret", context.now)

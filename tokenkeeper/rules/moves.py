@@ -1,23 +1,70 @@
-"""Which copy of the owner we follow, and whether it is on the move."""
+"""Which copy of the owner we follow, whether it is on the move, and so which phase it is in."""
 
 import dataclasses
 
-from tokenkeeper import owner_state, plans
+from tokenkeeper import owner_state, plans, stamps
 from tokenkeeper.observation import Presence
+from tokenkeeper.publication import Publication
 from tokenkeeper.rules.contexts import Context
+from tokenkeeper.rules.phases import Phase
 from tokenkeeper.settings import Mode
 
 
-def learn(context: Context) -> Context:
+def track_move(context: Context) -> Context:
     context = _believe_last_copy(_forget_another_workload(context))
     was = context.state
     context = _follow_copy(context)
     context = context.remember(move=_move(context, was))
-    return _yield_to_stranger(_note_leftovers(context))
+    context = _hand_over(_note_stale_copies(context))
+    return dataclasses.replace(context, phase=_phase(context))
+
+
+def _phase(context: Context) -> Phase:
+    """The first that applies."""
+    state = context.state
+    if state.handed_over:
+        return Phase.HANDED_OVER
+    if _unpaused(context) and _has_rival(context):
+        return Phase.CONTESTED
+    if context.moving:
+        return Phase.MOVE_ANNOUNCED if _unpaused(context) else Phase.MOVING
+    if state.gone_at is not None:
+        return Phase.MOVE_ABANDONED if state.move else Phase.DELETED
+    if context.owner is None:
+        return Phase.UNREACHABLE
+    return Phase.ACTIVE if _unpaused(context) else Phase.PAUSED
+
+
+def _unpaused(context: Context) -> bool:
+    return context.owner is not None and context.seen.presence is Presence.ACTIVE
+
+
+def _has_rival(context: Context) -> bool:
+    """Another unpaused copy has told our Temporal of itself, or has stamped a token lately."""
+    if Presence.ACTIVE in context.hints.other_copies.values():
+        return True
+    stamp = _foreign_stamp(context)
+    return bool(stamp and stamp.active and context.now - stamp.at < context.settings.hold)
+
+
+def _foreign_stamp(context: Context) -> stamps.Stamp | None:
+    """The newest stamp from a worker with another Temporal, since our copy last changed."""
+    workload, since = context.seen.workload, context.state.since
+    if workload is None or since is None:
+        return None
+    known = {context.seen.management_id, *context.hints.other_copies}
+    secrets = [*workload.secrets.values(), *(each.secret for each in workload.deletions.values())]
+    foreign = [
+        stamp
+        for stamp in (secret.stamp for secret in secrets)
+        if stamp and stamp.owner == str(context.seen.key) and stamp.at >= since
+        if stamp.management_id not in known
+    ]
+    return max(foreign, key=lambda stamp: stamp.at, default=None)
 
 
 def _forget_another_workload(context: Context) -> Context:
-    """Memory belongs to the workload cluster, not to the name."""
+    """The state is reset if the workload cluster is replaced, which its kube-system UID shows."""
     workload = context.seen.workload
     if workload is None:
         return context
@@ -31,38 +78,31 @@ def _forget_another_workload(context: Context) -> Context:
 
 
 def _believe_last_copy(context: Context) -> Context:
-    """A leftover that is gone, with no other management cluster to outrank it, means that the owner
-    is gone.
-    """
+    """If a stale copy was the last one and is gone too, the owner is gone."""
     last = context.seen.presence is Presence.GONE and not context.hints.other_copies
     return context.remember(stale_copies=()) if last else context
 
 
-def _note_leftovers(context: Context) -> Context:
-    """An unpaused copy outranks a paused one, and one in a management cluster that is dead."""
-    management_clusters, move = context.hints.other_copies, context.state.move
-    if context.owner is None and move and move.left and len(management_clusters) == 1:
-        return context.remember(
-            stale_copies=()
-        )  # A second attempt has overwritten the first's copy.
-    if not context.active or context.moving:
+def _note_stale_copies(context: Context) -> Context:
+    """We follow the unpaused copy, and ignore those that a failed move has left behind."""
+    others, move = context.hints.other_copies, context.state.move
+    if context.owner is None and move and move.left and len(others) == 1:
+        # A second attempt has overwritten the first one's copy.
+        return context.remember(stale_copies=())
+    if not _unpaused(context) or context.moving:
         return context
-    outranked = (Presence.PAUSED, Presence.UNKNOWN)
-    return context.remember(
-        stale_copies=tuple(
-            sorted(h for h in management_clusters if management_clusters[h] in outranked)
-        )
-    )
+    stale = (id for id in others if others[id] in (Presence.PAUSED, Presence.UNKNOWN))
+    return context.remember(stale_copies=tuple(sorted(stale)))
 
 
 def _follow_copy(context: Context) -> Context:
     was, owner = context.state, context.owner
-    if not context.trusted:
+    if not context.follows_this_copy:
         return context
     if owner is None:
         return context.remember(gone_at=was.gone_at or context.now)
 
-    paused = not context.active
+    paused = not _unpaused(context)
     if owner.uid != was.uid:
         context = context.remember(provisioned_at=None, was_handed_over=False, handed_over=False)
         since = min(owner.created + context.seen.skew, context.now) if paused else context.now
@@ -78,12 +118,12 @@ def _move(context: Context, was: owner_state.OwnerState) -> owner_state.Move | N
     move = was.move
     if context.hints.signal == plans.MoveSignal.STARTED:
         # It may announce a second attempt, which has its own deadline and its own pause.
-        if context.active:
+        if _unpaused(context):
             return owner_state.Move(since=context.now)
         move = move.but(since=context.now) if move else owner_state.Move(since=context.now)
-    if not context.trusted:
+    if not context.follows_this_copy:
         return move
-    if context.active:
+    if _unpaused(context):
         return None if move is None or _over(context, move, was) else move
 
     marked = bool(context.seen.left_for_move or (context.owner and context.owner.moved))
@@ -96,9 +136,7 @@ def _move(context: Context, was: owner_state.OwnerState) -> owner_state.Move | N
 
 
 def _over(context: Context, move: owner_state.Move, was: owner_state.OwnerState) -> bool:
-    """A management cluster is unpaused. That ends the move, unless clusterctl has yet to
-    pause it.
-    """
+    """An unpaused copy ends the move, unless clusterctl has yet to pause it."""
     called_off = context.hints.signal in (plans.MoveSignal.FINISHED, plans.MoveSignal.FAILED)
     arrived = was.uid not in (None, context.state.uid)
     never_began = context.now >= move.since + min(
@@ -125,20 +163,20 @@ def _really_deleted(context: Context, move: owner_state.Move | None) -> bool:
     return context.seen.left_for_move is False or already_judged
 
 
-def _yield_to_stranger(context: Context) -> Context:
+def _hand_over(context: Context) -> Context:
     """A management cluster with its own Temporal has taken over.
 
     What we remember goes with it, or we would restore tokens that the other management cluster has
     ended.
     """
-    if context.active:
+    if _unpaused(context):
         return context.remember(handed_over=False, was_handed_over=False)
-    stamp = context.foreign_stamp
+    stamp = _foreign_stamp(context)
     if stamp is None:
         return context
     if not stamp.active:
         return context.remember(handed_over=False)
-    nothing = owner_state.Publication()
+    nothing = Publication()
     return context.remember(
         handed_over=True,
         was_handed_over=True,

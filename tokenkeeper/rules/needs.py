@@ -2,11 +2,13 @@
 
 import dataclasses
 import datetime as dt
+from collections.abc import Mapping
 
 from tokenkeeper import observation, owner_state
 from tokenkeeper.observation import Origin
-from tokenkeeper.rules import contexts, publications
+from tokenkeeper.rules import instances, publications
 from tokenkeeper.rules.contexts import Context
+from tokenkeeper.rules.phases import Phase
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -23,9 +25,9 @@ class Need:
         return not self.lingering and not self.over(now)
 
 
-def learn(context: Context) -> Context:
-    context = _note_unjoined(context) if context.is_pool else _note_provisioning(context)
-    spent = context.deleted or (not context.is_pool and joined(context))
+def track_join(context: Context) -> Context:
+    context = instances.track_instances(context) if context.is_pool else _note_provisioning(context)
+    spent = context.phase is Phase.DELETED or (not context.is_pool and joined(context))
     return context.remember(
         tokens={
             id: _note_role(context, id, token, spent) for id, token in context.state.tokens.items()
@@ -39,6 +41,10 @@ def of(context: Context) -> dict[str, Need]:
         id: _capped(context, token, _of_spent(context, token) or need(context, id, token))
         for id, token in context.state.tokens.items()
     }
+
+
+def live(context: Context, needed: Mapping[str, Need]) -> list[str]:
+    return [id for id, need in needed.items() if need.live(context.now)]
 
 
 def joined(context: Context) -> bool:
@@ -97,19 +103,6 @@ def _note_provisioning(context: Context) -> Context:
     return context.remember(provisioned_at=min(reported, context.now))
 
 
-def _note_unjoined(context: Context) -> Context:
-    owner, workload = context.owner, context.seen.workload
-    if owner is None or workload is None or workload.nodes is None:
-        return context
-    waiting = set(owner.provider_ids) - {node.provider_id for node in workload.nodes}
-    known = context.state.unjoined
-    return context.remember(
-        unjoined={
-            key: known.get(key, context.now) for key in sorted(map(contexts.short_hash, waiting))
-        }
-    )
-
-
 def _note_role(
     context: Context, id: str, token: owner_state.TrackedToken, spent: bool
 ) -> owner_state.TrackedToken:
@@ -128,15 +121,8 @@ def _note_role(
         superseded_at=superseded_at,
         spent_at=spent_at,
         registered_at=registered_at,
-        promised_until=None if _all_instances_joined(context) else token.promised_until,
+        promised_until=None if instances.all_joined(context) else token.promised_until,
     )
-
-
-def _all_instances_joined(context: Context) -> bool:
-    """Then whichever instance an earlier worker was waiting for has joined, or is gone."""
-    workload = context.seen.workload
-    visible = context.owner is not None and workload is not None and workload.nodes is not None
-    return visible and not context.state.unjoined
 
 
 def _unless_asked_back(context: Context, ended: dt.datetime | None) -> dt.datetime | None:
@@ -147,7 +133,7 @@ def _unless_asked_back(context: Context, ended: dt.datetime | None) -> dt.dateti
 def _of_spent(context: Context, token: owner_state.TrackedToken) -> Need | None:
     if token.spent_at is None:
         return None
-    why = "its owner is deleted" if context.deleted else "its Machine has joined"
+    why = "its owner is deleted" if context.phase is Phase.DELETED else "its Machine has joined"
     return Need(why, token.spent_at + context.settings.revoke_delay, lingering=True)
 
 
@@ -175,7 +161,7 @@ def _of_pool(context: Context, id: str, token: owner_state.TrackedToken) -> Need
         )
         return Need("the cloud may launch a machine with it", until)
     grace = token.superseded_at + context.settings.join_grace
-    if any(token.born <= first_seen <= grace for first_seen in context.state.unjoined.values()):
+    if instances.any_waiting_from(context, token.born, grace):
         until = max(grace, token.superseded_at + context.settings.join_deadline)
         return Need("an instance from its time has no Node", until)
     return Need("it is superseded", max(grace, token.promised_until or grace))

@@ -2,16 +2,15 @@
 
 import datetime as dt
 
-from tokenkeeper import observation, owner_state, plans, stores
+from tokenkeeper import observation, plans, stores
 from tokenkeeper.plans import Task
+from tokenkeeper.publication import Publication
 from tokenkeeper.reasons import KnownError, Reason
-from tokenkeeper.rules import contexts
+from tokenkeeper.rules import model_budget
 from tokenkeeper.rules.contexts import Context
+from tokenkeeper.rules.phases import Phase
 from tokenkeeper.settings import Mode
 
-# Each write to one of these uses up one of ten models, and its controller cannot be nudged.
-_SPARING_KINDS = frozenset({"AzureMachinePool"})
-_CROWDED_MODELS = 8
 _REMEMBERED = 8
 _LONGEST_WAIT = 6  # times provider_resync
 
@@ -30,10 +29,10 @@ _TRANSIENT = frozenset(
 )
 
 
-def learn(context: Context) -> Context:
-    if not context.is_pool or context.state.handed_over:
+def track_publications(context: Context) -> Context:
+    if not context.is_pool or context.phase is Phase.HANDED_OVER:
         return context
-    context = _note_instances(_follow_store(context))
+    context = model_budget.track_models(_follow_store(context))
     if outcome := context.hints.outcome:
         context = _absorb(context, outcome)
     elif _management_write_dropped(context):
@@ -45,12 +44,7 @@ def learn(context: Context) -> Context:
     return context.remember(template=template.but(candidates=tuple(kept)))
 
 
-def limits_models(context: Context) -> bool:
-    infrastructure = context.owner.infrastructure if context.owner else None
-    return infrastructure is not None and infrastructure.kind in _SPARING_KINDS
-
-
-def no_access(publication: owner_state.Publication) -> bool:
+def no_access(publication: Publication) -> bool:
     return publication.problem is not None and publication.problem.reason in _NO_ACCESS
 
 
@@ -61,13 +55,13 @@ def is_transient(reason: str) -> bool:
 
 def delegated(context: Context) -> bool:
     """We cannot see the template, and rely on the provider's controller."""
-    return no_access(context.state.template) and not limits_models(context)
+    return no_access(context.state.template) and context.limits.wakes_on_annotation
 
 
 def presumed_replaced_at(context: Context, id: str) -> dt.datetime | None:
     """When the provider's controller will have replaced a token, if that is all we can go by."""
     until = context.state.tokens[id].current_until if id in context.state.tokens else None
-    if until is None or not (delegated(context) and context.settled):
+    if until is None or not (delegated(context) and context.phase is Phase.ACTIVE):
         return None
     if (
         context.mode is Mode.FULL
@@ -85,8 +79,15 @@ def needs_nudge(context: Context, data: observation.Data) -> bool:
     return untold or template.nudged != data.digest
 
 
-def near_model_limit(context: Context) -> bool:
-    return sum(map(bool, context.state.template.instances_by_model)) >= _CROWDED_MODELS
+def behind(context: Context) -> bool:
+    """The cloud is not known to hold the data Secret's bytes."""
+    template, data = context.state.template, context.data
+    return data is not None and not (template.known and template.digest == data.digest)
+
+
+def can_catch_up(context: Context) -> bool:
+    """Publishing data whose token does not work would only make things worse."""
+    return behind(context) and context.valid(context.boot_token)
 
 
 def rotation_suspended(context: Context) -> bool:
@@ -94,9 +95,9 @@ def rotation_suspended(context: Context) -> bool:
     template = context.state.template
     if not context.is_pool or delegated(context):
         return False
-    if limits_models(context) and (
-        context.mode is not Mode.FULL or (template.hash_unavailable and near_model_limit(context))
-    ):
+    if not context.limits.wakes_on_annotation and context.mode is not Mode.FULL:
+        return True
+    if template.hash_unavailable and model_budget.near_limit(context):
         return True
     if template.problem is None or template.failing_since is None:
         return False
@@ -107,7 +108,7 @@ def rotation_suspended(context: Context) -> bool:
 def _management_write_dropped(context: Context) -> bool:
     """A write that failed has not been tried again, so it is no longer wanted."""
     retry_at = context.state.management_retry_at
-    idle = retry_at is not None and context.now > retry_at + context.settings.ttl / 3
+    idle = retry_at is not None and context.now > retry_at + context.settings.intervals.resync
     return idle and not context.hints.job_running
 
 
@@ -130,7 +131,7 @@ def _follow_store(context: Context) -> Context:
         return context.remember(in_previous_store=in_previous_store)
     if was.store_address is None:
         # Its candidates, if it has any, come from stamps and belong to the store that we now learn.
-        store = owner_state.Publication(candidates=was.store.candidates)
+        store = Publication(candidates=was.store.candidates)
         return context.remember(
             store_address=address, store=store, in_previous_store=in_previous_store
         )
@@ -138,7 +139,7 @@ def _follow_store(context: Context) -> Context:
         was.store.candidates, was.template.digest or context.data.digest
     )
     return context.remember(
-        store_address=address, store=owner_state.Publication(), in_previous_store=in_previous_store
+        store_address=address, store=Publication(), in_previous_store=in_previous_store
     )
 
 
@@ -148,21 +149,6 @@ def _store_address(owner: observation.Owner) -> str | None:
         return str(stores.parse(owner.store)) if owner.store else None
     except KnownError:
         return None
-
-
-def _note_instances(context: Context) -> Context:
-    """An instance pins the model that it was born under, for as long as it lives."""
-    if context.owner is None or not limits_models(context):
-        return context
-    living = {contexts.short_hash(id) for id in context.owner.provider_ids}
-    *older, newest = [
-        living & set(cohort) for cohort in context.state.template.instances_by_model or [()]
-    ]
-    newest |= living.difference(*older)
-    instances_by_model = tuple(tuple(sorted(cohort)) for cohort in (*filter(None, older), newest))
-    return context.remember(
-        template=context.state.template.but(instances_by_model=instances_by_model)
-    )
 
 
 def _absorb(context: Context, outcome: plans.Outcome) -> Context:
@@ -176,7 +162,7 @@ def _absorb(context: Context, outcome: plans.Outcome) -> Context:
     if job.store is not None and job.store != context.state.store_address:
         return context
     place = "store" if job.store else "template"
-    publication: owner_state.Publication = getattr(context.state, place)
+    publication: Publication = getattr(context.state, place)
     if outcome.problem:
         return context.remember(**{place: _failed(context, publication, outcome)})
     if job.task == Task.ERASE:
@@ -215,16 +201,17 @@ def _soon(context: Context) -> dt.datetime:
     return context.now + context.settings.retry_delay
 
 
-def _failed(
-    context: Context, was: owner_state.Publication, outcome: plans.Outcome
-) -> owner_state.Publication:
+def _failed(context: Context, was: Publication, outcome: plans.Outcome) -> Publication:
     """Waits as long again as the trouble has lasted, and at least as long as the cloud asks."""
     since = was.failing_since or context.now
     resync = context.settings.provider_resync
     shortest, longest = context.settings.retry_delay, resync
     if outcome.problem and outcome.problem.reason == Reason.PROVIDER_UNSUPPORTED:
         # That seldom changes, and a pool that its own controller serves loses nothing by waiting.
-        shortest, longest = resync, resync if limits_models(context) else _LONGEST_WAIT * resync
+        shortest, longest = (
+            resync,
+            _LONGEST_WAIT * resync if context.limits.wakes_on_annotation else resync,
+        )
     asked = min(outcome.retry_after or dt.timedelta(0), _LONGEST_WAIT * resync)
     delay = max(min(max(context.now - since, shortest), longest), asked)
     if outcome.problem and outcome.problem.reason in _NO_ACCESS and not outcome.job.store:
@@ -239,10 +226,10 @@ def _failed(
 
 def _confirmed(
     context: Context,
-    was: owner_state.Publication,
+    was: Publication,
     outcome: plans.Outcome,
     observed_data: plans.ObservedUserData,
-) -> owner_state.Publication:
+) -> Publication:
     """Only a look that began after a token stopped being current can rule it out."""
     job = outcome.job
     now = was.but(checked_at=job.issued_at, retry_at=None)
@@ -267,38 +254,35 @@ def _confirmed(
 
 
 def _still_cannot_write(
-    context: Context, was: owner_state.Publication, observed_data: plans.ObservedUserData
+    context: Context, was: Publication, observed_data: plans.ObservedUserData
 ) -> bool:
     """Being able to read does not show that a refused write would now succeed."""
     caught_up = context.data is not None and observed_data.digest == context.data.digest
     return was.problem_writing and not caught_up and not no_access(was)
 
 
-def _returned(
-    context: Context, was: owner_state.Publication, observed_data: plans.ObservedUserData
-) -> bool:
+def _returned(context: Context, was: Publication, observed_data: plans.ObservedUserData) -> bool:
     """A hash tag that comes back was written without its data."""
-    return limits_models(context) and observed_data.digest in was.earlier
+    return context.limits.hash_may_revert and observed_data.digest in was.earlier
 
 
 def _changed(
     context: Context,
-    was: owner_state.Publication,
+    was: Publication,
     observed_data: plans.ObservedUserData,
     *,
     trusted: bool,
-) -> owner_state.Publication:
+) -> Publication:
     known = observed_data.identified and (trusted or not _returned(context, was, observed_data))
     first = was.digest is None and not trusted
-    earlier = tuple(filter(None, (*was.earlier, was.digest))) if limits_models(context) else ()
-    return was.but(
+    earlier = (
+        tuple(filter(None, (*was.earlier, was.digest))) if context.limits.hash_may_revert else ()
+    )
+    return (was if first else model_budget.with_new_model(was)).but(
         known=known,
         token=observed_data.token if known else None,
         fingerprint=observed_data.fingerprint if known else None,
         digest=observed_data.digest,
         changed_at=None if first else context.now,
         earlier=earlier[-_REMEMBERED:],
-        instances_by_model=was.instances_by_model
-        if first or not was.instances_by_model
-        else (*was.instances_by_model, ()),
     )

@@ -4,8 +4,9 @@ import datetime as dt
 from collections.abc import Iterator, Mapping
 
 from tokenkeeper.observation import Origin
-from tokenkeeper.rules import diagnosis, jobs, needs, upkeep
+from tokenkeeper.rules import jobs, needs, verdicts, writes
 from tokenkeeper.rules.contexts import Context, Requeue
+from tokenkeeper.rules.phases import Phase
 from tokenkeeper.settings import Mode
 
 
@@ -24,12 +25,14 @@ def finished(context: Context, needed: Mapping[str, needs.Need], *, leaving: boo
     if context.seen.workload is None:
         # A deleted cluster never answers again, and what we held lapses by itself.
         expiries = [token.expires for token in context.state.tokens.values() if token.expires]
-        return (leaving or context.deleted) and all(expires <= context.now for expires in expiries)
-    if leaving or (context.state.handed_over and gone_at is not None):
+        return (leaving or context.phase is Phase.DELETED) and all(
+            expires <= context.now for expires in expiries
+        )
+    if leaving or (context.phase is Phase.HANDED_OVER and gone_at is not None):
         return True
     if not all(need.over(context.now) for need in needed.values()):
         return False
-    if context.deleted or _has_no_token(context):
+    if context.phase is Phase.DELETED or _has_no_token(context):
         return True
     spent = bool(needed) and all(token.spent_at for token in context.state.tokens.values())
     return (spent or needs.presumed_joined(context)) and not _left_to_delete(context)
@@ -37,14 +40,14 @@ def finished(context: Context, needed: Mapping[str, needs.Need], *, leaving: boo
 
 def _has_no_token(context: Context) -> bool:
     owner, config = context.owner, context.config
-    if owner is None or config is None or context.state.handed_over:
+    if owner is None or config is None or context.phase is Phase.HANDED_OVER:
         return False
     return config.ready and not (config.token or config.token_malformed or owner.store)
 
 
 def _left_to_delete(context: Context) -> bool:
     """A disarmed token is deleted once its Machine has a nodeRef."""
-    if context.owner and context.owner.node_refs and context.settled:
+    if context.owner and context.owner.node_refs and context.phase is Phase.ACTIVE:
         return False
     secrets = filter(None, map(context.secret, context.state.tokens))
     return context.mode is not Mode.OBSERVE and any(s.origin is Origin.GENERATED for s in secrets)
@@ -53,14 +56,14 @@ def _left_to_delete(context: Context) -> bool:
 def _requeues(context: Context, needed: Mapping[str, needs.Need]) -> Iterator[Requeue]:
     settings, move = context.settings, context.state.move
     yield Requeue(context.now + settings.hold / 2, "routine check")
-    yield from filter(None, (upkeep.requeue(context, id, need) for id, need in needed.items()))
-    yield from diagnosis.requeues(context, needed)
-    if context.seen.problems or context.state.handed_over:
+    yield from filter(None, (writes.requeue(context, id, need) for id, need in needed.items()))
+    yield from verdicts.requeues(context, needed)
+    if context.seen.problems or context.phase is Phase.HANDED_OVER:
         # Secrets in the management cluster are not watched, so nothing tells us when one is mended.
-        yield Requeue(context.now + settings.ttl / 3, "look again")
+        yield Requeue(context.now + settings.intervals.resync, "look again")
     if context.state.unreachable_since:
         yield Requeue(
-            context.now + _blind_delay(context, context.state.unreachable_since), "look again"
+            context.now + _unreachable_delay(context, context.state.unreachable_since), "look again"
         )
     if move is not None:
         yield Requeue(move.since + settings.move_deadline, "move_deadline")
@@ -68,7 +71,7 @@ def _requeues(context: Context, needed: Mapping[str, needs.Need]) -> Iterator[Re
         yield Requeue(move.since + settings.hold, "the announced move has not begun")
 
 
-def _blind_delay(context: Context, since: dt.datetime) -> dt.timedelta:
+def _unreachable_delay(context: Context, since: dt.datetime) -> dt.timedelta:
     """One failed read must not cost a token its renewal, nor a dead cluster many reconciles."""
     expiries = (token.expires for token in context.state.tokens.values() if token.expires)
     margins = ((expires - context.now) / 2 for expires in expiries if expires > context.now)

@@ -13,7 +13,7 @@ from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
 from activities import pools, providers
 from activities.kube import api as apis
 from activities.kube import capi, management_cluster
-from tokenkeeper import durations, owners, settings
+from tokenkeeper import cabpk, durations, owners, settings
 from tokenkeeper.reasons import KnownError, Reason, UsageError
 from worker.cli import permissions
 from worker.environment import kubeconfigs, temporal
@@ -22,7 +22,6 @@ from workflows import client, messages
 OK, WARN, FAIL = "ok", "warn", "FAIL"
 
 _PATIENCE = dt.timedelta(seconds=10)
-_UPSTREAM_TTL = dt.timedelta(minutes=15)
 _TTL_FLAG = "--bootstrap-token-ttl"
 _BOOTSTRAP_LABEL = "cluster.x-k8s.io/provider=bootstrap-kubeadm"
 
@@ -146,7 +145,7 @@ async def _ttl(api: apis.Api, configured: settings.Settings) -> Result:
 def _flag(words: Iterable[str]) -> dt.timedelta | None:
     spread = [part for word in words for part in word.split("=", 1)]
     if _TTL_FLAG not in spread[:-1]:
-        return _UPSTREAM_TTL
+        return cabpk.DEFAULT_TTL
     try:
         return durations.parse(spread[spread.index(_TTL_FLAG) + 1])
     except ValueError:

@@ -25,7 +25,7 @@ async def secure(
     fleet: client.Fleet, namespace: str, expected: set[OwnerKey], configured: Settings
 ) -> None:
     """Says until when the tokens are safe. Fails once confirmations have stopped coming."""
-    patience = min(max(configured.ttl.total_seconds() / 3, 20), 60)
+    patience = configured.intervals.hold_confirmation.total_seconds()
     holds = _Holds(fleet, namespace)
     waiting, deadline = expected, time.monotonic() + patience
     console = rich.console.Console(stderr=True)

@@ -93,7 +93,7 @@ def _config_overdue(
     return (
         active
         and not launched
-        and management.api.clock.now() > owner.created + management.settings.ttl / 3
+        and management.api.clock.now() > owner.created + management.settings.intervals.resync
     )
 
 

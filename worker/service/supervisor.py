@@ -188,7 +188,7 @@ class Service:
 
     async def _take_census(self, fleet: client.Fleet) -> None:
         """One listing feeds readiness, the metrics, and the watchers' check on their own work."""
-        interval = min(max(self._settings.ttl.total_seconds() / 15, 2), 60)
+        interval = self._settings.intervals.workflow_listing.total_seconds()
         while True:
             try:
                 running = await fleet.running()

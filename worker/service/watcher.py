@@ -101,7 +101,10 @@ class Watcher:
         status = running.status
         if status is None or not status.can_join or status.mode == Mode.OBSERVE:
             return False
-        expires, margin = status.renewal_deadline(), self.management.settings.ttl / 8
+        expires, margin = (
+            status.renewal_deadline(),
+            self.management.settings.intervals.missed_renewal,
+        )
         return expires is not None and expires - self.management.api.clock.now() < margin
 
     def _touch(self, keys: Iterable[OwnerKey], forced: bool) -> None:

@@ -58,14 +58,14 @@ async def _restore(
             "Unrevoke", owner=owner, target=workload.api.name, why=_WHY, token=value.id
         )
     expires = (now + (configured.ttl if active else configured.hold)).replace(microsecond=0)
-    stamp = stamps.Stamp(
-        owner=owner,
+    stamp = stamps.Stamp.of_write(
+        plans.Verb.RESTORE,
+        owner=look.seen.key,
         management_id=look.seen.management_id,
-        at=now,
-        action=plans.Verb.RESTORE,
+        now=now,
         active=active,
         held=None if active else expires,
-        requested=now,
+        requested=True,
     )
     for _ in range(_ATTEMPTS):
         secret = await workload.tokens.fetch(secrets.key(value.id))

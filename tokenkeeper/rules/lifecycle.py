@@ -1,22 +1,23 @@
 """What is known of each token: its origin, its age, and whether someone revoked it."""
 
-import datetime as dt
 from collections.abc import Mapping
 
 from tokenkeeper import observation, owner_state, plans
 from tokenkeeper.observation import Origin
+from tokenkeeper.publication import Publication
 from tokenkeeper.rules import needs
 from tokenkeeper.rules.contexts import Context
+from tokenkeeper.rules.phases import Phase
 
 
-def learn(context: Context) -> Context:
+def track_tokens(context: Context) -> Context:
     unreachable_since = (
         None if context.seen.workload else context.state.unreachable_since or context.now
     )
     context = context.remember(
         annotated_mode=context.annotated_mode, unreachable_since=unreachable_since
     )
-    if context.state.handed_over:
+    if context.phase is Phase.HANDED_OVER:
         return context
     context = _adopt_stamped(_read_current(context))
     outcome = context.hints.outcome
@@ -32,7 +33,7 @@ def learn(context: Context) -> Context:
 
 
 def forget_ended(context: Context, needed: Mapping[str, needs.Need]) -> Context:
-    """Keeps memory bounded. A token that some source still names is never forgotten."""
+    """Keeps the state bounded. A token that some source still names is never forgotten."""
     if context.seen.workload is None:
         return context
     named = {*context.current, *context.published, context.state.template.token}
@@ -94,7 +95,7 @@ def _adopt_stamped(context: Context) -> Context:
 
 
 def _may_be_published(context: Context, id: str, place: str) -> Context:
-    publication: owner_state.Publication = getattr(context.state, place)
+    publication: Publication = getattr(context.state, place)
     return context.remember(**{place: publication.but(candidates=(*publication.candidates, id))})
 
 
@@ -127,7 +128,7 @@ def _read_secret(
     stamped = secret.stamp.born if secret.stamp else None
     born = min(token.born, secret.created, stamped or secret.created)
     replaced = token.replaced if token.expires == secret.expires else token.expires
-    if replaced and abs(context.now - replaced) > _cleaner_margin(context):
+    if replaced and abs(context.now - replaced) > context.settings.intervals.cleaner_margin:
         replaced = None
     return token.but(
         origin=secret.origin, born=born, seen=True, expires=secret.expires, replaced=replaced
@@ -150,8 +151,6 @@ def _deleted_early(
     if token.expires is None or token.origin == Origin.USER:
         return False
     at, replaced = (deletion.at, deletion.replaced) if deletion else (context.now, token.replaced)
-    return at < token.expires - _cleaner_margin(context) and (replaced is None or at < replaced)
-
-
-def _cleaner_margin(context: Context) -> dt.timedelta:
-    return context.settings.ttl / 6
+    return at < token.expires - context.settings.intervals.cleaner_margin and (
+        replaced is None or at < replaced
+    )

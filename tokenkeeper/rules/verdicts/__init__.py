@@ -1,0 +1,94 @@
+"""An owner's state and reason: one ordered chain of checks.
+
+The most urgent verdict sets the state, and of two as urgent, the one from the earlier check. The
+others become the status's findings. A new diagnosis is a `Reason` in `tokenkeeper/reasons.py`, a
+verdict from one of `CHECKS` or from a new one, and an entry in docs/runbook.md. No check ends a
+token or causes any other write.
+"""
+
+from collections.abc import Callable, Iterator
+
+from tokenkeeper import durations as durations
+from tokenkeeper import observation as observation
+from tokenkeeper import stores as stores
+from tokenkeeper.observation import Origin as Origin
+from tokenkeeper.publication import Publication as Publication
+from tokenkeeper.reasons import Finding as Finding
+from tokenkeeper.reasons import KnownError as KnownError
+from tokenkeeper.reasons import Reason, State
+from tokenkeeper.rules import hand_back
+from tokenkeeper.rules import model_budget as model_budget
+from tokenkeeper.rules import needs as needs
+from tokenkeeper.rules import publications as publications
+from tokenkeeper.rules import writes as writes
+from tokenkeeper.rules.contexts import Context, Requeue
+from tokenkeeper.rules.phases import Phase
+from tokenkeeper.rules.verdicts import clouds, copies, nodes, sources, token
+from tokenkeeper.rules.verdicts.base import Needed, Verdict, verdict
+from tokenkeeper.rules.verdicts.base import command as command
+from tokenkeeper.rules.verdicts.base import how_to_replace as how_to_replace
+from tokenkeeper.settings import Mode as Mode
+
+_URGENCY = (
+    State.UNKNOWN,
+    State.BLOCKED,
+    State.JOINED,
+    State.MOVING,
+    State.PAUSED,
+    State.WAITING,
+    State.READY,
+    None,
+)
+
+
+def _all_is_well(context: Context, needed: Needed) -> Iterator[Verdict]:
+    title = context.seen.key.title
+    if context.state.store_address and context.state.store.token is None:
+        yield verdict(State.WAITING, Reason.AWAITING_PUBLISH, f"The store of {title} is empty.")
+    elif context.boot_token is None:
+        yield verdict(State.WAITING, Reason.AWAITING_BOOTSTRAP, f"{title} has no token yet.")
+    elif context.is_pool:
+        yield verdict(State.READY, Reason.TOKEN_VALID, f"{title} has a valid token.")
+    elif context.state.provisioned_at is None:
+        message = f"{title} is waiting for its infrastructure."
+        yield verdict(State.WAITING, Reason.AWAITING_INFRASTRUCTURE, message)
+    else:
+        yield verdict(State.WAITING, Reason.AWAITING_NODE, f"{title} is waiting for its Node.")
+
+
+CHECKS: tuple[Callable[[Context, Needed], Iterator[Verdict]], ...] = (
+    sources.check,
+    nodes.check,
+    token.check,
+    clouds.check,
+    token.check_clock,
+    copies.check,
+    _all_is_well,
+)
+
+
+def of(context: Context, needed: Needed) -> list[Verdict]:
+    """Most urgent first. There is always one."""
+    if only := _not_kept_here(context):
+        return [only]
+    found = (each for check in CHECKS for each in check(context, needed))
+    return sorted(found, key=lambda each: _URGENCY.index(each.state))
+
+
+def requeues(context: Context, needed: Needed) -> Iterator[Requeue]:
+    """The times at which a verdict changes with no event to say so."""
+    yield from token.requeues(context, needed)
+    yield from nodes.requeues(context)
+
+
+def _not_kept_here(context: Context) -> Verdict | None:
+    title = context.seen.key.title
+    if hand_back.unmanaged(context):
+        return verdict(State.UNKNOWN, Reason.NOT_MANAGED, f"{title} is left to Cluster API.")
+    if context.phase is Phase.DELETED:
+        return verdict(State.UNKNOWN, Reason.OWNER_DELETED, f"{title} is deleted.")
+    if context.phase is Phase.HANDED_OVER:
+        message = f"Another management cluster's worker keeps the tokens of {title}."
+        remedy = "If this copy is left over from a move, delete it as the moving guide says."
+        return verdict(State.PAUSED, Reason.KEPT_ELSEWHERE, message, remedy)
+    return None

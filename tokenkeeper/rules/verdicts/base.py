@@ -1,0 +1,31 @@
+"""What a check returns, and the remedies that several of them give."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from tokenkeeper.reasons import Finding, Reason, State
+from tokenkeeper.rules import needs
+from tokenkeeper.rules.contexts import Context
+
+Needed = Mapping[str, needs.Need]
+
+
+class Verdict(NamedTuple):
+    state: State | None
+    """None for a remark that leaves the state as it is."""
+    finding: Finding
+
+
+def verdict(state: State | None, reason: Reason, message: str, remedy: str = "") -> Verdict:
+    return Verdict(state, Finding(reason=reason, message=message, remedy=remedy))
+
+
+def command(context: Context, verb: str) -> str:
+    return f"tokenkeeper {verb} {context.seen.key.arguments}"
+
+
+def how_to_replace(context: Context) -> str:
+    if not context.is_pool:
+        return "Replace the Machine."
+    rotate = command(context, "rotate")
+    return f"{'Run' if context.may.rely_on_cabpk else 'Unpause the pool, and run'} `{rotate}`."

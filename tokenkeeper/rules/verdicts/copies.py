@@ -1,0 +1,41 @@
+"""Pauses, moves and second copies of the owner."""
+
+import datetime as dt
+from collections.abc import Iterator
+
+from tokenkeeper.reasons import Reason, State
+from tokenkeeper.rules import needs
+from tokenkeeper.rules.contexts import Context
+from tokenkeeper.rules.phases import Phase
+from tokenkeeper.rules.verdicts.base import Needed, Verdict, verdict
+
+
+def check(context: Context, needed: Needed) -> Iterator[Verdict]:
+    title = context.seen.key.title
+    if context.phase is Phase.CONTESTED:
+        message = f"{title} is unpaused in two management clusters, so no token is ended."
+        yield verdict(State.BLOCKED, Reason.TWO_ACTIVE_COPIES, message, "Pause one of the copies.")
+    if context.state.move and not context.moving:
+        message = f"The move of {title} did not finish within move_deadline."
+        remedy = "Finish the move, or unpause the Cluster where it is to stay."
+        yield verdict(None, Reason.MOVE_DEADLINE_PASSED, message, remedy)
+    held = "Its tokens are held." if safe_until(context, needed) else "Its tokens are not held yet."
+    if context.moving:
+        yield verdict(State.MOVING, Reason.HELD_FOR_MOVE, f"{title} is moving. {held}")
+    elif not context.may.rely_on_cabpk:
+        yield verdict(State.PAUSED, Reason.HELD_FOR_PAUSE, f"{title} is paused. {held}")
+
+
+def safe_until(context: Context, needed: Needed) -> dt.datetime | None:
+    """If every needed token is held, until when they would outlast an outage of ours."""
+    if context.seen.workload is None or (context.may.rely_on_cabpk and not context.moving):
+        return None
+    until = context.now + context.settings.hold
+    for secret in filter(None, map(context.secret, needs.live(context, needed))):
+        end = needed[secret.id].until
+        if secret.expires is None or (end and secret.expires >= end):
+            continue
+        if not secret.held and secret.expires < until:
+            return None
+        until = min(until, secret.expires)
+    return until.replace(microsecond=0)

@@ -1,0 +1,196 @@
+"""What to write to each token Secret now, by the token's phase, and when to look at it again."""
+
+import dataclasses
+import datetime as dt
+from collections.abc import Mapping
+
+from tokenkeeper import observation, plans, stamps
+from tokenkeeper.observation import Origin
+from tokenkeeper.plans import Verb
+from tokenkeeper.rules import hand_back, renewals
+from tokenkeeper.rules.contexts import Context, Requeue
+from tokenkeeper.rules.needs import Need
+from tokenkeeper.rules.phases import Phase, TokenPhase
+
+_SECOND = dt.timedelta(seconds=1)
+
+
+def choose(context: Context, needed: Mapping[str, Need]) -> tuple[plans.Write, ...]:
+    if context.seen.workload is None:
+        return ()
+    return tuple(filter(None, (_write(context, id, need) for id, need in needed.items())))
+
+
+def to_hand_back(context: Context, needed: Mapping[str, Need]) -> tuple[plans.Write, ...]:
+    """Brings down what we held, and ends nothing: CABPK or another copy may need it."""
+    held = [
+        secret
+        for secret in map(context.secret, needed)
+        if secret and secret.held and secret.origin is not Origin.USER
+        if secret.stamp and secret.stamp.management_id == context.seen.management_id
+        if secret.expires and secret.expires > context.now + context.settings.ttl
+    ]
+    expires, need = _whole_seconds(context.now + context.settings.ttl), Need("handing back")
+    return tuple(_stamped(context, each.id, Verb.SHORTEN, need, expires) for each in held)
+
+
+def requeue(context: Context, id: str, need: Need) -> Requeue | None:
+    secret = context.secret(id)
+    if need.over(context.now):
+        return None
+    if secret is None:
+        return Requeue(need.until, "finish") if need.lingering and need.until else None
+    requeues = []
+    if need.live(context.now) and (due := _renewal_due(context, secret, need)):
+        requeues.append(Requeue(due, f"renew token {id}"))
+    lapses_in_time = context.is_pool and secret.held and _lasts(secret, need)
+    if need.until and not (lapses_in_time and id not in context.current):
+        requeues.append(Requeue(need.until, f"end token {id}"))
+    return min(requeues, default=None)
+
+
+def token_phase(context: Context, id: str, need: Need) -> TokenPhase:
+    token = context.state.tokens[id]
+    if token.revoked:
+        return TokenPhase.REVOKED
+    if need.live(context.now):
+        return TokenPhase.DELETED_BY_HAND if token.deleted_early else TokenPhase.NEEDED
+    return TokenPhase.UNNEEDED if need.over(context.now) else TokenPhase.LAPSING
+
+
+def restorable(context: Context, id: str, need: Need) -> bool:
+    """Whether we would bring it back, given its value."""
+    token = context.state.tokens[id]
+    if token_phase(context, id, need) is not TokenPhase.NEEDED or token.origin == Origin.USER:
+        return False
+    if context.mismatched(id) or _disarmed_by_another(context.secret(id)):
+        return False
+    if _may_have_joined(context):
+        return False
+    if token.seen:
+        return True
+    cannot_rotate = not context.is_pool or not context.may.rely_on_cabpk
+    return context.settings.restore_unseen and cannot_rotate and not context.state.was_handed_over
+
+
+def _may_have_joined(context: Context) -> bool:
+    """A move or a restore drops the nodeRef, so its absence alone never revives a token."""
+    unreadable = context.seen.workload is None or context.seen.workload.nodes is None
+    return not context.is_pool and unreadable
+
+
+def _disarmed_by_another(secret: observation.TokenSecret | None) -> bool:
+    return secret is not None and not secret.armed and not (secret.stamp and secret.stamp.disarmed)
+
+
+def _write(context: Context, id: str, need: Need) -> plans.Write | None:
+    secret = context.secret(id)
+    match token_phase(context, id, need):
+        case TokenPhase.REVOKED if secret:
+            return plans.Write(verb=Verb.DELETE, token=id, why="it is revoked")
+        case TokenPhase.DELETED_BY_HAND:
+            why = "someone deleted it well before its expiry"
+            return plans.Write(verb=Verb.RECORD_REVOCATION, token=id, why=why)
+        case TokenPhase.UNNEEDED if secret:
+            return _end(context, secret, need)
+        case TokenPhase.NEEDED if secret and context.valid(id):
+            return _renew(context, secret, need)
+        case TokenPhase.NEEDED if id in context.seen.values and restorable(context, id, need):
+            return _by_policy(context, id, Verb.RESTORE, need)
+    return None
+
+
+def _renew(context: Context, secret: observation.TokenSecret, need: Need) -> plans.Write | None:
+    if secret.expires is None:
+        return None
+    is_hold, expires = renewals.of(context, secret.id).is_hold, _expiry(context, secret.id, need)
+    held_too_long = not is_hold or (need.until and secret.expires > expires + _SECOND)
+    if secret.held and held_too_long and secret.origin is not Origin.USER and context.may.shorten:
+        return _by_policy(context, secret.id, Verb.SHORTEN, need)
+    due = _renewal_due(context, secret, need)
+    if due is None or context.now < due or expires <= secret.expires:
+        return None
+    return _by_policy(context, secret.id, Verb.HOLD if is_hold else Verb.RENEW, need)
+
+
+def _renewal_due(
+    context: Context, secret: observation.TokenSecret, need: Need
+) -> dt.datetime | None:
+    if secret.expires is None or _lasts(secret, need):
+        return None
+    renewal = renewals.of(context, secret.id)
+    if renewal.is_hold and not secret.held and secret.expires < context.now + renewal.extend_to:
+        return context.now
+    return secret.expires - renewal.when_left
+
+
+def _lasts(secret: observation.TokenSecret, need: Need) -> bool:
+    return need.until is not None and secret.expires is not None and secret.expires >= need.until
+
+
+def _expiry(context: Context, id: str, need: Need) -> dt.datetime:
+    renewal = renewals.of(context, id)
+    expires = context.now + renewal.extend_to
+    return _whole_seconds(min(expires, need.until) if renewal.is_hold and need.until else expires)
+
+
+def _end(context: Context, secret: observation.TokenSecret, need: Need) -> plans.Write | None:
+    id, may = secret.id, context.may
+    if secret.origin is Origin.USER or context.mismatched(id):
+        return None
+    if id in context.seen.wanted_elsewhere or secret.expired(context.now):
+        return None
+    if _cabpk_would_miss(context, id) or not (context.is_pool or may.delete):
+        disarm = secret.armed and may.disarm
+        return _stamped(context, id, Verb.DISARM, need, None) if disarm else None
+    if secret.origin is Origin.GENERATED and may.delete:
+        return plans.Write(verb=Verb.DELETE, token=id, why=need.why)
+    lapse = _whole_seconds(context.now + context.settings.ttl)
+    if may.shorten and secret.held and secret.expires and secret.expires > lapse:
+        return _stamped(context, id, Verb.SHORTEN, need, lapse)
+    return None
+
+
+def _cabpk_would_miss(context: Context, id: str) -> bool:
+    """It looks for a Machine's token until the nodeRef is set, and loops on errors without it."""
+    if context.is_pool or context.phase is Phase.DELETED or id != context.state.spec_token:
+        return False
+    return context.owner is None or context.owner.node_refs == 0
+
+
+def _by_policy(context: Context, id: str, verb: Verb, need: Need) -> plans.Write:
+    """A write that keeps a token alive says why it is needed, and what chose its expiry."""
+    renewal = renewals.of(context, id)
+    write = _stamped(context, id, verb, need, _expiry(context, id, need))
+    if verb is Verb.SHORTEN:
+        why = need.why if renewal.is_hold else "its hold is over"
+    else:
+        why = need.why if verb is Verb.RESTORE else f"{need.why}, and {renewal.why}"
+    return dataclasses.replace(write, why=why, policy=renewal.policy)
+
+
+def _stamped(
+    context: Context, id: str, verb: Verb, need: Need, expires: dt.datetime | None
+) -> plans.Write:
+    token, secret = context.state.tokens[id], context.secret(id)
+    keeping = need.live(context.now) and not hand_back.wanted(context)
+    stamp = stamps.Stamp.of_write(
+        verb,
+        owner=context.seen.key,
+        management_id=context.seen.management_id,
+        now=context.now,
+        active=context.may.rely_on_cabpk and not context.moving,
+        held=expires if keeping and renewals.of(context, id).is_hold else None,
+        until=need.until,
+        token=token,
+        earlier=secret.stamp if secret else None,
+    )
+    origin = Origin.GENERATED if token.origin == Origin.GENERATED else Origin.UNKNOWN
+    return plans.Write(
+        verb=verb, token=id, why=need.why, expires=expires, stamp=stamp, origin=origin
+    )
+
+
+def _whole_seconds(time: dt.datetime) -> dt.datetime:
+    """Rounds up, because an expiry has no fraction and must not fall short."""
+    return time.replace(microsecond=0) + _SECOND if time.microsecond else time
