@@ -13,31 +13,67 @@ MAX_NODES = 50_000
 """Counted with every alias expanded."""
 
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+_NULL, _MAPPING = "tag:yaml.org,2002:null", "tag:yaml.org,2002:map"
 
 
 class DocumentError(ValueError):
-    """Says where and why, and never quotes the document, which may hold a key."""
+    """Says where and why, and never quotes the document, which may hold a credential."""
+
+    def __init__(self, cause: str, key: str | None = None) -> None:
+        super().__init__(cause)
+        self.key = key
+        """The top-level key at fault, for a caller who knows that it is no secret."""
 
 
-def load_mapping(raw: bytes, *, max_bytes: int = MAX_BYTES) -> Json:
-    """An empty document is an empty mapping. A BOM, UTF-16 and CRLF read like their absence."""
+def load_mapping(raw: bytes, *, max_bytes: int = MAX_BYTES, unique_keys: bool = False) -> Json:
+    """An empty document is an empty mapping. A BOM, UTF-16 and CRLF read like their absence.
+
+    Without `unique_keys`, the last of two equal keys wins, as it does for kubectl.
+    """
     if len(raw) > max_bytes:
         raise DocumentError(f"it is larger than {max_bytes // 1024} KiB")
     text = _decode(raw)
     try:
         _check_shape(text)
-        document = yaml.load(text, Loader=_LOADER)
+        root = yaml.compose(text, Loader=_LOADER)
+        if root is None or root.tag == _NULL:
+            return {}
+        if not isinstance(root, yaml.MappingNode) or root.tag != _MAPPING:
+            raise DocumentError("it is not a mapping of keys to values")
+        if unique_keys:
+            _check_unique(root)
+        yaml.constructor.SafeConstructor().flatten_mapping(root)
     except yaml.YAMLError as error:
         mark = getattr(error, "problem_mark", None)
         where = f" at line {mark.line + 1}, column {mark.column + 1}" if mark else ""
         raise DocumentError(f"it is not valid YAML{where}") from None
-    except DocumentError:
-        raise
-    except ValueError:
-        raise DocumentError("it holds a date or a number that is out of range") from None
-    if not isinstance(document, dict | None):
-        raise DocumentError("it is not a mapping of keys to values")
-    return {str(key): value for key, value in (document or {}).items()}
+    return dict(_construct(key, value) for key, value in root.value)
+
+
+def _check_unique(mapping: yaml.MappingNode) -> None:
+    lines: dict[str, int] = {}
+    for key, _ in mapping.value:
+        name, line = _name(key), key.start_mark.line + 1
+        if name in lines:
+            raise DocumentError(f"a key is given twice, at lines {lines[name]} and {line}", name)
+        lines[name] = line
+
+
+def _construct(key: yaml.Node, value: yaml.Node) -> tuple[str, Any]:
+    name = _name(key)
+    try:
+        return name, yaml.constructor.SafeConstructor().construct_document(value)
+    except (yaml.YAMLError, ValueError, LookupError, AttributeError, TypeError, OverflowError):
+        # Which of these a value raises when it does not fit its tag is PyYAML's accident.
+        cause = "it has a bad tag, or a date or a number that is out of range"
+        where = f"under the key at line {key.start_mark.line + 1}"
+        raise DocumentError(f"it is not valid YAML {where}: {cause}", name) from None
+
+
+def _name(key: yaml.Node) -> str:
+    if not isinstance(key, yaml.ScalarNode):
+        raise DocumentError(f"its key at line {key.start_mark.line + 1} is not a name")
+    return str(key.value)
 
 
 def _decode(raw: bytes) -> str:

@@ -27,6 +27,13 @@ REFUSED = {
     "not YAML": ("key: hunter2\n  other: [", "line 2"),
     "a Python tag": ("a: !!python/object/apply:os.getcwd [hunter2]", "not valid YAML"),
     "an impossible date": ("hunter2: 2030-13-45", "out of range"),
+    "a word that is no boolean": ("a: 1\nb: !!bool hunter2", "line 2: it has a bad tag"),
+    "a word that is no time": ("a: [!!timestamp hunter2]", "bad tag"),
+    "an empty number": ("a: !!int ''", "bad tag"),
+    "a list that is no text": ("a: !!str [hunter2]", "bad tag"),
+    "a tag on the whole": ("!hunter2 {a: 1}", "not a mapping"),
+    "a list for a key": ("[hunter2]: 1", "key at line 1 is not a name"),
+    "a merge of text": ("<<: hunter2", "not valid YAML at line 1"),
     "a list": ("- hunter2", "not a mapping"),
 }
 
@@ -38,6 +45,15 @@ def test_a_file_reads_like_a_clean_one(raw):
 
 def test_modest_aliases_work():
     assert documents.load_mapping(b"a: &x {b: 1}\nc: *x") == {"a": {"b": 1}, "c": {"b": 1}}
+
+
+def test_a_merge_is_no_second_key():
+    raw = b"<<: {a: 1, b: 1}\na: 2"
+    assert documents.load_mapping(raw, unique_keys=True) == {"a": 2, "b": 1}
+
+
+def test_as_for_kubectl_the_last_of_two_keys_wins_by_default():
+    assert documents.load_mapping(b"a: 1\na: 2") == {"a": 2}
 
 
 @pytest.mark.parametrize(("text", "cause"), REFUSED.values(), ids=REFUSED)

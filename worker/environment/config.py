@@ -20,6 +20,7 @@ MAX_FILE_BYTES = 64 * 1024
 _FIELDS = settings.Settings.model_fields
 # Not settings: our own two, and those that Kubernetes adds for a Service named tokenkeeper.
 _OTHER_VARIABLES = re.compile(r"config|cache_dir|(.*_)?(service_(host|port).*|port(_\d+_.*)?)")
+_KEY = re.compile(r"[A-Za-z_-]{1,30}")
 _GROUP = cyclopts.Group("Settings", sort_key=1)
 
 
@@ -73,19 +74,23 @@ def load(flags: Flags = NO_FLAGS, environment: Mapping[str, str] = os.environ) -
         raise reasons.UsageError(" ".join(problems)) from None
 
 
-def read_file(path: pathlib.Path, what: str, max_bytes: int) -> dict[str, Any]:
+def read_file(
+    path: pathlib.Path, what: str, max_bytes: int, *, unique_keys: bool = False
+) -> dict[str, Any]:
     try:
         with path.open("rb") as file:
-            return documents.load_mapping(file.read(max_bytes + 1), max_bytes=max_bytes)
+            raw = file.read(max_bytes + 1)
+        return documents.load_mapping(raw, max_bytes=max_bytes, unique_keys=unique_keys)
     except OSError as error:
-        cause = str(error.strerror).lower()
+        cause, remedy = str(error.strerror).lower(), "Correct it, or its path"
     except documents.DocumentError as error:
-        cause = str(error)
-    raise reasons.UsageError(f"The {what} {path} cannot be read: {cause}. Correct it, or its path.")
+        named = error.key and _KEY.fullmatch(error.key)
+        cause, remedy = str(error), f"Correct `{error.key}`" if named else "Correct it"
+    raise reasons.UsageError(f"The {what} {path} cannot be read: {cause}. {remedy}.")
 
 
 def _from_file(path: pathlib.Path) -> dict[str, tuple[object, str]]:
-    found = read_file(path, "config file", MAX_FILE_BYTES)
+    found = read_file(path, "config file", MAX_FILE_BYTES, unique_keys=True)
     sources: dict[str, tuple[object, str]] = {}
     for key, value in found.items():
         where = f"{key} in {path}"
