@@ -1,7 +1,7 @@
 """JSON in and out of one API server, with deadlines, size limits and errors that are safe to show.
 
-It uses the Kubernetes client's transport and credentials but not its models, whose `repr` and
-validation errors print Secrets.
+The Kubernetes client's models are not used, because their `repr` and validation errors print
+Secrets. Nor is its transport, which has one TLS context and one pool for life.
 """
 
 import contextlib
@@ -9,37 +9,24 @@ import datetime as dt
 import http
 import json
 import urllib.parse
-import urllib.request
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Mapping
 
 import aiohttp
-from kubernetes.aio.client import configuration as kube_configuration
-from kubernetes.aio.client import rest
 
-from activities.kube import clock
+from activities.kube import clock, endpoints, refusals
 from tokenkeeper.documents import Json
 from tokenkeeper.reasons import KnownError, Reason
 
-Configuration = kube_configuration.Configuration
+ApiError = refusals.ApiError
 
 FIELD_MANAGER = "tokenkeeper"
 MAX_RESPONSE_BYTES = 64 * 1024 * 1024
+_READ_BUFFER_BYTES = 2 * 1024 * 1024  # A watch event is one line, of at most twice this.
+_REQUESTS_AT_ONCE = 100
 _PAGE = 500
 _MAX_PAGES = 1000
 _VERBS = {"GET": "read", "POST": "create", "PATCH": "patch", "DELETE": "delete"}
-
-
-class ApiError(KnownError):
-    """The server's own message is left out, because a webhook may quote what it was sent."""
-
-    def __init__(self, status: int, reason: Reason, message: str, remedy: str) -> None:
-        super().__init__(reason, message, remedy)
-        self.status = status
-
-    @property
-    def stale(self) -> bool:
-        """The object is not as we last saw it."""
-        return self.status in (http.HTTPStatus.NOT_FOUND, http.HTTPStatus.CONFLICT)
+_BROKEN = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError, ValueError)
 
 
 def path(prefix: str, namespace: str | None, plural: str, name: str | None = None) -> str:
@@ -51,19 +38,38 @@ def path(prefix: str, namespace: str | None, plural: str, name: str | None = Non
 
 class Api:
     def __init__(
-        self, configuration: Configuration, *, name: str, timeout: dt.timedelta, down: Reason
+        self,
+        endpoint: endpoints.Endpoint,
+        login: endpoints.Login,
+        *,
+        name: str,
+        timeout: dt.timedelta,
+        down: Reason,
     ) -> None:
-        configuration.proxy = configuration.proxy or _proxy_from_environment(configuration.host)
-        configuration.client_session_kwargs = {"trust_env": False, "middlewares": (_no_redirect,)}
-        self.name = name
+        self.endpoint, self.name = endpoint, name
         self.clock = clock.Clock()
-        self._configuration = configuration
-        self._transport = rest.RESTClientObject(configuration)
+        self._login, self._down = login, down
+        self._proxy = endpoint.find_proxy()
         self._timeout = timeout.total_seconds()
-        self._down = down
+        # A watch occupies a connection for its whole life, so none may come from the limited pool.
+        self._requests, self._watches = _session(_REQUESTS_AT_ONCE), _session(0)
+
+    @property
+    def address(self) -> str:
+        """The `host:port` in its kubeconfig, even if we reach it by another way."""
+        url = self.endpoint.stands_for or self.endpoint.url
+        address = endpoints.host_and_port(url)
+        return address if urllib.parse.urlsplit(url).port else f"{address}:443"
+
+    def anonymous(self) -> "Api":
+        """The same server, with no credentials. The caller closes it."""
+        login = endpoints.FixedLogin(endpoints.Credentials(self.endpoint.tls(b"")))
+        timeout = dt.timedelta(seconds=self._timeout)
+        return Api(self.endpoint, login, name=self.name, timeout=timeout, down=self._down)
 
     async def close(self) -> None:
-        await self._transport.close()
+        await self._requests.close()
+        await self._watches.close()
 
     async def get(self, path: str) -> Json | None:
         try:
@@ -78,7 +84,9 @@ class Api:
 
     async def patch(self, path: str, body: Json) -> Json:
         """A merge patch. With a resourceVersion in it, it is a compare-and-swap."""
-        return await self._call("PATCH", path, {"fieldManager": FIELD_MANAGER}, body)
+        # The server waits ten seconds for a custom kind's webhook, and only then names it.
+        patience = 2 if path.startswith("/apis/") else 1
+        return await self._call("PATCH", path, {"fieldManager": FIELD_MANAGER}, body, patience)
 
     async def delete(self, path: str, *, preconditions: Mapping[str, str] | None = None) -> None:
         await self._call("DELETE", path, body={"preconditions": dict(preconditions or {})})
@@ -100,7 +108,8 @@ class Api:
         """Ends when the server ends it. Silence past that time is a stalled connection."""
         query = {**query, "watch": "1", "allowWatchBookmarks": "1", "timeoutSeconds": str(seconds)}
         with self._translated():
-            async with await self._open("GET", path, query, None, seconds + self._timeout) as reply:
+            deadline = seconds + self._timeout
+            async with await self._open(self._watches, "GET", path, query, None, deadline) as reply:
                 async for line in reply.content:
                     yield _object(line)
 
@@ -113,18 +122,15 @@ class Api:
         patience: int = 1,
     ) -> Json:
         with self._translated():
+            deadline = patience * self._timeout
             async with await self._open(
-                method, path, query, body, patience * self._timeout
+                self._requests, method, path, query, body, deadline
             ) as reply:
-                content = bytearray()
-                async for chunk in reply.content.iter_any():
-                    content += chunk
-                    if len(content) > MAX_RESPONSE_BYTES:
-                        raise ValueError("the response is too large")
-                return _object(content)
+                return await _read(reply)
 
     async def _open(
         self,
+        session: aiohttp.ClientSession,
         method: str,
         path: str,
         query: Mapping[str, str] | None,
@@ -133,51 +139,69 @@ class Api:
     ) -> aiohttp.ClientResponse:
         kind = "application/merge-patch+json" if method == "PATCH" else "application/json"
         headers = {"Accept": "application/json", "Content-Type": kind, "User-Agent": FIELD_MANAGER}
-        if bearer := await self._configuration.get_api_key_with_prefix("BearerToken"):
-            headers["Authorization"] = bearer
-        parameters = urllib.parse.urlencode({k: v for k, v in (query or {}).items() if v})
-        sent = clock.local()
-        wrapped = await self._transport.request(
-            method,
-            f"{self._configuration.host}{path}?{parameters}".rstrip("?"),
-            headers=headers,
-            body=body,
-            _request_timeout=aiohttp.ClientTimeout(total=seconds, sock_connect=self._timeout),
-        )
-        reply: aiohttp.ClientResponse = wrapped.response
-        self.clock.observe(reply.headers.get("Date"), sent=sent, received=clock.local())
-        if not reply.ok:
-            reply.release()
-            raise self._refusal(reply.status, f"{_VERBS[method]} {path}")
-        return reply
 
-    def _refusal(self, status: int, request: str) -> ApiError:
-        if status == http.HTTPStatus.FORBIDDEN:
-            message = f"The {self.name} does not allow us to {request}."
-            remedy = "Grant that permission; `tokenkeeper doctor` lists all that are missing."
-            return ApiError(status, Reason.PERMISSION_DENIED, message, remedy)
-        if status == http.HTTPStatus.UNAUTHORIZED:
-            message = f"The {self.name} rejects our credentials."
-            return ApiError(status, self._down, message, "Renew those in its kubeconfig.")
-        message = f"The {self.name} answered {status} when asked to {request}."
-        return ApiError(status, self._down, message, "If this lasts, read that API server's log.")
+        async def send(credentials: endpoints.Credentials) -> aiohttp.ClientResponse:
+            authorization = credentials.authorization
+            sent = clock.local()
+            reply = await session.request(
+                method,
+                self.endpoint.url + path,
+                params={name: value for name, value in (query or {}).items() if value},
+                headers=headers | ({"Authorization": authorization} if authorization else {}),
+                json=body,
+                ssl=credentials.tls,
+                server_hostname=self.endpoint.server_name,
+                proxy=self._proxy,
+                allow_redirects=False,  # A tenant's server must not point us at another address.
+                timeout=aiohttp.ClientTimeout(total=seconds, sock_connect=self._timeout),
+            )
+            self.clock.observe(reply.headers.get("Date"), sent=sent, received=clock.local())
+            if reply.status >= http.HTTPStatus.MULTIPLE_CHOICES:
+                raise await self._refusal(reply, _VERBS[method], path)
+            return reply
+
+        used = await self._login.credentials()
+        try:
+            return await send(used)
+        except ApiError as error:
+            rejected = error.status == http.HTTPStatus.UNAUTHORIZED
+            if not rejected or (renewed := await self._login.credentials(rejected=used)) == used:
+                raise
+        return await send(renewed)
+
+    async def _refusal(self, reply: aiohttp.ClientResponse, verb: str, path: str) -> ApiError:
+        said = ""
+        async with reply:
+            with contextlib.suppress(*_BROKEN):
+                said = str((await _read(reply)).get("message"))
+        return refusals.of_answer(
+            reply.status, said, server=self.name, verb=verb, path=path, down=self._down
+        )
 
     @contextlib.contextmanager
     def _translated(self) -> Iterator[None]:
         try:
             yield
-        except (
-            aiohttp.ClientError,
-            aiohttp.http.HttpProcessingError,
-            OSError,
-            ValueError,
-        ) as error:
-            host = urllib.parse.urlsplit(self._configuration.host).netloc.rpartition("@")[2]
-            raise KnownError(
-                self._down,
-                f"The {self.name} at {host} cannot be reached: {_cause(error)}.",
-                "Check that it is up, and the route and kubeconfig that lead to it.",
+        except _BROKEN as error:
+            server = f"{self.name} at {endpoints.host_and_port(self.endpoint.url)}"
+            proxy = self._proxy and endpoints.host_and_port(self._proxy)
+            raise refusals.of_connection(
+                error, server=server, proxy=proxy, down=self._down
             ) from None
+
+
+def _session(limit: int) -> aiohttp.ClientSession:
+    connector = aiohttp.TCPConnector(limit=limit)
+    return aiohttp.ClientSession(connector=connector, read_bufsize=_READ_BUFFER_BYTES)
+
+
+async def _read(reply: aiohttp.ClientResponse) -> Json:
+    content = bytearray()
+    async for chunk in reply.content.iter_any():
+        content += chunk
+        if len(content) > MAX_RESPONSE_BYTES:
+            raise ValueError("the response is too large")
+    return _object(content)
 
 
 def _object(content: bytes | bytearray) -> Json:
@@ -188,37 +212,3 @@ def _object(content: bytes | bytearray) -> Json:
     if not isinstance(parsed, dict):
         raise ValueError("not a JSON object")
     return parsed
-
-
-def _cause(error: Exception) -> str:
-    match error:
-        case TimeoutError():
-            return "it did not answer in time"
-        case aiohttp.ClientSSLError():
-            return "the TLS handshake failed, or its certificate is not trusted"
-        case aiohttp.ClientConnectorDNSError():
-            return "its name does not resolve"
-        case aiohttp.ClientConnectorError():
-            return "no connection could be made"
-        case ValueError() | aiohttp.http.HttpProcessingError():
-            return "its answer is not that of an API server"
-    return "the connection broke"
-
-
-def _proxy_from_environment(host: str) -> str | None:
-    """Looked up once; aiohttp would do it, and read ~/.netrc, on every request."""
-    url = urllib.parse.urlsplit(host)
-    if url.hostname in ("localhost", "127.0.0.1", "::1") or urllib.request.proxy_bypass(url.netloc):
-        return None
-    return urllib.request.getproxies().get(url.scheme)
-
-
-async def _no_redirect(
-    request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
-) -> aiohttp.ClientResponse:
-    """A tenant's server must not be able to point us at another address."""
-    response = await send(request)
-    if 300 <= response.status < 400:
-        response.close()
-        raise ValueError("a redirect")
-    return response

@@ -5,11 +5,13 @@ The last credential that worked stays in memory, because a move takes the Secret
 
 import asyncio
 import contextlib
+import functools
 import hashlib
 import time
 from collections.abc import Awaitable, Callable, Mapping
 
-from activities.kube import tenant
+from activities.kube import api as apis
+from activities.kube import endpoints, self_managed, tenant
 from activities.kube import workload as workloads
 from tokenkeeper import reasons, settings
 
@@ -25,12 +27,14 @@ class Connection:
         read_secret: ReadSecret,
         configured: settings.Settings,
         listener: workloads.Listener,
+        management: endpoints.Endpoint | None = None,
     ) -> None:
         self.problem: reasons.Finding | None = None
         """What is wrong with the kubeconfig Secret, even if an earlier one still works."""
         self.used_at = time.monotonic()
         self._namespace, self._cluster = namespace, cluster
         self._read_secret, self._settings, self._listener = read_secret, configured, listener
+        self._management = management
         self._workload: workloads.Workload | None = None
         self._digest = b""
         self._tried = asyncio.Event()
@@ -105,13 +109,22 @@ class Connection:
         digest = hashlib.sha256(raw).digest()
         if old and digest == self._digest and await workloads.identify(old.api) == old.id:
             return
-        name = f"workload cluster {self._namespace}/{self._cluster}"
-        api = tenant.connect(raw, secret=secret, name=name, configured=self._settings)
-        new = await workloads.Workload.open(api, self._settings, self._listener)
+        new = await workloads.Workload.open(
+            await self._open(raw, secret), self._settings, self._listener
+        )
         if old and old.id == new.id:
             new.inherit(old.deletions)
         self._digest = digest
         await self._switch(new)
+
+    async def _open(self, raw: bytes, secret: str) -> apis.Api:
+        name = f"workload cluster {self._namespace}/{self._cluster}"
+        connect = functools.partial(
+            tenant.connect, raw, secret=secret, name=name, configured=self._settings
+        )
+        if self._management is None:
+            return connect()
+        return await self_managed.connect_nearest(connect, self._management)
 
     async def _switch(self, new: workloads.Workload | None) -> None:
         old, follower = self._workload, self._follower

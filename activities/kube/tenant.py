@@ -5,14 +5,13 @@ tenant's server. Here only an allow-list of inline fields is read.
 """
 
 import base64
-import pathlib
 import re
 import ssl
-import tempfile
 import urllib.parse
 from typing import Any
 
 from activities.kube import api as apis
+from activities.kube import endpoints
 from tokenkeeper import documents, settings
 from tokenkeeper.reasons import KnownError, Reason
 
@@ -23,19 +22,29 @@ _USER_KEYS = {"client-certificate-data", "client-key-data", "token"}
 _INERT_KEYS = {"extensions", "disable-compression"}
 
 
-def connect(raw: bytes, *, secret: str, name: str, configured: settings.Settings) -> apis.Api:
-    """`secret` names the Secret that `raw` came from, and `name` the cluster, for messages."""
+def connect(
+    raw: bytes,
+    *,
+    secret: str,
+    name: str,
+    configured: settings.Settings,
+    endpoint: endpoints.Endpoint | None = None,
+) -> apis.Api:
+    """`secret` names the Secret that `raw` came from, and `name` the cluster, for messages.
+
+    An `endpoint` takes the place of the kubeconfig's own.
+    """
     try:
         cluster, user = _current(documents.load_mapping(raw, max_bytes=MAX_BYTES))
         _refuse_unsafe(cluster, user, secret, configured)
-        # The client takes a key only from a file, and has read it once it is constructed.
-        with tempfile.TemporaryDirectory() as folder:
-            return apis.Api(
-                _configuration(cluster, user, pathlib.Path(folder)),
-                name=name,
-                timeout=configured.request_timeout,
-                down=Reason.WORKLOAD_UNREACHABLE,
-            )
+        endpoint = endpoint or _endpoint(cluster)
+        return apis.Api(
+            endpoint,
+            endpoints.FixedLogin(_credentials(user, endpoint)),
+            name=name,
+            timeout=configured.request_timeout,
+            down=Reason.WORKLOAD_UNREACHABLE,
+        )
     except documents.DocumentError as error:
         cause = str(error)
     except (ssl.SSLError, ValueError, TypeError):
@@ -80,29 +89,25 @@ def _refuse_unsafe(
         )
 
 
-def _configuration(
-    cluster: dict[str, Any], user: dict[str, Any], folder: pathlib.Path
-) -> apis.Configuration:
+def _endpoint(cluster: dict[str, Any]) -> endpoints.Endpoint:
     server = urllib.parse.urlsplit(str(cluster.get("server", "")))
     addressed = server.hostname and server.port != 0  # `port` raises if it is not a number
     if server.scheme != "https" or not addressed or server.username or server.query:
         raise documents.DocumentError("its server is not a plain https URL")
-    configuration = apis.Configuration(host=f"https://{server.netloc}{server.path.rstrip('/')}")
-    configuration.tls_server_name = str(cluster.get("tls-server-name", "")) or None
-    configuration.proxy = str(cluster.get("proxy-url", "")) or None
-    if "certificate-authority-data" in cluster:
-        configuration.ca_cert_data = base64.b64decode(
-            cluster["certificate-authority-data"]
-        ).decode()
-    if "token" in user:
-        configuration.api_key["BearerToken"] = f"Bearer {str(user['token']).strip()}"
+    return endpoints.Endpoint(
+        url=f"https://{server.netloc}{server.path.rstrip('/')}",
+        authority=base64.b64decode(cluster.get("certificate-authority-data", "")),
+        server_name=str(cluster.get("tls-server-name", "")) or None,
+        proxy_url=str(cluster.get("proxy-url", "")) or None,
+    )
+
+
+def _credentials(user: dict[str, Any], endpoint: endpoints.Endpoint) -> endpoints.Credentials:
+    pem = b""
     if "client-certificate-data" in user:
         parts = (user["client-certificate-data"], user.get("client-key-data", ""))
         pem = b"\n".join(map(base64.b64decode, parts))
-        if b"ENCRYPTED" in pem:  # OpenSSL would ask the terminal for the passphrase.
-            raise documents.DocumentError("its key is encrypted")
-        (folder / "client.pem").write_bytes(pem)
-        configuration.cert_file = str(folder / "client.pem")
     elif "token" not in user:
         raise documents.DocumentError("it has neither a client certificate nor a token")
-    return configuration
+    bearer = f"Bearer {str(user['token']).strip()}" if "token" in user else None
+    return endpoints.Credentials(endpoint.tls(pem), bearer)

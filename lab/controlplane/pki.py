@@ -14,6 +14,18 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from lab.support import objects, process
 
 _VALIDITY = datetime.timedelta(days=30)
+# From Python 3.13, the lab's own clients demand this and the key identifiers.
+_SIGNS_CERTIFICATES = x509.KeyUsage(
+    digital_signature=True,
+    key_cert_sign=True,
+    crl_sign=False,
+    content_commitment=False,
+    key_encipherment=False,
+    data_encipherment=False,
+    key_agreement=False,
+    encipher_only=False,
+    decipher_only=False,
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,6 +47,9 @@ class Authority:
         if not self.certificate_path.exists():
             key, name = new_key(), _name("lab-ca", ())
             builder = _builder(name, name, key).add_extension(x509.BasicConstraints(True, 0), True)
+            builder = builder.add_extension(_SIGNS_CERTIFICATES, True)
+            identifier = x509.SubjectKeyIdentifier.from_public_key(key.public_key())
+            builder = builder.add_extension(identifier, False)
             key_path.write_bytes(private_pem(key))
             self.certificate_path.write_bytes(_sign(builder, key))
         self.certificate = self.certificate_path.read_bytes()
@@ -52,12 +67,16 @@ class Authority:
         )
         return "sha256:" + hashlib.sha256(public).hexdigest()
 
-    def issue(self, name: str, groups: Sequence[str] = ()) -> Pair:
+    def issue(
+        self, name: str, groups: Sequence[str] = (), *, lasting: datetime.timedelta = _VALIDITY
+    ) -> Pair:
         """Make a certificate that works for a client, and for a server on loopback."""
         key = new_key()
         hosts = [x509.DNSName("localhost"), x509.IPAddress(ipaddress.ip_address(process.LOOPBACK))]
-        builder = _builder(_name(name, groups), self._x509.subject, key)
+        builder = _builder(_name(name, groups), self._x509.subject, key, lasting)
         builder = builder.add_extension(x509.SubjectAlternativeName(hosts), False)
+        issuer = x509.AuthorityKeyIdentifier.from_issuer_public_key(self._key.public_key())
+        builder = builder.add_extension(issuer, False)
         return Pair(_sign(builder, self._key), private_pem(key))
 
 
@@ -85,7 +104,10 @@ def _name(name: str, groups: Sequence[str]) -> x509.Name:
 
 
 def _builder(
-    subject: x509.Name, issuer: x509.Name, key: ec.EllipticCurvePrivateKey
+    subject: x509.Name,
+    issuer: x509.Name,
+    key: ec.EllipticCurvePrivateKey,
+    lasting: datetime.timedelta = _VALIDITY,
 ) -> x509.CertificateBuilder:
     return x509.CertificateBuilder(
         issuer_name=issuer,
@@ -93,7 +115,7 @@ def _builder(
         public_key=key.public_key(),
         serial_number=x509.random_serial_number(),
         not_valid_before=objects.now() - _VALIDITY,
-        not_valid_after=objects.now() + _VALIDITY,
+        not_valid_after=objects.now() + lasting,
     )
 
 

@@ -33,9 +33,7 @@ def tls(
         with contextlib.suppress(OSError, EOFError), contextlib.closing(writer):
             if (start := await admit(reader, writer) if admit else b"") is None:
                 return
-            from_server, to_server = await asyncio.open_connection(process.LOOPBACK, server.port)
-            to_server.write(start)
-            await asyncio.gather(_copy(reader, to_server), _copy(from_server, writer))
+            await splice(reader, writer, server.port, start)
 
     port = process.free_port()
     listener = temporal.call(asyncio.start_server(relay, process.LOOPBACK, port, ssl=context))
@@ -43,6 +41,15 @@ def tls(
         yield f"{process.LOOPBACK}:{port}"
     finally:
         listener.get_loop().call_soon_threadsafe(listener.close)
+
+
+async def splice(
+    reader: asyncio.StreamReader, writer: asyncio.StreamWriter, port: int, start: bytes = b""
+) -> None:
+    """Joins a client to a loopback port, until either side hangs up."""
+    from_server, to_server = await asyncio.open_connection(process.LOOPBACK, port)
+    to_server.write(start)
+    await asyncio.gather(_copy(reader, to_server), _copy(from_server, writer))
 
 
 async def _copy(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:

@@ -1,18 +1,19 @@
 """Finds the operator's own credentials for management clusters, the way kubectl does."""
 
 import dataclasses
+import functools
 import os
 import pathlib
-import ssl
-import time
 from collections.abc import Sequence
 from typing import Any
 
-from kubernetes.aio.config import config_exception, incluster_config, kube_config
+from kubernetes.aio.client import configuration
+from kubernetes.aio.config import incluster_config, kube_config
 
 from activities.kube import api as apis
+from activities.kube import endpoints
 from tokenkeeper import reasons, settings
-from worker.environment import config
+from worker.environment import config, exec_plugins, limits, logins
 
 MAX_BYTES = 4 * 1024 * 1024
 
@@ -38,43 +39,71 @@ class Access:
         if self.document is None:
             own = _SERVICE_ACCOUNT / "namespace"
             return own.read_text().strip() if own.exists() else "default"
-        entry = next(each for each in self.document["contexts"] if each["name"] == self.context)
-        return str((entry.get("context") or {}).get("namespace") or "default")
+        return str(self._entry("context", self.context).get("namespace") or "default")
 
     async def connect(self, configured: settings.Settings) -> apis.Api:
+        limits.allow_many_connections()
         try:
+            endpoint = _endpoint(await self._load())
+            login = logins.RenewingLogin(
+                functools.partial(self._issue, endpoint), endpoint, self.name
+            )
+            await login.credentials()
             return apis.Api(
-                await self._configuration(),
+                endpoint,
+                login,
                 name=self.name,
                 timeout=configured.request_timeout,
                 down=reasons.Reason.MANAGEMENT_UNREACHABLE,
             )
-        except config_exception.ConfigException as error:
-            cause = str(error).partition(" in kube-config")[0][:200]
-        except (ssl.SSLError, OSError, ValueError, TypeError, AttributeError, KeyError):
-            cause = "a certificate, key or entry is malformed"
-        raise reasons.UsageError(
-            f"The credentials for the {self.name} are unusable: {cause}. Check them with kubectl."
-        )
+        except reasons.KnownError as error:
+            said = str(error)
+        except logins.FAULTS as error:
+            said = f"{logins.describe(error, self.name)} Check them with kubectl."
+        raise reasons.UsageError(said)
 
-    async def _configuration(self) -> apis.Configuration:
-        configuration = apis.Configuration()
+    async def _issue(self, endpoint: endpoints.Endpoint) -> logins.Issued:
+        loaded = await self._load()
+        bearer, pem = loaded.api_key.get("BearerToken"), _read(loaded.cert_file, loaded.key_file)
+        if not (plugin := self._user.get("exec")):
+            return logins.Issued(bearer and bearer.strip(), pem, _REFRESH_SECONDS)
+        status = await exec_plugins.run(plugin, endpoint)
+        bearer = f"Bearer {status.token}" if status.token else bearer
+        return logins.Issued(bearer, status.pem or pem, status.lifetime)
+
+    async def _load(self) -> configuration.Configuration:
+        """All but an exec plugin."""
+        loaded = configuration.Configuration()
         if self.document is None:
-            incluster_config.load_incluster_config(client_configuration=configuration)
-            return configuration
-        loader = kube_config.KubeConfigLoader(self.document, active_context=self.context)
-        await loader.load_and_set(configuration)
-        loaded = time.monotonic()
+            incluster_config.load_incluster_config(client_configuration=loaded)
+            return loaded
+        user = {key: value for key, value in self._user.items() if key != "exec"}
+        name = self._entry("context", self.context).get("user")
+        document = {**self.document, "users": [{"name": name, "user": user}]}
+        await kube_config.KubeConfigLoader(document, self.context).load_and_set(loaded)
+        return loaded
 
-        async def refresh(_: object) -> None:
-            """Exec plugins and token files give tokens that expire."""
-            nonlocal loaded
-            if time.monotonic() - loaded > _REFRESH_SECONDS:
-                loaded = time.monotonic()
-                await loader.load_and_set(configuration)
+    @property
+    def _user(self) -> dict[str, Any]:
+        return self._entry("user", self._entry("context", self.context).get("user"))
 
-        configuration.refresh_api_key_hook = refresh  # type: ignore[assignment]
-        return configuration
+    def _entry(self, kind: str, name: object) -> dict[str, Any]:
+        entries = (self.document or {}).get(f"{kind}s", ())
+        return next((each.get(kind) for each in entries if each["name"] == name), None) or {}
+
+
+def _endpoint(loaded: configuration.Configuration) -> endpoints.Endpoint:
+    return endpoints.Endpoint(
+        url=loaded.host,
+        authority=_read(loaded.ssl_ca_cert),
+        server_name=loaded.tls_server_name,
+        proxy_url=loaded.proxy,
+        verify=loaded.verify_ssl,
+    )
+
+
+def _read(*files: str | None) -> bytes:
+    return b"\n".join(pathlib.Path(file).read_bytes() for file in files if file)
 
 
 def in_pod() -> bool:
@@ -134,7 +163,15 @@ def _entries(document: dict[str, Any], section: str, path: pathlib.Path) -> list
     for entry in entries:
         entry["name"] = str(entry["name"])
         body = entry.get(section.removesuffix("s"))
-        for key in _PATH_KEYS if isinstance(body, dict) else ():
-            if body.get(key):
-                body[key] = str(path.absolute().parent / str(body[key]))
+        if isinstance(body, dict):
+            _resolve_paths(body, path.absolute().parent)
     return list(entries)
+
+
+def _resolve_paths(body: dict[str, Any], folder: pathlib.Path) -> None:
+    for key in _PATH_KEYS:
+        if body.get(key):
+            body[key] = str(folder / str(body[key]))
+    plugin = body.get("exec")
+    if isinstance(plugin, dict) and "/" in str(plugin.get("command")):
+        plugin["command"] = str(folder / str(plugin["command"]))
