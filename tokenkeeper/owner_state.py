@@ -39,6 +39,11 @@ class Move(records.Record):
     """The owner was seen to leave this management cluster for another."""
 
 
+class Period(records.Record):
+    since: AwareDatetime
+    until: AwareDatetime
+
+
 class Action(records.Record):
     at: AwareDatetime
     action: str
@@ -66,7 +71,14 @@ class OwnerState(records.Record):
 
     provisioned_at: AwareDatetime | None = None
     unjoined: dict[str, AwareDatetime] = Field(default_factory=dict)
-    """When each of a pool's instances without a Node was first seen, by short hash."""
+    """When each of a pool's instances without a Node was first seen, by short hash. Only the
+    oldest few are listed."""
+    unjoined_burst: Period | None = None
+    """When those were first seen that there was no room to list."""
+    no_join_since: AwareDatetime | None = None
+    """Since when a pool has had instances without a Node, and none has made one."""
+    certified_node: str | None = None
+    """The Node for which a Machine got a certificate. Its request is cleaned up after an hour."""
 
     template: Publication = Publication()
     store: Publication = Publication()
