@@ -5,6 +5,7 @@ from typing import Any
 import structlog
 from temporalio import activity, exceptions, worker
 
+from activities import payloads
 from tokenkeeper import reasons
 
 log = structlog.get_logger()
@@ -21,6 +22,8 @@ class _Sanitizer(worker.ActivityInboundInterceptor):
     async def execute_activity(self, input: worker.ExecuteActivityInput) -> Any:
         try:
             return await super().execute_activity(input)
+        except payloads.JobFailedError:
+            raise
         except Exception as error:
             finding = reasons.finding_of(error, f"The {activity.info().activity_type} activity")
         # Raised outside the handler, so that it has no context either.

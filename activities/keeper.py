@@ -102,6 +102,7 @@ class Keeper:
             wake_for=plan.wake_for,
             did=_news(remembered, plan.state),
             done=plan.done,
+            spent=payloads.is_spent(plan.status.reason),
             timeouts=payloads.Timeouts.of(self._settings),
             searchable=self._searchable(),
         )

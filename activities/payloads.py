@@ -7,14 +7,24 @@ their models can stop it. Add fields only, with defaults.
 import datetime as dt
 from typing import Any, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
+from temporalio import exceptions
 
-from tokenkeeper import records, settings
+from tokenkeeper import reasons, records, settings
 
 KEEP = "keep"
 JOB = "job"
 
 Opaque = dict[str, Any]
+
+
+class JobFailedError(exceptions.ApplicationError):
+    """Its text is ours, and its one detail is the job's outcome, so it may stand in a history."""
+
+
+def is_spent(reason: object) -> bool:
+    """Release 0.1.0 asks this of a result's status, and must get the same answer in a rollback."""
+    return reason in (reasons.Reason.OWNER_DELETED, reasons.Reason.NODE_JOINED)
 
 
 def job_queue(queue: str) -> str:
@@ -61,9 +71,17 @@ class KeepResult(records.Record):
     wake_for: str = ""
     did: str = ""
     done: bool = False
+    spent: bool = False
+    """The owner has joined or is deleted, so its tokens must never come back."""
     timeouts: Timeouts = Field(default=Timeouts(), alias="pace")
     searchable: bool = False
     """Our search attributes are registered."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _derive_spent(cls, data: Opaque) -> Opaque:
+        """Release 0.1.0 recorded no such field."""
+        return {"spent": is_spent(data.get("status", {}).get("reason")), **data}
 
 
 class JobRequest(records.Record):

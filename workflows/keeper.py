@@ -1,7 +1,7 @@
 """One durable loop per owner: run a reconcile, then sleep until its alarm, a signal or a job's end.
 
 It decides nothing about tokens. Histories that any release wrote must replay against this package,
-so change the order of its commands only behind `workflow.patched`.
+and ours against that release's, so the commands that follow from given results never change.
 """
 
 import contextlib
@@ -13,7 +13,7 @@ with workflow.unsafe.imports_passed_through():
     import pydantic
 
     from activities import payloads
-    from tokenkeeper import plans, reasons
+    from tokenkeeper import plans
     from tokenkeeper.observation import Presence
     from workflows import failover, jobs, messages, reconciles, ui, waiting
 
@@ -21,7 +21,6 @@ RUN_EVENTS = 300
 """A restart replays every run, and one that outlasts its task's timeout never gets its reconcile.
 Temporal's own suggestion, at 4,096 events, comes too late for that."""
 _RUN_LENGTH = dt.timedelta(days=1)
-_SPENT = (reasons.Reason.OWNER_DELETED, reasons.Reason.NODE_JOINED)
 
 
 @workflow.defn(name=messages.WORKFLOW)
@@ -140,7 +139,7 @@ class TokenKeeper:
 
     async def _may_finish(self, answer: reconciles.Answer) -> bool:
         """A move that never ended may have left a copy in another management cluster."""
-        if answer.result.status.get("reason") in _SPENT:
+        if answer.result.spent:
             # A new workflow would know no better than to restore that copy's spent token.
             return not await self._paused_copy_remains(answer.copy) and not self._woken
         elsewhere = set(self._copies.others(answer.copy).values()) - {Presence.GONE}

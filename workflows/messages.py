@@ -30,6 +30,7 @@ class OwnerCopy(records.Record):
     """A management cluster, how it has the owner, and where its worker takes activities."""
 
     id: str
+    name: str = ""
     queue: str
     presence: str = "active"
     silent_since: dt.datetime | None = None
