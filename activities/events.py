@@ -1,6 +1,13 @@
-"""Events on an owner, when it enters or leaves a state that someone might be looking for."""
+"""Tells people what a reconcile found: in the log, and in Events on the owner and its Cluster.
+
+An API server drops an Event after an hour, so the Warning of a Blocked owner is posted again.
+"""
 
 import asyncio
+import datetime as dt
+import time
+from collections.abc import Hashable
+from typing import NamedTuple
 
 import structlog
 
@@ -8,70 +15,133 @@ from activities import audit_log
 from activities.kube import api as apis
 from activities.kube.management_cluster import ManagementCluster
 from tokenkeeper import durations, observation, owner_state, owners, plans, reasons, status
-from tokenkeeper.reasons import State
+from tokenkeeper.reasons import Finding, Reason, State
 from tokenkeeper.settings import Mode
 
 _WARNINGS = (State.BLOCKED, State.UNKNOWN)
 _NOTABLE = (*_WARNINGS, State.PAUSED, State.MOVING)
 _MAX_MESSAGE = 1024
+_REPEAT_AFTER = dt.timedelta(minutes=15)
 
 log = structlog.get_logger()
 
 
+class _Involved(NamedTuple):
+    kind: str
+    name: str
+    uid: str
+
+
 class Recorder:
+    """What it has said is kept in memory, so a restart says it once more."""
+
     def __init__(self, management: ManagementCluster) -> None:
         self._management = management
         self._posting: set[asyncio.Task[None]] = set()
+        self._warned_at: dict[Hashable, float] = {}
+        self._intended: dict[owners.OwnerKey, set[str]] = {}
 
     def announce(
         self, seen: observation.Observation, before: owner_state.OwnerState, plan: plans.Plan
     ) -> None:
-        """Logs what a reconcile has found that is new, and posts an Event for it."""
-        now = plan.status
-        if plan.mode is Mode.OBSERVE and now.pending:
-            log.info("Would write", owner=str(seen.key), pending=list(now.pending))
-        if (now.state, now.reason) == (before.state, before.reason):
-            return
-        _log_transition(seen.key, now, done=plan.done)
-        if seen.owner and plan.mode is Mode.FULL and not plan.done:
-            self._transition(seen.owner, before.state, now)
-
-    def _transition(self, owner: observation.Owner, before: str | None, now: status.Status) -> None:
         """Returns at once: a slow management cluster must not hold up a reconcile."""
-        if before in _NOTABLE or now.state in _NOTABLE:
-            self._posting.add(task := asyncio.create_task(self._post(owner, now)))
-            task.add_done_callback(self._posting.discard)
+        now = plan.status
+        changed = (now.state, now.reason) != (before.state, before.reason)
+        self._log_intended(seen.key, plan)
+        if changed:
+            _log_transition(seen.key, now, done=plan.done)
+        risks = [each for each in now.findings if each.reason == Reason.SCALED_FROM_OUTSIDE]
+        for risk in risks:
+            if self._is_due(seen.key, risk.reason):
+                log.warning(str(risk), owner=str(seen.key), reason=risk.reason)
+        if seen.owner is None or plan.mode is not Mode.FULL or plan.done:
+            return
+        owner = _Involved(seen.key.kind, seen.key.name, seen.owner.uid)
+        finding = Finding(reason=now.reason, message=now.message, remedy=now.remedy)
+        for risk in risks:
+            self._warn(owner, seen.key, risk)
+        if _needs_a_person(now):
+            self._warn(owner, seen.key, finding, again=changed)
+            if seen.cluster:
+                self._warn(_Involved("Cluster", now.cluster, seen.cluster.uid), seen.key, finding)
+        elif changed and (before.state in _NOTABLE or now.state in _NOTABLE):
+            self._start(owner, seen.key, finding, "Warning" if now.state in _WARNINGS else "Normal")
 
-    async def _post(self, owner: observation.Owner, now: status.Status) -> None:
-        key, time = owner.key, durations.moment(self._management.api.clock.now())
+    def _log_intended(self, key: owners.OwnerKey, plan: plans.Plan) -> None:
+        """A write stays the same one while it is due, although its new expiry moves on."""
+        logged = self._intended.pop(key, set())
+        if plan.mode is not Mode.OBSERVE:
+            return
+        due = {f"{write.verb} {write.token}": str(write) for write in plan.writes}
+        due |= {job: job for job in plan.status.pending[len(plan.writes) :]}
+        if news := [text for name, text in due.items() if name not in logged]:
+            log.info("Would write", owner=str(key), pending=news)
+        if due and not plan.done:
+            self._intended[key] = set(due)
+
+    def _warn(
+        self, involved: _Involved, key: owners.OwnerKey, finding: Finding, *, again: bool = False
+    ) -> None:
+        """A Cluster gets one Warning for each reason, however many of its owners have it."""
+        if self._is_due(involved, finding.reason) or again:
+            self._start(involved, key, finding, "Warning")
+
+    def _is_due(self, subject: Hashable, reason: str) -> bool:
+        """Notes that it is said now."""
+        interval = min(self._management.settings.hold / 4, _REPEAT_AFTER)
+        old = time.monotonic() - interval.total_seconds()
+        if self._warned_at.get((subject, reason), old) > old:
+            return False
+        self._warned_at = {said: at for said, at in self._warned_at.items() if at > old}
+        self._warned_at[subject, reason] = time.monotonic()
+        return True
+
+    def _start(
+        self, involved: _Involved, key: owners.OwnerKey, finding: Finding, type: str
+    ) -> None:
+        self._posting.add(task := asyncio.create_task(self._post(involved, key, finding, type)))
+        task.add_done_callback(self._posting.discard)
+
+    async def _post(
+        self, involved: _Involved, key: owners.OwnerKey, finding: Finding, type: str
+    ) -> None:
+        at = durations.moment(self._management.api.clock.now())
+        named = involved.kind == key.kind or key.title in finding.message
+        message = str(finding) if named else f"{key.title}: {finding}"
         event = {
-            "metadata": {"generateName": f"{key.name[:200].rstrip('-.')}-"},
+            "metadata": {"generateName": f"{involved.name[:200].rstrip('-.')}-"},
             "involvedObject": {
-                "apiVersion": self._management.resources[key.kind].api_version,
-                "kind": key.kind,
+                "apiVersion": self._management.resources[involved.kind].api_version,
                 "namespace": key.namespace,
-                "name": key.name,
-                "uid": owner.uid,
+                **involved._asdict(),
             },
-            "type": "Warning" if now.state in _WARNINGS else "Normal",
-            "reason": now.reason,
-            "message": f"{now.message} {now.remedy}".strip()[:_MAX_MESSAGE],
+            "type": type,
+            "reason": finding.reason,
+            "message": message[:_MAX_MESSAGE],
             "source": {"component": apis.FIELD_MANAGER},
-            "firstTimestamp": time,
-            "lastTimestamp": time,
+            "firstTimestamp": at,
+            "lastTimestamp": at,
             "count": 1,
         }
         try:
             await self._management.api.create(apis.path("/api/v1", key.namespace, "events"), event)
         except reasons.KnownError as problem:
+            self._warned_at.pop((involved, finding.reason), None)
             log.warning(f"An Event was not recorded. {problem}", owner=str(key))
         else:
-            audit_log.record("Event", owner=key, target=self._management.api.name, why=now.reason)
+            audit_log.record(
+                "Event", owner=key, target=self._management.api.name, why=finding.reason
+            )
+
+
+def _needs_a_person(now: status.Status) -> bool:
+    """A machine that is late may yet join, but a MachineHealthCheck will not wait for it."""
+    return now.state == State.BLOCKED or now.reason == Reason.TOKEN_UNUSED
 
 
 def _log_transition(key: owners.OwnerKey, now: status.Status, *, done: bool) -> None:
-    routine = done or now.reason == reasons.Reason.OWNER_DELETED
-    worrying = now.state in _WARNINGS and not routine
+    routine = done or now.reason == Reason.OWNER_DELETED
+    worrying = (now.state in _WARNINGS or _needs_a_person(now)) and not routine
     (log.warning if worrying else log.info)(
         f"{now.message} {now.remedy}".strip(), owner=str(key), state=now.state, reason=now.reason
     )

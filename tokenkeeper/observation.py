@@ -29,6 +29,7 @@ class Origin(enum.StrEnum):
 
 @dataclasses.dataclass(frozen=True, slots=True, kw_only=True)
 class Cluster:
+    uid: str = ""
     paused: bool = False
     mode: str | None = None
     infrastructure: owners.Reference | None = None
@@ -74,6 +75,7 @@ class Config:
     ready: bool = False
     data_secret: str | None = None
     template: owners.Reference | None = None
+    store: str | None = None
 
 
 @dataclasses.dataclass(frozen=True, slots=True, kw_only=True)
@@ -197,3 +199,10 @@ def presence(cluster: Cluster | None, owner: Owner | None, config: Config | None
         return Presence.GONE
     paused = owner.moved or any(part.paused for part in (cluster, owner, config) if part)
     return Presence.PAUSED if paused else Presence.ACTIVE
+
+
+def store(owner: Owner | None, config: Config | None) -> str | None:
+    """A pool's store annotation. The config's wins, since its fetch command is there too."""
+    if owner is None or owner.key.kind is not owners.Kind.POOL:
+        return None
+    return (config.store if config else None) or owner.store

@@ -71,6 +71,7 @@ class Reason(enum.StrEnum):
     CLOCK_SKEW = "ClockSkew"
 
     # No nodeRef.
+    TOKEN_UNUSED = "TokenUnused"
     JOIN_DEADLINE_PASSED = "JoinDeadlinePassed"
     NODE_LACKS_PROVIDER_ID = "NodeLacksProviderID"
     NODE_UNINITIALIZED = "NodeUninitialized"

@@ -38,6 +38,7 @@ def cluster(item: Json) -> observation.Cluster:
     paused = bool(dig(item, "spec", "paused")) or PAUSED in notes or _DELETE_FOR_MOVE in notes
     probe = _condition(item, "RemoteConnectionProbe")
     return observation.Cluster(
+        uid=item["metadata"]["uid"],
         paused=paused,
         mode=notes.get(annotations.MODE),
         infrastructure=_reference(dig(item, "spec", "infrastructureRef")),
@@ -98,6 +99,7 @@ def config(item: Json) -> observation.Config:
         ready=bool(status.get("ready") or dig(status, "initialization", "dataSecretCreated")),
         data_secret=status.get("dataSecretName") or metadata["name"],
         template=_template(item),
+        store=_annotations(item).get(annotations.STORE),
     )
 
 

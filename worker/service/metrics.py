@@ -1,6 +1,6 @@
 """Prometheus metrics. Labels stop at the cluster, so their number does not grow with machines.
 
-The gauges come from the workflows' memos, so every replica exports the same ones.
+The gauges come from the workflows' memos, and from the safety net where it stands in for them.
 """
 
 import collections
@@ -21,7 +21,9 @@ class Collector(registry.Collector):
     def __init__(self) -> None:
         self.management_clusters: list[ManagementCluster] = []
         self._statuses: Sequence[status.Status] = ()
-        self._listed_at = 0.0
+        self.temporal_answered_at = 0.0
+        self._updated_at = time.monotonic()
+        self._cannot_join_seconds: dict[tuple[str, ...], float] = {}
 
     def update(self, statuses: Iterable[status.Status]) -> None:
         ours = {
@@ -33,7 +35,19 @@ class Collector(registry.Collector):
             if each.management_id in ours
             and each.namespace in (ours[each.management_id] or (each.namespace,))
         ]
-        self._listed_at = time.time()
+        before, self._updated_at = self._updated_at, time.monotonic()
+        self._count_downtime(self._updated_at - before)
+
+    def _count_downtime(self, elapsed: float) -> None:
+        """Each update stands for the time since the last. A cluster starts at zero."""
+        failing = {(s.namespace, s.cluster) for s in self._statuses if s.can_join is False}
+        listed = {(s.namespace, s.cluster) for s in self._statuses}
+        existing = {key for each in self.management_clusters for key in each.clusters.items}
+        before = self._cannot_join_seconds
+        self._cannot_join_seconds = {
+            key: before[key] + elapsed * (key in failing) if key in before else 0
+            for key in listed | existing
+        }
 
     def collect(self) -> Iterator[core.Metric]:
         version = importlib.metadata.version("capi-tokenkeeper")
@@ -48,9 +62,9 @@ class Collector(registry.Collector):
         )
         yield _gauge(
             "temporal_last_success_timestamp_seconds",
-            "When the workflows were last listed.",
+            "When Temporal last answered.",
             [],
-            {(): self._listed_at},
+            {(): self.temporal_answered_at},
         )
         yield _gauge(
             "watch_last_success_timestamp_seconds",
@@ -63,6 +77,14 @@ class Collector(registry.Collector):
             },
         )
         yield from self._of_owners()
+        downtime = core.CounterMetricFamily(
+            "tokenkeeper_cannot_join_seconds",
+            "For how long a machine of some owner in the cluster could not have joined.",
+            labels=_GROUP[:2],
+        )
+        for cluster, seconds in self._cannot_join_seconds.items():
+            downtime.add_metric(cluster, seconds)
+        yield downtime
 
     def _of_owners(self) -> Iterator[core.Metric]:
         counts: collections.Counter[tuple[str, ...]] = collections.Counter()

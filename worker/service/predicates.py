@@ -81,7 +81,11 @@ def _candidate(management: ManagementCluster, key: OwnerKey) -> observation.Owne
         return None
     if config is None:
         return owner if _config_overdue(management, cluster, owner) else None
-    return owner if config.token or config.token_malformed or owner.store else None
+    return (
+        owner
+        if config.token or config.token_malformed or observation.store(owner, config)
+        else None
+    )
 
 
 def _config_overdue(

@@ -8,26 +8,12 @@ token or causes any other write.
 
 from collections.abc import Callable, Iterator
 
-from tokenkeeper import durations as durations
-from tokenkeeper import observation as observation
-from tokenkeeper import stores as stores
-from tokenkeeper.observation import Origin as Origin
-from tokenkeeper.publication import Publication as Publication
-from tokenkeeper.reasons import Finding as Finding
-from tokenkeeper.reasons import KnownError as KnownError
 from tokenkeeper.reasons import Reason, State
 from tokenkeeper.rules import hand_back
-from tokenkeeper.rules import model_budget as model_budget
-from tokenkeeper.rules import needs as needs
-from tokenkeeper.rules import publications as publications
-from tokenkeeper.rules import writes as writes
 from tokenkeeper.rules.contexts import Context, Requeue
 from tokenkeeper.rules.phases import Phase
 from tokenkeeper.rules.verdicts import clouds, copies, nodes, sources, token
 from tokenkeeper.rules.verdicts.base import Needed, Verdict, verdict
-from tokenkeeper.rules.verdicts.base import command as command
-from tokenkeeper.rules.verdicts.base import how_to_replace as how_to_replace
-from tokenkeeper.settings import Mode as Mode
 
 _URGENCY = (
     State.UNKNOWN,

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from tokenkeeper import stores
+from tokenkeeper import observation, stores
 from tokenkeeper.reasons import KnownError, Reason, State
 from tokenkeeper.rules.contexts import Context
 from tokenkeeper.rules.verdicts.base import Needed, Verdict, verdict
@@ -29,12 +29,13 @@ def check(context: Context, needed: Needed) -> Iterator[Verdict]:
         message = f"Secret {owner.key.namespace}/{data.name} does not show the token of {name}."
         remedy = "The token is kept alive, but only Cluster API can rotate it."
         yield verdict(None, Reason.TOKEN_NOT_IN_DATA, message, remedy)
+    store = observation.store(owner, config)
     try:
-        if owner.store:
-            stores.parse(owner.store)
+        if store:
+            stores.parse(store)
     except KnownError as problem:
         yield Verdict(State.BLOCKED, problem.finding)
-    if owner.store and not config.file_discovery:
+    if store and not config.file_discovery:
         message = f"{owner.key.title} names a store, but {name} does not use discovery.file."
         remedy = "Apply what `tokenkeeper split` prints, or remove the store annotation."
         yield verdict(State.BLOCKED, Reason.STORE_NEEDS_FILE_DISCOVERY, message, remedy)
