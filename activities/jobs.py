@@ -1,11 +1,14 @@
-"""The `job` activity: slow work for one pool, beside its reconciles. Trouble is a result."""
+"""The `job` activity: slow work for one pool, beside its reconciles.
+
+A job that meets a problem fails, so that the Temporal UI shows it. The failure holds its outcome.
+"""
 
 import asyncio
 import contextlib
 from collections.abc import AsyncIterator
 
 import structlog
-from temporalio import activity
+from temporalio import activity, exceptions
 
 from activities import audit_log, keeper, payloads, pools, providers, publishing, rotation
 from activities.kube.management_cluster import ManagementCluster
@@ -27,6 +30,14 @@ class Jobs:
             if found:
                 remembered = owner_state.OwnerState.model_validate(request.state)
                 await self._keeper.restore_found(key, remembered, outcome, found)
+        if outcome.problem and not _expected(outcome.job, outcome.problem):
+            raise payloads.JobFailedError(
+                str(outcome.problem),
+                outcome.to_json(),
+                type=outcome.problem.reason,
+                non_retryable=True,  # The rules say when to try again.
+                category=exceptions.ApplicationErrorCategory.BENIGN,  # The reconcile logs it.
+            )
         return outcome.to_json()
 
     async def run(
@@ -87,6 +98,12 @@ class Jobs:
         described = pools.describe(self._management, key, job.cluster, cluster)
         await (await providers.store(described, stores.parse(job.store or ""))).erase()
         audit_log.record("Erase", owner=key, target=job.store or "", why=job.why)
+
+
+def _expected(job: plans.Job, problem: reasons.Finding) -> bool:
+    """A cloud that we were never meant to see is left to its provider, and nothing has failed."""
+    unseen = (reasons.Reason.PROVIDER_UNSUPPORTED, reasons.Reason.CLOUD_CREDENTIALS_MISSING)
+    return job.task == Task.INSPECT and job.store is None and problem.reason in unseen
 
 
 def _timed_out(key: owners.OwnerKey, job: plans.Job) -> reasons.Finding:

@@ -54,6 +54,9 @@ class RunningJob:
                 retry_policy=common.RetryPolicy(maximum_attempts=_ATTEMPTS),
                 summary=ui.summary(summary),
             )
-        except exceptions.ActivityError:
+        except exceptions.ActivityError as error:
+            match error.cause:
+                case exceptions.ApplicationError(details=[dict() as reported]):
+                    return reported
             return {"job": request.job, "trouble": _UNFINISHED}
         return outcome

@@ -22,13 +22,20 @@ def headline(status: dict[str, Any], did: str) -> str:
     return f"{status.get('state')} ({status.get('reason')}). {f'{did}. ' if did else ''}"
 
 
-def details(status: dict[str, Any]) -> str:
+def reconcile(management: str, signal: str | None) -> str:
+    """For the `keep` activity. `management` is empty if an older release's watcher reported it."""
+    where = f" in the {management}" if management else ""
+    return summary(f"Check tokens{where}{f': {signal}' if signal else ''}")
+
+
+def details(status: dict[str, Any], management: str = "") -> str:
     remedy, findings = status.get("remedy"), status.get("findings") or ()
     actions = status.get("actions") or ()
     paragraphs = (
         f"**{plain(status.get('state'))}** ({plain(status.get('reason'))})",
         plain(status.get("message", "")),
         f"**Remedy:** {plain(remedy)}" if remedy else "",
+        plain(f"As seen in the {management} ({status.get('home')}).") if management else "",
         _list("Tokens", map(_token, status.get("tokens") or ())),
         _list("Also", (f"{each.get('message')} {each.get('remedy', '')}" for each in findings)),
         _list("Recent actions", map(_action, actions)),
@@ -46,7 +53,8 @@ def _token(token: dict[str, Any]) -> str:
         validity = f"valid until {token['expires']}" if token.get("expires") else "valid"
     else:
         validity = "not valid" if token.get("needed") else "ended, as it is no longer needed"
-    return f"{token.get('id')} ({', '.join(token.get('roles') or ())}): {validity}"
+    policy = f"; renewal policy {token['renewal']}" if token.get("renewal") else ""
+    return f"{token.get('id')} ({', '.join(token.get('roles') or ())}): {validity}{policy}"
 
 
 def _action(action: dict[str, Any]) -> str:
