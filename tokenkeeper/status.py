@@ -60,6 +60,8 @@ class Status(records.Record):
     """If every needed token is held, the time until which they outlast an outage of ours."""
     pending: tuple[str, ...] = ()
     actions: tuple[owner_state.Action, ...] = ()
+    settings: dict[str, str] | None = None
+    """Those that it was judged by, where they differ from the defaults."""
 
     def renewal_deadline(self) -> dt.datetime | None:
         """The nearest expiry, by the management cluster's clock, of a token whose need lasts longer

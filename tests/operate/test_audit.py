@@ -10,6 +10,7 @@ FIELDS = {
     *("kind", "namespace", "name", "cluster", "state", "reason", "message"),
     *("can_join", "checked_at", "tokens"),
 }
+OWN_SETTINGS = "Judging by this command's settings, not the worker's: Temporal cannot be reached.\n"
 
 
 def temporal_down():
@@ -35,7 +36,7 @@ def test_a_healthy_cluster_passes_with_temporal_down(calm_scene):
     owners = [scene.cluster.add_machine("machine"), scene.cluster.add_pool("pool")]
     assert all(owner.boot() for owner in owners)
     result = scene.cli("audit", "-n", scene.namespace, "-o", "json", env=temporal_down())
-    assert (result.returncode, result.stderr) == (0, "")
+    assert (result.returncode, result.stderr) == (0, OWN_SETTINGS)
     entries = json.loads(result.stdout)
     assert all(entry.keys() >= FIELDS for entry in entries)
     assert [(e["kind"], e["state"], e["can_join"]) for e in entries] == [
@@ -106,7 +107,7 @@ def test_explain_shows_tokens_and_our_last_write_with_temporal_down(calm_scene):
 
     result = scene.cli("explain", machine.ref, "-n", scene.namespace, env=temporal_down())
     found = sections(result.stdout)
-    assert (result.returncode, result.stderr) == (0, "")
+    assert (result.returncode, result.stderr) == (0, OWN_SETTINGS)
     assert "Its tokens are held." in result.stdout
     assert "from the clusters alone" in result.stdout
     assert found["Tokens"].splitlines()[1].split()[:2] == [machine.token_id(), "current"]

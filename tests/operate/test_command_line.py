@@ -1,6 +1,7 @@
 """What the command does before it reaches any server."""
 
 import importlib.metadata
+import re
 import subprocess
 import sys
 import typing
@@ -9,6 +10,7 @@ import pytest
 
 from lab import demo, worker
 from worker import cli
+from worker.cli import arguments as rewriting
 from worker.cli.commands import demo as demo_command
 
 
@@ -78,3 +80,33 @@ def test_the_demo_says_so_where_the_lab_is_absent(capsys, monkeypatch):
     status, output = run(capsys, "demo")
     assert status == 2
     assert "The demo needs the module lab" in output.err
+
+
+@pytest.mark.parametrize(
+    ("typed", "parsed"),
+    [
+        ("explain machine foo", "explain machine/foo"),
+        ("explain machine -n ns foo", "explain machine/foo -n ns"),
+        ("-n status --context=audit status", "status -n status --context=audit"),
+        ("-A audit", "audit -A"),
+        ("-nns --dry-run revoke machine demo", "revoke machine/demo -nns --dry-run"),
+        ("history machine/ns/foo", "history machine/foo --namespace=ns"),
+        ("history machine/ns/foo -n ns", "history machine/foo -n ns"),
+        ("rotate eu/machinepool/ns/foo", "rotate machinepool/foo --namespace=ns --fleet=eu"),
+        ("-n ns move --to-kubeconfig a/b/c", "move -- -n ns --to-kubeconfig a/b/c"),
+        ("--version", "--version"),
+    ],
+)
+def test_what_a_kubectl_user_types_is_understood(typed, parsed):
+    assert rewriting.normalize(typed.split(), cli.COMMANDS) == parsed.split()
+
+
+def test_a_workflow_id_and_another_namespace_are_refused(capsys):
+    status, output = run(capsys, "revoke", "machine/prod/foo", "--namespace=test")
+    assert (status, "says prod, but --namespace says test" in output.err) == (2, True)
+
+
+@pytest.mark.parametrize("command", [each for each in cli.COMMANDS if each != "move"])
+def test_help_shows_a_commands_own_flags_before_the_settings(capsys, command):
+    titles = re.findall(r"╭─ (\w+)", run(capsys, command, "--help")[1].out)
+    assert titles and "Settings" not in titles[:-1]

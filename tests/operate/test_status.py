@@ -49,9 +49,9 @@ def test_status_prints_each_format_and_follows_changes(calm_scene):
     for form, parse in {"json": json.loads, "yaml": yaml.safe_load}.items():
         entries = parse(scene.cli("status", "-o", form).stdout)
         assert [(e["name"], e["can_join"]) for e in entries] == [("machine", True), ("pool", True)]
-    elsewhere = scene.cli("status", "-n", "elsewhere")
+    elsewhere = scene.cli("status", "-n", "default")
     assert (elsewhere.returncode, elsewhere.stdout) == (0, "")
-    assert "No owner in namespace elsewhere" in elsewhere.stderr
+    assert "No owner in namespace default" in elsewhere.stderr
 
     watch = process.Process(
         [sys.executable, "-m", "worker", "status", "--watch"],

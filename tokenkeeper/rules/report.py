@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from tokenkeeper import plans
+from tokenkeeper import plans, shared_settings
 from tokenkeeper import status as statuses
 from tokenkeeper.reasons import Reason, State
 from tokenkeeper.rules import needs, publications, renewals, verdicts
@@ -48,6 +48,7 @@ def status(
         safe_until=copies.safe_until(context, needed),
         pending=tuple(map(str, (*writes, *changes))),
         actions=context.state.actions,
+        settings=shared_settings.pack(context.settings),
     )
 
 

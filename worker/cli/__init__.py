@@ -6,12 +6,16 @@ import sys
 
 import cyclopts
 
+from worker.cli import arguments
+
 COMMANDS = {
     "run": "Run the worker.",
     "demo": "Watch joins fail without the worker and succeed with it, on a local lab.",
     "audit": "Show what is wrong and what the worker would write. Reads only.",
     "status": "List the owners that have a workflow.",
-    "explain": "Say why one Machine or MachinePool can or cannot join.",
+    "explain": "Say which link of a join is broken, for a Cluster, Machine, pool or Node.",
+    "tokens": "List every bootstrap token in a workload cluster, and who needs it.",
+    "history": "Tell what has happened to a Machine or MachinePool.",
     "doctor": "Check API versions, permissions, Temporal, clusters and clouds.",
     "rotate": "Give a MachinePool a new token.",
     "revoke": "End tokens now, and keep them from being restored.",
@@ -37,19 +41,16 @@ for _order, (_name, _help) in enumerate(COMMANDS.items()):
 
 
 def main() -> None:
-    if sys.argv[1:2] != ["run"]:
+    if "run" not in sys.argv[1:]:
         gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
     status = invoke(sys.argv[1:])
     gc.freeze()  # Spares the interpreter a last collection, which takes a tenth of `status`.
     sys.exit(status)
 
 
-def invoke(arguments: list[str]) -> int:
-    if arguments[:1] == ["move"] and not {"-h", "--help"} & set(arguments):
-        # They are clusterctl's, and must reach it as they are.
-        arguments = ["move", "--", *arguments[1:]]
+def invoke(typed: list[str]) -> int:
     try:
-        return int(app(arguments))
+        return int(app(arguments.normalize(typed, COMMANDS)))
     except Exception as error:
         from worker.cli import failures
 

@@ -13,6 +13,10 @@ EXIT_STATUS = 2
 """Not 1, which `audit` and `doctor` use for their verdict."""
 
 
+class UnknownNamespaceError(reasons.UsageError):
+    """The management cluster has answered, and has no such namespace."""
+
+
 def report(error: Exception) -> int:
     while isinstance(error, ExceptionGroup):
         error = error.exceptions[0]

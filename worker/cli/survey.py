@@ -1,20 +1,21 @@
 """Looks at owners with the caller's own credentials, by the worker's rules, and writes nothing."""
 
+import asyncio
 import contextlib
 import dataclasses
-import datetime as dt
-from collections.abc import AsyncIterator
-
-from temporalio import service
+import http
+from collections.abc import AsyncIterator, Iterable
 
 from activities import jobs, keeper
+from activities.kube import api as apis
 from activities.kube import management_cluster
 from activities.kube.workload import Workload
 from tokenkeeper import observation, owner_state, owners, plans, reasons, settings, tokens
-from worker.environment import kubeconfigs, logs, temporal
-from workflows import client
+from tokenkeeper.status import Status
+from worker.cli import failures, workers
+from worker.environment import config, kubeconfigs, logs
 
-_TEMPORAL_PATIENCE = dt.timedelta(seconds=3)
+_AT_ONCE = 32
 _PLACES = 2  # a pool's store and its template
 
 
@@ -23,23 +24,82 @@ class Look:
     seen: observation.Observation
     workload: Workload | None
     plan: plans.Plan
+    status: Status
     values: dict[str, tokens.Token]
     """Every value that we came upon, in the clouds too."""
 
 
 @contextlib.asynccontextmanager
 async def open_management(
-    access: kubeconfigs.Access, namespace: str | None, configured: settings.Settings
+    access: kubeconfigs.Access,
+    namespace: str | None,
+    configured: settings.Settings,
+    cluster_selector: str | None = None,
 ) -> AsyncIterator[management_cluster.ManagementCluster]:
     logs.configure(configured, quiet=True)
-    scope = management_cluster.Scope(namespaces=(namespace,) if namespace else ())
-    management = await management_cluster.ManagementCluster.open(
-        await access.connect(configured), scope, configured
-    )
+    scope = management_cluster.Scope((namespace,) if namespace else (), cluster_selector or None)
+    try:
+        management = await management_cluster.ManagementCluster.open(
+            await access.connect(configured), scope, configured
+        )
+    except apis.ApiError as error:
+        if not cluster_selector or error.status != http.HTTPStatus.BAD_REQUEST:
+            raise
+        raise reasons.UsageError(
+            f"{cluster_selector!r} is not a label selector. Write it as for kubectl's -l."
+        ) from None
     try:
         yield management
     finally:
         await management.close()
+
+
+@contextlib.asynccontextmanager
+async def open_beside_worker(
+    access: kubeconfigs.Access,
+    namespace: str | None,
+    flags: config.Flags,
+    *,
+    key: owners.OwnerKey | None = None,
+    cluster: str | None = None,
+    cluster_selector: str | None = None,
+) -> AsyncIterator[tuple[management_cluster.ManagementCluster, workers.Worker]]:
+    """Opens the management cluster with the worker's settings, where those can be had."""
+    own = config.load(flags)
+    finding = asyncio.create_task(workers.Worker.find(own, namespace, key))
+    try:
+        async with open_management(access, namespace, own, cluster_selector) as management:
+            worker = await finding
+            if namespace and not management.clusters.items and key not in worker.statuses:
+                await require_namespace(management.api, namespace)
+            management.settings = worker.settings(flags, management.id, cluster)
+            yield management, worker
+    finally:
+        finding.cancel()
+
+
+async def require_namespace(api: apis.Api, namespace: str) -> None:
+    """A caller who may not read the namespace gets the benefit of the doubt."""
+    with contextlib.suppress(apis.ApiError):
+        if await api.get(apis.path("/api/v1", None, "namespaces", namespace)) is None:
+            raise failures.UnknownNamespaceError(
+                f"The {api.name} has no namespace {namespace}. Check -n and --context."
+            )
+
+
+def clusters(
+    management: management_cluster.ManagementCluster, name: str | None
+) -> list[tuple[str, str]]:
+    """The namespace and name of each Cluster in scope, or of those with this name."""
+    found = sorted(key for key in management.clusters.items if name in (None, key[1]))
+    if name and not found:
+        where = "".join(f"{namespace}/" for namespace in management.scope.namespaces)
+        known = ", ".join(sorted({key[1] for key in management.clusters.items})[:10])
+        hint = f" These do: {known}." if known else ""
+        raise reasons.UsageError(
+            f"Cluster {where}{name} does not exist. Check the name and -n.{hint}"
+        )
+    return found
 
 
 def require_owner(
@@ -52,20 +112,6 @@ def require_owner(
             "a pool's own Machines share the pool's token."
         )
     return owner
-
-
-async def recall(
-    key: owners.OwnerKey, configured: settings.Settings
-) -> owner_state.OwnerState | None:
-    """The workflow's memory, if Temporal and a worker are there to give it."""
-    try:
-        connected = await temporal.connect(temporal.find(), timeout=_TEMPORAL_PATIENCE)
-        workflow_input = await client.Fleet(connected, configured).workflow_input(
-            key, _TEMPORAL_PATIENCE
-        )
-    except (reasons.UsageError, service.RPCError):
-        return None
-    return owner_state.OwnerState.model_validate(workflow_input.state) if workflow_input else None
 
 
 class Surveyor:
@@ -92,4 +138,18 @@ class Surveyor:
             told = dataclasses.replace(hints, outcome=outcome)
             seen, workload, plan = await self._keeper.look(key, plan.state, told, found)
             values |= seen.values
-        return Look(seen, workload, plan, values)
+        return Look(seen, workload, plan, plan.status, values)
+
+    async def look_at_all(
+        self, keys: Iterable[owners.OwnerKey], worker: workers.Worker
+    ) -> list[Look]:
+        """Asks for a workflow's state only where it may know more than the clusters show."""
+        keys, limit = list(keys), asyncio.Semaphore(_AT_ONCE)
+        told = {key: worker.statuses[key] for key in keys if key in worker.statuses}
+        states = await worker.recall(key for key, status in told.items() if status.remedy)
+
+        async def look(key: owners.OwnerKey) -> Look:
+            async with limit:
+                return await self.look(key, states.get(key))
+
+        return await asyncio.gather(*map(look, keys))

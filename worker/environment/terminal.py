@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 
 import yaml
 
-from tokenkeeper import tokens
+from tokenkeeper import durations, tokens
 
 NONE = "<none>"
 
@@ -60,7 +60,11 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]], indent: str =
 
 
 def document(value: object, form: str) -> None:
-    text = yaml.safe_dump(value, sort_keys=False) if form == "yaml" else json.dumps(value, indent=2)
+    text = (
+        yaml.safe_dump(value, sort_keys=False)
+        if form == "yaml"
+        else json.dumps(value, indent=2, default=durations.moment)
+    )
     print(text.rstrip("\n"), flush=True)
 
 

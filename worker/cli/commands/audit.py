@@ -1,12 +1,10 @@
 """`tokenkeeper audit`"""
 
-import asyncio
 import collections
 import datetime as dt
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Annotated, Literal
 
-from tokenkeeper import owners
 from tokenkeeper.reasons import Finding, State
 from tokenkeeper.status import Status
 from worker.cli import listing, survey
@@ -14,12 +12,13 @@ from worker.cli.commands import options
 from worker.environment import config, kubeconfigs, terminal
 from worker.service import predicates
 
-_AT_ONCE = 32
-
 
 async def audit(
     *,
     namespace: options.AnyNamespace = None,
+    all_namespaces: options.AllNamespaces = False,
+    cluster: options.Cluster = None,
+    cluster_selector: str | None = None,
     output: Annotated[Literal["table", "json"], options.OUTPUT] = "table",
     clouds: bool = True,
     kubeconfig: options.Kubeconfig = None,
@@ -29,38 +28,43 @@ async def audit(
     """Show what is wrong and what the worker would write. Exits 1 if some owner could not join.
 
     Args:
+        cluster_selector: Only the Clusters with these labels, as in kubectl's -l.
         clouds: Also read launch templates, scale sets and stores.
     """
-    # With no memory, every join would look as if it had happened just now.
-    configured = config.load(flags).model_copy(update={"revoke_delay": dt.timedelta(0)})
-    async with survey.open_management(
-        kubeconfigs.one(kubeconfig, context), namespace, configured
-    ) as management:
-        surveyor, limit = survey.Surveyor(management, clouds=clouds), asyncio.Semaphore(_AT_ONCE)
-
-        async def look(key: owners.OwnerKey) -> Status:
-            async with limit:
-                return (await surveyor.look(key)).plan.status
-
-        statuses = await asyncio.gather(
-            *map(look, await predicates.all_wanted(management, management.keys()))
+    namespace = None if all_namespaces else namespace
+    async with survey.open_beside_worker(
+        kubeconfigs.one(kubeconfig, context),
+        namespace,
+        flags,
+        cluster=cluster,
+        cluster_selector=cluster_selector,
+    ) as (management, worker):
+        # With no memory, every join would look as if it had happened just now.
+        management.settings = management.settings.model_copy(
+            update={"revoke_delay": dt.timedelta(0)}
         )
+        keys = (k for c in survey.clusters(management, cluster) for k in management.in_cluster(*c))
+        looks = await survey.Surveyor(management, clouds=clouds).look_at_all(
+            await predicates.all_wanted(management, keys), worker
+        )
+    statuses = [look.status for look in looks]
     listing.Printer(output).show(statuses)
     if output == "table":
-        _summarize(statuses, namespace)
+        where = f"namespace {namespace}" if namespace else "any namespace"
+        chosen = f"Cluster {cluster}" if cluster else cluster_selector and "the selected Clusters"
+        _summarize(statuses, chosen or where)
     return int(any(each.can_join is False for each in statuses))
 
 
-def _summarize(statuses: Sequence[Status], namespace: str | None) -> None:
+def _summarize(statuses: Sequence[Status], where: str) -> None:
     if not statuses:
-        where = f"namespace {namespace}" if namespace else "any namespace"
         terminal.say(f"Found no waiting Machine and no MachinePool in {where}.")
         return
     failing = [each for each in statuses if each.can_join is False]
     with_problems = [
         each
         for each in statuses
-        if each.state in (State.BLOCKED, State.UNKNOWN) and each.can_join is not False
+        if (each.remedy or each.state == State.UNKNOWN) and each.can_join is not False
     ]
     remarks = (finding for each in statuses for finding in each.findings)
     terminal.section("Could not join now", _diagnoses(failing))

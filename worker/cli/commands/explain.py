@@ -1,49 +1,93 @@
 """`tokenkeeper explain`"""
 
-import datetime as dt
+from collections.abc import Sequence
 from typing import Annotated, Literal
 
-from tokenkeeper import durations, observation, owner_state, owners, reasons
-from tokenkeeper.status import Status, TokenStatus
-from worker.cli import survey
+from cyclopts import Parameter
+
+from activities.kube.management_cluster import ManagementCluster
+from tokenkeeper import observation, owner_state, owners, reasons
+from worker.cli import description, listing, subjects, survey, workers
 from worker.cli.commands import options
+from worker.cli.subjects import Group
 from worker.environment import config, kubeconfigs, terminal
+from worker.service import predicates
 
 _NO_WORKFLOW = "none answers, so this is from the clusters alone"
 
 
 async def explain(
-    owner: options.Owner,
+    subject: Annotated[str, Parameter(name="KIND/NAME")],
     /,
     *,
     namespace: options.Namespace = None,
+    cluster: options.Cluster = None,
     output: Annotated[Literal["text", "json"], options.OUTPUT] = "text",
     kubeconfig: options.Kubeconfig = None,
     context: options.Context = None,
     flags: config.Flags = config.NO_FLAGS,
 ) -> None:
-    """Say why one Machine or MachinePool can or cannot join. It works with Temporal down."""
-    configured, access = config.load(flags), kubeconfigs.one(kubeconfig, context)
-    key = owners.OwnerKey.from_argument(owner, namespace or access.namespace)
-    async with survey.open_management(access, key.namespace, configured) as management:
-        remembered = await survey.recall(key, configured)
-        if remembered is None:
-            survey.require_owner(management, key)
-        look = await survey.Surveyor(management).look(key, remembered)
-        status = look.plan.status
-        if management.owner(key) is None and status.reason == reasons.Reason.KUBECONFIG_MISSING:
-            raise reasons.UsageError(
-                f"{key.title} has a workflow, but is not in this management cluster. If it has "
-                "moved, pass the new one's --kubeconfig. `tokenkeeper status` needs none."
-            )
+    """Say which link of a join is broken. It works with Temporal down.
+
+    Args:
+        subject: A cluster, machinedeployment, machine, machinepool or node, or a workflow ID.
+        cluster: Look for a Node only in this Cluster. Without -n, all namespaces are searched.
+    """
+    access, (kind, name) = kubeconfigs.one(kubeconfig, context), subjects.Subject.parse(subject)
+    scope = namespace if kind is Group.NODE else namespace or access.namespace
+    namespace, cluster = scope or "", name if kind is Group.CLUSTER else cluster
+    key = owners.OwnerKey(kind, namespace, name) if isinstance(kind, owners.Kind) else None
+    async with survey.open_beside_worker(access, scope, flags, key=key, cluster=cluster) as opened:
+        management, worker = opened
+        if key:
+            await _one(management, worker, key, output)
+            return
+        title = f"{kind} {namespace}/{name}"
+        if kind is Group.CLUSTER:
+            keys = management.in_cluster(*survey.clusters(management, name)[0])
+        elif kind is Group.DEPLOYMENT:
+            keys = await subjects.machines_of(management, namespace, name)
+        else:
+            title, keys = f"Node {name}", await subjects.owners_of_node(*opened, cluster, name)
+        if kind is Group.NODE and len(keys) == 1 and output == "text":
+            await _one(management, worker, keys[0], output)
+            return
+        shown = keys if kind is Group.NODE else await _unsettled(management, keys)
+        looks = await survey.Surveyor(management).look_at_all(sorted(shown), worker)
+    if output == "json":
+        listing.Printer(output).show([look.status for look in looks])
+    else:
+        description.show_group(title, [look.status for look in looks], len(keys))
+
+
+async def _one(
+    management: ManagementCluster, worker: workers.Worker, key: owners.OwnerKey, output: str
+) -> None:
+    remembered = (await worker.recall([key])).get(key)
+    if remembered is None:
+        survey.require_owner(management, key)
+    look = await survey.Surveyor(management).look(key, remembered)
+    status = look.status
+    if management.owner(key) is None and status.reason == reasons.Reason.KUBECONFIG_MISSING:
+        raise reasons.UsageError(
+            f"{key.title} has a workflow, but is not in this management cluster. If it has "
+            "moved, pass the new one's --kubeconfig. `tokenkeeper status` needs none."
+        )
     if remembered is None:
         status = status.but(actions=_stamped_actions(look.seen))
     if output == "json":
         terminal.document(status.model_dump(mode="json"), output)
     else:
-        _describe(
-            key, status, _NO_WORKFLOW if remembered is None else key.workflow_id(configured.fleet)
-        )
+        workflow = key.workflow_id(management.settings.fleet)
+        description.show(status, _NO_WORKFLOW if remembered is None else workflow)
+
+
+async def _unsettled(
+    management: ManagementCluster, keys: Sequence[owners.OwnerKey]
+) -> list[owners.OwnerKey]:
+    """Leaves out the Machines that have joined, and whose token is gone."""
+    unjoined = (key for key in keys if (owner := management.owner(key)) and not owner.node_refs)
+    return list({*unjoined, *await predicates.all_wanted(management, keys)})
 
 
 def _stamped_actions(seen: observation.Observation) -> tuple[owner_state.Action, ...]:
@@ -55,42 +99,3 @@ def _stamped_actions(seen: observation.Observation) -> tuple[owner_state.Action,
         if s.stamp
     )
     return tuple(sorted(actions, key=lambda action: action.at))
-
-
-def _describe(key: owners.OwnerKey, status: Status, workflow: str) -> None:
-    fields = {
-        "Owner": key.title,
-        "Cluster": status.cluster,
-        "State": f"{status.state} ({status.reason})",
-        "Can join": terminal.answer(status.can_join),
-        "Cause" if status.remedy else "Summary": status.message,
-        "Remedy": status.remedy,
-        "Workflow": workflow,
-    }
-    for label, text in fields.items():
-        if text:
-            terminal.say(f"{label + ':':<10} {text}")
-    now = status.checked_at
-    if status.tokens:
-        terminal.heading("Tokens")
-        header = ("ID", "ROLES", "ORIGIN", "VALID", "EXPIRES", "NEEDED")
-        terminal.table(header, (_token_row(token, now) for token in status.tokens), indent="  ")
-    terminal.section("Also", (f"{finding.reason}: {finding}" for finding in status.findings))
-    terminal.section("Writes that are due", status.pending)
-    if status.actions:
-        terminal.heading("Recent actions")
-        rows = (
-            (_time(a.at, now), a.action, a.token or "-", a.reason or "-") for a in status.actions
-        )
-        terminal.table(("TIME", "ACTION", "TOKEN", "WHY"), rows, indent="  ")
-
-
-def _token_row(token: TokenStatus, now: dt.datetime) -> tuple[str, ...]:
-    until = f"for {terminal.span(token.needed_until - now)}" if token.needed_until else "yes"
-    valid = "revoked" if token.revoked else terminal.answer(token.valid)
-    needed = until if token.needed else "no"
-    return token.id, ",".join(token.roles), token.origin, valid, _time(token.expires, now), needed
-
-
-def _time(time: dt.datetime | None, now: dt.datetime) -> str:
-    return f"{durations.moment(time)} ({terminal.relative(time, now)})" if time else "-"

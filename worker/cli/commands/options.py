@@ -13,7 +13,9 @@ def names(_: object, value: str | list[str] | None) -> None:
             raise reasons.UsageError(f"{name!r} is not a Kubernetes name. Check its spelling.")
 
 
-Owner = Annotated[str, Parameter(name="KIND/NAME", help="machine/NAME or machinepool/NAME.")]
+Owner = Annotated[
+    str, Parameter(name="KIND/NAME", help="machine/NAME, machinepool/NAME or a workflow ID.")
+]
 Kubeconfig = Annotated[str | None, Parameter(help="The management cluster's kubeconfig.")]
 Context = Annotated[str | None, Parameter(help="The kubeconfig context to use.")]
 Namespace = Annotated[
@@ -22,6 +24,10 @@ Namespace = Annotated[
 ]
 AnyNamespace = Annotated[
     str | None, Parameter(alias="-n", help="Only this namespace, not all.", validator=names)
+]
+AllNamespaces = Annotated[
+    bool,
+    Parameter(alias="-A", negative=(), help="All namespaces, even with -n.", show_default=False),
 ]
 Cluster = Annotated[str | None, Parameter(help="The name of a Cluster.", validator=names)]
 OUTPUT = Parameter(alias="-o", help="The output format.")

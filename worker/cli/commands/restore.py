@@ -5,9 +5,9 @@ from activities.kube import secrets
 from activities.kube.workload import Workload
 from tokenkeeper import owners, plans, stamps, tokens
 from tokenkeeper.observation import Origin, Presence
-from tokenkeeper.reasons import UsageError
+from tokenkeeper.reasons import Finding, Reason, UsageError
 from tokenkeeper.settings import Settings
-from tokenkeeper.status import Role
+from tokenkeeper.status import Role, Status
 from worker.cli import survey
 from worker.cli.commands import options
 from worker.environment import config, kubeconfigs, terminal
@@ -29,9 +29,9 @@ async def restore(
 
     A Machine also gets a new join_deadline.
     """
-    configured, access = config.load(flags), kubeconfigs.one(kubeconfig, context)
+    access = kubeconfigs.one(kubeconfig, context)
     key = owners.OwnerKey.from_argument(owner, namespace or access.namespace)
-    async with survey.open_management(access, key.namespace, configured) as management:
+    async with survey.open_beside_worker(access, key.namespace, flags, key=key) as (management, _):
         found = survey.require_owner(management, key)
         if key.kind is owners.Kind.MACHINE and found.node_refs:
             raise UsageError(f"{key.title} has joined, and needs no token.")
@@ -44,8 +44,32 @@ async def restore(
             if token.valid and (key.kind is owners.Kind.POOL or token.origin == Origin.USER):
                 terminal.say(f"Token {token.id} is valid already.")
             elif token.id in look.values:
-                await _restore(workload, look, look.values[token.id], configured)
+                await _restore(workload, look, look.values[token.id], management.settings)
                 terminal.say(f"Token {token.id} of {key.title} is valid.")
+        if key.kind is owners.Kind.POOL:
+            await _mend_cloud(survey.Surveyor(management), key)
+
+
+async def _mend_cloud(surveyor: survey.Surveyor, key: owners.OwnerKey) -> None:
+    """The cloud may hold another token, whose value it does not give back."""
+    plan, cause = (await surveyor.look(key)).plan, ""
+    if _published_dead(plan) and plan.job and plan.job.task == plans.Task.PUBLISH:
+        outcome, _ = await surveyor.jobs.run(key, plan.job)
+        if outcome.wrote:
+            terminal.say("It is published to the cloud, in place of a dead one.")
+            return
+        plan, cause = (await surveyor.look(key)).plan, f" {outcome.problem or ''}".rstrip()
+    if dead := _published_dead(plan):
+        raise UsageError(
+            f"New machines still cannot join. {dead.message}{cause or ' ' + dead.remedy}"
+        )
+    if problem := plan.state.template.problem or plan.state.store.problem:
+        terminal.warn(f"Which token the cloud gives new machines is not known. {problem.message}")
+
+
+def _published_dead(plan: plans.Plan) -> Finding | Status | None:
+    said: tuple[Finding | Status, ...] = (plan.status, *plan.status.findings)
+    return next((each for each in said if each.reason == Reason.PUBLISHED_TOKEN_DEAD), None)
 
 
 async def _restore(

@@ -1,6 +1,5 @@
 """`tokenkeeper revoke`"""
 
-import asyncio
 import sys
 from typing import Annotated
 
@@ -13,10 +12,10 @@ from activities.kube.workload import Workload
 from tokenkeeper import owners, plans, tokens
 from tokenkeeper.observation import Origin
 from tokenkeeper.reasons import KnownError, UsageError
-from worker.cli import survey
+from tokenkeeper.status import TokenStatus
+from worker.cli import inventory, survey, workers
 from worker.cli.commands import options
 from worker.environment import config, kubeconfigs, terminal
-from worker.service import predicates
 
 _CSRS = "/apis/certificates.k8s.io/v1/certificatesigningrequests"
 _WHY = "revoked on request"
@@ -28,6 +27,7 @@ async def revoke(
     *,
     token_id: str | None = None,
     cluster: options.Cluster = None,
+    dry_run: Annotated[bool, Parameter(negative=())] = False,
     yes: Annotated[bool, Parameter(alias="-y", negative=())] = False,
     namespace: options.Namespace = None,
     kubeconfig: options.Kubeconfig = None,
@@ -40,59 +40,75 @@ async def revoke(
         owner: Revoke this owner's current, published and superseded tokens.
         token_id: Revoke this token: the six characters before the dot.
         cluster: Revoke every generated token of this Cluster, or say where --token-id is.
+        dry_run: Say what would be revoked, and who needs it. Write nothing.
         yes: Do not ask before revoking a whole cluster's tokens.
     """
     if bool(owner) == bool(token_id or cluster):
         raise UsageError("Say what to revoke with one of KIND/NAME, --token-id and --cluster.")
     if token_id and not tokens.is_id(token_id):
         raise UsageError("--token-id takes the six characters before a token's dot, and no more.")
-    configured, access = config.load(flags), kubeconfigs.one(kubeconfig, context)
+    access = kubeconfigs.one(kubeconfig, context)
     namespace = namespace or access.namespace
-    async with survey.open_management(access, namespace, configured) as management:
-        if owner:
-            key = owners.OwnerKey.from_argument(owner, namespace)
-            cluster, ids = (
-                survey.require_owner(management, key).cluster,
-                await _of_owner(management, key),
-            )
-        elif token_id:
-            cluster, ids = (
-                cluster or await _cluster_with(management, namespace, token_id),
-                {token_id},
-            )
+    key = owners.OwnerKey.from_argument(owner, namespace) if owner else None
+    async with survey.open_beside_worker(
+        access, namespace, flags, key=key, cluster=cluster
+    ) as opened:
+        management, worker = opened
+        if key:
+            cluster = survey.require_owner(management, key).cluster
+        cluster = cluster or await _cluster_with(management, namespace, token_id or "")
+        (place,) = survey.clusters(management, cluster)
+        workload = await management.connection(*place).require()
+        if key:
+            claims = await _of_owner(management, worker, key)
+        elif token_id and not dry_run and workload.secret(token_id):
+            claims = {}  # A leaked token must not wait for a look at every owner and cloud.
         else:
-            ids = await _of_cluster(management, namespace, cluster or "")
-        workload = await _workload(management, namespace, cluster or "")
-        if ids and not (owner or token_id or yes):
+            claims = await inventory.claims(management, worker, workload, place)
+        if token_id:
+            await _require_known(workload, token_id, claims)
+        ids = {token_id} if token_id else set(claims) if key else _generated(workload, claims)
+        if ids and not (key or token_id or yes or dry_run):
             _confirm(len(ids), f"{namespace}/{cluster}")
         for id in sorted(ids):
-            await _revoke(workload, id, str(key) if owner else f"cluster/{namespace}/{cluster}")
+            if dry_run:
+                terminal.say(f"Token {id} would be revoked. {_need(claims, id)}")
+            else:
+                await _revoke(workload, id, str(key or f"cluster/{namespace}/{cluster}"))
         await _list_requests(workload, ids)
 
 
-async def _workload(management: ManagementCluster, namespace: str, cluster: str) -> Workload:
-    if (namespace, cluster) not in management.clusters.items:
-        raise UsageError(f"Cluster {namespace}/{cluster} does not exist. Check the name and -n.")
-    return await management.connection(namespace, cluster).require()
+async def _of_owner(
+    management: ManagementCluster, worker: workers.Worker, key: owners.OwnerKey
+) -> inventory.Claims:
+    states = await worker.recall([key] if key.kind is owners.Kind.POOL else [])
+    look = await survey.Surveyor(management).look(key, states.get(key))
+    stamped = [
+        TokenStatus(id=id) for id in (look.seen.workload.secrets if look.seen.workload else ())
+    ]
+    return {token.id: (key, token) for token in (*stamped, *look.plan.status.tokens)}
 
 
-async def _of_owner(management: ManagementCluster, key: owners.OwnerKey) -> set[str]:
-    remembered = (
-        await survey.recall(key, management.settings) if key.kind is owners.Kind.POOL else None
-    )
-    look = await survey.Surveyor(management).look(key, remembered)
-    stamped = look.seen.workload.secrets if look.seen.workload else {}
-    return {*stamped, *(token.id for token in look.plan.status.tokens)}
-
-
-async def _of_cluster(management: ManagementCluster, namespace: str, cluster: str) -> set[str]:
+def _generated(workload: Workload, claims: inventory.Claims) -> set[str]:
     """Dead tokens too, where an owner names them, or the worker would restore them."""
-    workload = await _workload(management, namespace, cluster)
-    keys = await predicates.all_wanted(management, management.in_cluster(namespace, cluster))
-    surveyor = survey.Surveyor(management)
-    looks = await asyncio.gather(*map(surveyor.look, keys))
-    named = (t.id for look in looks for t in look.plan.status.tokens if t.origin != Origin.USER)
+    named = (token.id for _, token in claims.values() if token.origin != Origin.USER)
     return {*named, *(s.id for s in workload.tokens.items.values() if s.origin is not Origin.USER)}
+
+
+async def _require_known(workload: Workload, id: str, claims: inventory.Claims) -> None:
+    """A mistyped ID must not pass for a revocation while the leaked token lives on."""
+    if workload.secret(id) or id in claims:
+        return
+    if not await workload.revocations.among(frozenset([id]), live=True):
+        raise UsageError(
+            f"The {workload.api.name} has no token {id}, and no owner names it, so nothing was "
+            "revoked. `tokenkeeper tokens` lists those that exist."
+        )
+
+
+def _need(claims: inventory.Claims, id: str) -> str:
+    key, token = claims.get(id, (None, None))
+    return f"{key.title} needs it." if key and token and token.needed else "No owner needs it."
 
 
 async def _cluster_with(management: ManagementCluster, namespace: str, token_id: str) -> str:

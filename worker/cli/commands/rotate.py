@@ -22,9 +22,9 @@ async def rotate(
     flags: config.Flags = config.NO_FLAGS,
 ) -> None:
     """Give a MachinePool a new token, with your own credentials. The old one lapses in its time."""
-    configured, access = config.load(flags), kubeconfigs.one(kubeconfig, context)
+    access = kubeconfigs.one(kubeconfig, context)
     key = owners.OwnerKey.from_argument(owner, namespace or access.namespace)
-    async with survey.open_management(access, key.namespace, configured) as management:
+    async with survey.open_beside_worker(access, key.namespace, flags, key=key) as (management, _):
         survey.require_owner(management, key)
         job = await _rotate(management, key)
         terminal.say(f"{key.title} has the new token {job.token}.")

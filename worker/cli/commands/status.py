@@ -5,8 +5,10 @@ from typing import Annotated, Literal
 
 from cyclopts import Parameter
 
+from tokenkeeper import reasons
+from tokenkeeper.settings import Settings
 from tokenkeeper.status import Status
-from worker.cli import listing
+from worker.cli import failures, listing
 from worker.cli.commands import options
 from worker.environment import config, temporal, terminal
 from workflows import client
@@ -21,33 +23,76 @@ _OUTDATED = (
 async def status(
     *,
     namespace: options.AnyNamespace = None,
+    all_namespaces: options.AllNamespaces = False,
+    cluster: options.Cluster = None,
     output: Annotated[Literal["table", "wide", "json", "yaml"], options.OUTPUT] = "table",
     watch: Annotated[bool, Parameter(alias="-w", negative=())] = False,
+    kubeconfig: str | None = None,
+    context: str | None = None,
     flags: config.Flags = config.NO_FLAGS,
 ) -> None:
     """List the owners that have a workflow.
 
     Args:
         watch: Go on, and print each owner again when its state or tokens change.
+        kubeconfig: Only the owners in this kubeconfig's management cluster.
+        context: Only the owners in this context's management cluster.
     """
-    fleet = client.Fleet(await temporal.connect(temporal.find()), config.load(flags))
+    configured, namespace = config.load(flags), None if all_namespaces else namespace
+    fleet = client.Fleet(await temporal.connect(temporal.find()), configured)
+    management_id = None
+    if kubeconfig or context:
+        management_id = await _identify(kubeconfig, context, namespace, configured)
+
+    async def listed() -> list[Status]:
+        found = (each.status for each in await fleet.running(namespace, cluster) if each.status)
+        return [each for each in found if management_id in (None, each.management_id)]
+
+    statuses = await listed()
+    if namespace and not statuses and not management_id:
+        await _check_namespace(namespace, configured)
     printer = listing.Printer(output)
-    statuses = await _list(fleet, namespace)
     printer.show(statuses)
     if not statuses:
+        whose = f" of Cluster {cluster}" if cluster else ""
         where = f" in namespace {namespace}" if namespace else ""
-        terminal.warn(f"No owner{where} has a workflow. If one should, run `tokenkeeper doctor`.")
+        terminal.warn(
+            f"No owner{whose}{where} has a workflow. If one should, run `tokenkeeper doctor`."
+        )
     elif any(map(_outdated, statuses)):
         terminal.warn(_OUTDATED)
     while watch:
         await asyncio.sleep(_WATCH_SECONDS)
-        shown, statuses = set(map(_gist, statuses)), await _list(fleet, namespace)
+        shown, statuses = set(map(_gist, statuses)), await listed()
         if news := [each for each in statuses if _gist(each) not in shown]:
             printer.show(news)
 
 
-async def _list(fleet: client.Fleet, namespace: str | None) -> list[Status]:
-    return [each.status for each in await fleet.running(namespace) if each.status]
+async def _identify(
+    kubeconfig: str | None, context: str | None, namespace: str | None, configured: Settings
+) -> str:
+    # Importing the Kubernetes client takes longer than all the rest of this command.
+    from activities.kube import workload
+    from worker.cli import survey
+    from worker.environment import kubeconfigs
+
+    api = await kubeconfigs.one(kubeconfig, context).connect(configured)
+    try:
+        if namespace:
+            await survey.require_namespace(api, namespace)
+        return await workload.identify(api)
+    finally:
+        await api.close()
+
+
+async def _check_namespace(namespace: str, configured: Settings) -> None:
+    """This command needs no kubeconfig, but one that works can tell a typo from a quiet fleet."""
+    try:
+        await _identify(None, None, namespace, configured)
+    except failures.UnknownNamespaceError:
+        raise
+    except (reasons.UsageError, reasons.KnownError):
+        return
 
 
 def _outdated(status: Status) -> bool:

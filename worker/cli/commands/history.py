@@ -1,0 +1,75 @@
+"""`tokenkeeper history`"""
+
+import asyncio
+import dataclasses
+import datetime as dt
+from typing import Annotated, Literal
+
+from tokenkeeper import durations, owners
+from tokenkeeper.reasons import UsageError
+from worker.cli import timeline
+from worker.cli.commands import options
+from worker.environment import config, kubeconfigs, temporal, terminal
+from workflows import runs
+
+_AT_ONCE = 8
+_SHORT_RUN_ID = 8
+
+
+async def history(
+    owner: options.Owner,
+    /,
+    *,
+    since: str = "24h",
+    namespace: options.Namespace = None,
+    output: Annotated[Literal["table", "json"], options.OUTPUT] = "table",
+    kubeconfig: options.Kubeconfig = None,
+    context: options.Context = None,
+    flags: config.Flags = config.NO_FLAGS,
+) -> None:
+    """Tell one owner's changes of state, writes and failed jobs, across all of its runs.
+
+    Args:
+        since: How far back to go, such as 90m or 72h.
+    """
+    try:
+        start = dt.datetime.now(dt.UTC) - durations.parse(since)
+    except ValueError as error:
+        raise UsageError(f"--since is invalid: {error}.") from None
+    namespace = namespace or kubeconfigs.one(kubeconfig, context).namespace
+    key = owners.OwnerKey.from_argument(owner, namespace)
+    workflow_id = key.workflow_id(config.load(flags).fleet)
+    connected, limit = await temporal.connect(temporal.find()), asyncio.Semaphore(_AT_ONCE)
+    ids = await runs.since(connected, workflow_id, start)
+    if ids is None:
+        raise UsageError(
+            f"Temporal has no workflow {workflow_id}. Check the name, -n and --fleet. "
+            "A history is kept for as long as the Temporal namespace's retention says."
+        )
+
+    async def read(run: str) -> list[runs.Moment]:
+        async with limit:
+            return [moment async for moment in runs.moments(connected, workflow_id, run)]
+
+    moments = [moment for run in await asyncio.gather(*map(read, ids)) for moment in run]
+    entries = timeline.of(moments, start)
+    if output == "json":
+        terminal.document([dataclasses.asdict(entry) for entry in entries], output)
+    elif entries:
+        terminal.table(("TIME", "RUN", "WHAT", "DETAIL"), map(_row, entries))
+    else:
+        terminal.warn(f"Nothing has happened to {key.title} in {since}. Try a longer --since.")
+
+
+def _row(entry: timeline.Entry) -> tuple[str, ...]:
+    words = (
+        entry.what,
+        entry.token,
+        "failed" if entry.type == "failure" else None,
+        f"({entry.reason})" if entry.reason else None,
+    )
+    repeats = (
+        f" ({entry.count} times, until {durations.moment(entry.until)})" if entry.until else ""
+    )
+    what, detail = " ".join(filter(None, words)), entry.message + repeats
+    return durations.moment(entry.at), entry.run[-_SHORT_RUN_ID:], what, detail or "-"

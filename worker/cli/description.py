@@ -1,0 +1,83 @@
+"""Statuses as `explain` prints them."""
+
+import datetime as dt
+from collections.abc import Sequence
+
+from tokenkeeper import durations
+from tokenkeeper.status import Status, TokenStatus
+from worker.cli import listing
+from worker.environment import terminal
+
+
+def show_group(title: str, statuses: Sequence[Status], total: int) -> None:
+    """A table, and then one owner in full for each reason. `total` counts those left out too."""
+    terminal.say(f"{title}: {_summary(statuses, total)}")
+    if statuses:
+        terminal.say()
+        listing.Printer("table").show(statuses)
+    for first, *alike in _by_reason(statuses):
+        terminal.say()
+        show(first)
+        terminal.section("For the same reason", map(listing.name, alike))
+
+
+def _summary(statuses: Sequence[Status], total: int) -> str:
+    if not total:
+        return "it has no Machine or MachinePool with a KubeadmConfig."
+    troubled, hidden = sum(bool(each.remedy) for each in statuses), total - len(statuses)
+    verdict = f"{troubled or 'none'} of {total} {'needs' if troubled < 2 else 'need'} attention."
+    return verdict + (f" Machines that have joined are not listed ({hidden})." if hidden else "")
+
+
+def _by_reason(statuses: Sequence[Status]) -> list[list[Status]]:
+    """Those that could not join come first. If all is well, one owner shows what was checked."""
+    groups: dict[str, list[Status]] = {}
+    for each in sorted(statuses, key=lambda each: each.can_join is not False):
+        if each.remedy:
+            groups.setdefault(each.reason, []).append(each)
+    return list(groups.values()) or [[each] for each in statuses if each.can_join][:1]
+
+
+def show(status: Status, workflow: str = "") -> None:
+    fields = {
+        "Owner": f"{status.kind} {status.namespace}/{status.name}",
+        "Cluster": status.cluster,
+        "State": f"{status.state} ({status.reason})",
+        "Can join": terminal.answer(status.can_join),
+        "Cause" if status.remedy else "Summary": status.message,
+        "Remedy": status.remedy,
+        "Workflow": workflow,
+    }
+    for label, text in fields.items():
+        if text:
+            terminal.say(f"{label + ':':<10} {text}")
+    now = status.checked_at
+    if status.tokens:
+        terminal.heading("Tokens")
+        header = ("ID", "ROLES", "ORIGIN", "VALID", "EXPIRES", "NEEDED", "RENEWAL")
+        terminal.table(header, (_token_row(token, now) for token in status.tokens), indent="  ")
+    terminal.section("Also", (f"{finding.reason}: {finding}" for finding in status.findings))
+    terminal.section("Writes that are due", status.pending)
+    if status.actions:
+        terminal.heading("Recent actions")
+        rows = (
+            (_time(a.at, now), a.action, a.token or "-", a.reason or "-") for a in status.actions
+        )
+        terminal.table(("TIME", "ACTION", "TOKEN", "WHY"), rows, indent="  ")
+
+
+def _token_row(token: TokenStatus, now: dt.datetime) -> tuple[str, ...]:
+    until = f"for {terminal.span(token.needed_until - now)}" if token.needed_until else "yes"
+    return (
+        token.id,
+        ",".join(token.roles),
+        token.origin,
+        "revoked" if token.revoked else terminal.answer(token.valid),
+        _time(token.expires, now),
+        until if token.needed else "no",
+        token.renewal or "-",
+    )
+
+
+def _time(time: dt.datetime | None, now: dt.datetime) -> str:
+    return f"{durations.moment(time)} ({terminal.relative(time, now)})" if time else "-"

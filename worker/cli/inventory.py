@@ -1,0 +1,89 @@
+"""Who needs each bootstrap token of a workload cluster."""
+
+import dataclasses
+import datetime as dt
+
+from activities.kube.management_cluster import ManagementCluster
+from activities.kube.workload import Workload
+from tokenkeeper import observation, owners
+from tokenkeeper.observation import Origin
+from tokenkeeper.status import TokenStatus
+from worker.cli import survey, workers
+from worker.service import predicates
+
+Claims = dict[str, tuple[owners.OwnerKey, TokenStatus]]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Entry:
+    id: str
+    namespace: str
+    cluster: str
+    origin: str
+    owner: str | None
+    created: dt.datetime
+    expires: dt.datetime | None
+    valid: bool
+    needed: bool
+    orphaned: bool
+    """It was generated for an owner, and no owner is known to have it any more."""
+    roles: tuple[str, ...]
+    nodes: tuple[str, ...]
+
+
+async def claims(
+    management: ManagementCluster,
+    worker: workers.Worker,
+    workload: Workload,
+    cluster: tuple[str, str],
+) -> Claims:
+    """Every token that an owner names or its workflow remembers, the dead ones too."""
+    members = set(management.in_cluster(*cluster))
+    naming = (
+        key
+        for s in workload.tokens.items.values()
+        for key in management.with_token(cluster[0], s.id)
+    )
+    keys = members & {*naming, *await predicates.all_wanted(management, members)}
+    looks = await survey.Surveyor(management).look_at_all(sorted(keys), worker)
+    fresh = {look.seen.key: look.plan.status for look in looks}
+    remembered = {k: s for k, s in worker.statuses.items() if (k.namespace, s.cluster) == cluster}
+    told = (
+        (k, t) for statuses in (remembered, fresh) for k, s in statuses.items() for t in s.tokens
+    )
+    # Of two claims to one token the later stands, unless only the earlier one needs it.
+    return {token.id: (key, token) for key, token in sorted(told, key=lambda each: each[1].needed)}
+
+
+async def of(
+    management: ManagementCluster, worker: workers.Worker, cluster: tuple[str, str]
+) -> list[Entry]:
+    workload = await management.connection(*cluster).require()
+    claimed = await claims(management, worker, workload, cluster)
+    entries = []
+    for secret in sorted(workload.tokens.items.values(), key=lambda s: (s.created, s.id)):
+        key, token = claimed.get(secret.id) or (_stamped(management, secret), None)
+        entries.append(
+            Entry(
+                id=secret.id,
+                namespace=cluster[0],
+                cluster=cluster[1],
+                origin=secret.origin,
+                owner=str(key) if key else None,
+                created=secret.created,
+                expires=secret.expires,
+                valid=secret.armed and not secret.expired(workload.now()),
+                needed=bool(token and token.needed),
+                orphaned=key is None and secret.origin is not Origin.USER,
+                roles=token.roles if token else (),
+                nodes=(),
+            )
+        )
+    return entries
+
+
+def _stamped(
+    management: ManagementCluster, secret: observation.TokenSecret
+) -> owners.OwnerKey | None:
+    key = owners.OwnerKey.parse(secret.stamp.owner) if secret.stamp else None
+    return key if key and management.owner(key) else None

@@ -1,0 +1,79 @@
+"""What a command can learn from the worker, through Temporal. It carries on without."""
+
+import asyncio
+import contextlib
+import dataclasses
+import datetime as dt
+import os
+from collections.abc import Iterable, Mapping
+from typing import Self
+
+from temporalio import service
+
+from tokenkeeper import owner_state, owners, reasons, settings, shared_settings
+from tokenkeeper.status import Status
+from worker.environment import config, temporal, terminal
+from workflows import client, runs
+
+_PATIENCE = dt.timedelta(seconds=3)
+_AT_ONCE = 16
+
+
+@dataclasses.dataclass(frozen=True)
+class Worker:
+    fleet: client.Fleet | None = None
+    """None if Temporal cannot be reached."""
+    statuses: Mapping[owners.OwnerKey, Status] = dataclasses.field(default_factory=dict)
+
+    @classmethod
+    async def find(
+        cls, configured: settings.Settings, namespace: str | None, key: owners.OwnerKey | None
+    ) -> Self:
+        """Reads the status of `key` if it has one, and otherwise those of the whole namespace."""
+        fleet = None
+        with contextlib.suppress(reasons.UsageError, service.RPCError, TimeoutError):
+            connected = await temporal.connect(temporal.find(), timeout=_PATIENCE)
+            fleet = client.Fleet(connected, configured)
+            async with asyncio.timeout(2 * _PATIENCE.total_seconds()):
+                if key and (own := await runs.status(connected, key.workflow_id(configured.fleet))):
+                    return cls(fleet, {key: own})
+                running = await fleet.running(namespace)
+                return cls(fleet, {each.key: each.status for each in running if each.status})
+        return cls(fleet)
+
+    def settings(
+        self, flags: config.Flags, management_id: str, cluster: str | None = None
+    ) -> settings.Settings:
+        """The worker's outrank variables and defaults. Flags, and `--config`, outrank them."""
+        if flags.config:
+            return config.load(flags)
+        telling = (
+            each
+            for each in self.statuses.values()
+            if each.management_id == management_id and each.settings is not None
+        )
+        latest = max(telling, key=lambda s: (s.cluster == cluster, s.checked_at), default=None)
+        if latest is None:
+            why = "no workflow tells them" if self.fleet else "Temporal cannot be reached"
+            terminal.warn(f"Judging by this command's settings, not the worker's: {why}.")
+            return config.load(flags)
+        shared = shared_settings.unpack(latest.settings or {})
+        variables = {config.PREFIX + name.upper(): text for name, text in shared.items()}
+        return config.load(flags, {**os.environ, **variables})
+
+    async def recall(
+        self, keys: Iterable[owners.OwnerKey]
+    ) -> dict[owners.OwnerKey, owner_state.OwnerState]:
+        """The state of those workflows that answer in time, which takes a live worker."""
+        states, limit = {}, asyncio.Semaphore(_AT_ONCE)
+
+        async def ask(fleet: client.Fleet, key: owners.OwnerKey) -> None:
+            async with limit:
+                if answer := await fleet.workflow_input(key, _PATIENCE):
+                    states[key] = owner_state.OwnerState.model_validate(answer.state)
+
+        if self.fleet:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(_PATIENCE.total_seconds()):
+                    await asyncio.gather(*(ask(self.fleet, key) for key in keys))
+        return states
