@@ -85,20 +85,20 @@ class Gatherer:
         """Adds the workload cluster, and its time. `also` names tokens that a job came upon."""
         management = self._management
         skew = dt.timedelta(seconds=remembered.skew_seconds)
-        blind = dataclasses.replace(seen, now=management.api.clock.now() + skew, skew=skew)
-        cluster = seen.owner.cluster if seen.owner else remembered.cluster
+        unseen = dataclasses.replace(seen, now=management.api.clock.now() + skew, skew=skew)
+        cluster = _cluster_name(seen.owner or seen.departed, remembered)
         if cluster is None:
-            return blind, None
+            return unseen, None
         connection = management.connection(seen.key.namespace, cluster)
         await connection.wait()
-        blind = _with_problems(blind, *connection.problems)
+        unseen = _with_problems(unseen, *connection.problems)
         workload = connection.workload
         if workload is None:
-            return blind, None
+            return unseen, None
         try:
-            return await self._with_workload(blind, workload, remembered, also), workload
+            return await self._with_workload(unseen, workload, remembered, also), workload
         except KnownError as problem:
-            return _with_problems(blind, problem.finding), None
+            return _with_problems(unseen, problem.finding), None
 
     async def _promptly(self, reading: Awaitable[T]) -> T:
         try:
@@ -118,12 +118,16 @@ class Gatherer:
         owner = management.owner(key) or await management.owners[key.kind].fetch(
             (key.namespace, key.name)
         )
-        name = owner.cluster if owner else remembered.cluster
+        if departure := management.departures.get(key):
+            seen = dataclasses.replace(
+                seen, departed=departure.owner, departed_tokens=frozenset(departure.tokens)
+            )
+        name = _cluster_name(owner or seen.departed, remembered)
         cluster = management.cluster_of(owner) if owner else None
         if cluster is None and name:
             cluster = await management.clusters.fetch((key.namespace, name))
         if owner is None:
-            _, left_for_move = management.departures.get(key, (None, None))
+            left_for_move = departure.for_move if departure else None
             return dataclasses.replace(seen, cluster=cluster, left_for_move=left_for_move)
         config = management.config_of(owner) or await management.configs.fetch(
             (key.namespace, owner.config)
@@ -162,17 +166,19 @@ class Gatherer:
         also: Iterable[str],
     ) -> Observation:
         booting = {t.id: t for t in (p.token for p in (seen.config, seen.data) if p) if t}
-        ids = frozenset({*booting, *remembered.tokens, *workload.stamped_for(str(seen.key)), *also})
+        stamped = workload.stamped_for(str(seen.key))
+        departed = filter(workload.secret, seen.departed_tokens)
+        ids = frozenset({*booting, *remembered.tokens, *stamped, *departed, *also})
         for id in ids:
-            if workload.secret(id) is None and id not in workload.deletions:
-                await workload.tokens.fetch(secrets.key(id))
+            await self._account_for(workload, id, remembered.tokens.get(id))
         found = {id: secret for id in ids if (secret := workload.secret(id))}
         deletions = {id: workload.deletions[id] for id in ids if id in workload.deletions}
         failing = any(id not in found or found[id].expired(workload.now()) for id in ids)
         # Read after the Secrets, because `revoke` and `restore` write the list first.
         revoked = await workload.revocations.among(ids, live=failing)
         signed = await workload.signed(id for id in found if found[id].armed)
-        seen, candidates = await self._nodes(seen, workload)
+        requests = await _requests(seen, workload, ids)
+        seen, candidates = await self._nodes(seen, workload, requests or ())
         last = [*found.values(), *(deletion.secret for deletion in deletions.values())]
         return dataclasses.replace(
             seen,
@@ -181,8 +187,10 @@ class Gatherer:
                 secrets=found,
                 deletions=deletions,
                 revoked=revoked,
+                revoked_at=workload.revocations.added_at(ids),
                 signed=signed,
                 nodes=candidates,
+                requests=requests,
             ),
             values={**{s.id: s.token for s in last if s.token}, **seen.values, **booting},
             copied=await self._copied(seen, {s.id for s in last}, remembered.tokens),
@@ -191,15 +199,29 @@ class Gatherer:
             now=workload.now(),
         )
 
+    async def _account_for(
+        self, workload: Workload, id: str, token: owner_state.TrackedToken | None
+    ) -> None:
+        """Makes sure that a Secret which the informer lacks is gone, and finds out how it went."""
+        deletion = workload.deletions.get(id)
+        if workload.secret(id) or (deletion and deletion.watched):
+            return
+        if deletion is None and await workload.tokens.fetch(secrets.key(id)):
+            return
+        if token and token.version and token.expires and token.expires > workload.now():
+            await workload.look_for_deletion(id, token.version)
+
     async def _nodes(
-        self, seen: Observation, workload: Workload
+        self,
+        seen: Observation,
+        workload: Workload,
+        requests: Iterable[observation.CertificateRequest],
     ) -> tuple[Observation, tuple[observation.Node, ...] | None]:
         owner = seen.owner
         if owner is None or not nodes.wanted_by(owner):
             return seen, ()
         index = workload.nodes
-        await index.wait()
-        found = index.of(owner)
+        found = index.of(owner, (request.node for request in requests))
         if found is None:
             return _with_problems(seen, *filter(None, [index.problem])), None
         own = {node for node in found if node.provider_id in owner.provider_ids}
@@ -222,7 +244,7 @@ class Gatherer:
         described: set[str],
         remembered: Mapping[str, owner_state.TrackedToken],
     ) -> frozenset[str]:
-        """Rule 9 asks only about a token whose description we have never seen."""
+        """The rules ask only about a token whose description we have never seen."""
         token = seen.config.token if seen.config else None
         if not seen.management_readable or token is None or token.id in described:
             return frozenset()
@@ -243,6 +265,21 @@ class Gatherer:
         return any(
             o and o.key != key and (o.key.kind is Kind.POOL or not o.node_refs) for o in others
         )
+
+
+async def _requests(
+    seen: Observation, workload: Workload, ids: Iterable[str]
+) -> tuple[observation.CertificateRequest, ...] | None:
+    if seen.owner is None or not nodes.wanted_by(seen.owner):
+        return ()
+    await workload.nodes.wait()
+    return workload.nodes.requests.made_with(ids)
+
+
+def _cluster_name(
+    owner: observation.Owner | None, remembered: owner_state.OwnerState
+) -> str | None:
+    return owner.cluster if owner else remembered.cluster
 
 
 def _with_problems(seen: Observation, *findings: reasons.Finding) -> Observation:

@@ -2,6 +2,7 @@
 
 import base64
 import functools
+import http
 
 from activities import audit_log, pools, writes
 from activities.kube import api as apis
@@ -23,11 +24,13 @@ async def rotate_inline(pool: pools.LivePool, job: plans.Job, *, requested: bool
     if in_data.id == job.token:
         new = in_data
     else:
+        await _rewritable_data(pool)
         new = await _mint(pool, job, replaces=old.id, requested=requested)
         try:
             await _rewrite_data(await _reloaded(pool), job, in_data, new)
-        except pools.Overtaken:
-            await _discard(pool, new)
+        except (pools.Overtaken, KnownError) as error:
+            if isinstance(error, pools.Overtaken) or _was_refused(error):
+                await _discard(pool, new)
             raise
     await _rewrite_spec(pool, job, old, new)
 
@@ -84,9 +87,19 @@ async def _mint(
     return token
 
 
+def _was_refused(error: KnownError) -> bool:
+    """Otherwise the write may have landed, and only its answer is lost."""
+    refused = (
+        isinstance(error, apis.ApiError) and error.status < http.HTTPStatus.INTERNAL_SERVER_ERROR
+    )
+    return refused or error.finding.reason == Reason.DATA_SECRET_IMMUTABLE
+
+
 async def _discard(pool: pools.LivePool, token: tokens.Token) -> None:
     """No machine can have it, because it never reached the data Secret."""
-    write = plans.Write(verb=plans.Verb.DELETE, token=token.id, why="its rotation was overtaken")
+    write = plans.Write(
+        verb=plans.Verb.DELETE, token=token.id, why="its rotation did not go through"
+    )
     if secret := pool.workload.secret(token.id):
         await writes.apply(pool.workload, write, owner=str(pool.key), secret=secret)
 
@@ -98,12 +111,27 @@ async def _reloaded(pool: pools.LivePool) -> pools.LivePool:
     return pool
 
 
+def _data_path(pool: pools.LivePool) -> str:
+    return apis.path("/api/v1", pool.key.namespace, "secrets", pool.data_secret)
+
+
+async def _rewritable_data(pool: pools.LivePool) -> Json:
+    item = await pool.management.api.get(_data_path(pool)) or {}
+    if item.get("immutable"):
+        raise KnownError(
+            Reason.DATA_SECRET_IMMUTABLE,
+            f"Secret {pool.key.namespace}/{pool.data_secret} is immutable, so neither we nor "
+            f"Cluster API can rotate the token of {pool.key.title}.",
+            "Create the Secret again, with the same data and without `immutable`.",
+        )
+    return item
+
+
 async def _rewrite_data(
     pool: pools.LivePool, job: plans.Job, old: tokens.Token, new: tokens.Token
 ) -> None:
-    path = apis.path("/api/v1", pool.key.namespace, "secrets", pool.data_secret)
     for _ in range(_ATTEMPTS):
-        item = await pool.management.api.get(path) or {}
+        item = await _rewritable_data(pool)
         value = secrets.decoded(item).get("value", b"")
         found = userdata.find(value)
         if found == new:
@@ -111,7 +139,7 @@ async def _rewrite_data(
         if found != old:
             break
         encoded = base64.b64encode(userdata.replace(value, new)).decode()
-        if await _swap(pool, path, item, {"data": {"value": encoded}}):
+        if await _swap(pool, _data_path(pool), item, {"data": {"value": encoded}}):
             target = f"Secret {pool.key.namespace}/{pool.data_secret}"
             audit_log.record(
                 "RewriteData", owner=pool.key, target=target, why=job.why, token=new.id

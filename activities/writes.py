@@ -52,7 +52,11 @@ async def _send(
         await workload.revocations.add(write.token, owner=owner, why=write.why)
     elif write.verb is Verb.DELETE and secret:
         await _delete(workload, secret)
-    elif write.verb in (Verb.RESTORE, Verb.MINT) and value:
+    elif (
+        write.verb in (Verb.RESTORE, Verb.MINT)
+        and value
+        and not _only_disarmed(workload, secret, value)
+    ):
         if secret:  # The cleaner may have chosen it already, and deletes by UID.
             await _delete(workload, secret)
             _record(workload, plans.Write(verb=Verb.DELETE, token=secret.id, why=_REPLACED), owner)
@@ -64,8 +68,16 @@ async def _send(
         raise ValueError(f"{write.verb} lacks a Secret or a value")
 
 
+def _only_disarmed(
+    workload: Workload, secret: observation.TokenSecret | None, value: tokens.Token
+) -> bool:
+    """One patch then restores it, and no failure can leave it half done."""
+    intact = secret is not None and secret.token == value and not secret.groups_malformed
+    return bool(intact and secret and not secret.armed and not secret.expired(workload.now()))
+
+
 async def _delete(workload: Workload, secret: observation.TokenSecret) -> None:
     key = secrets.key(secret.id)
     preconditions = {"uid": secret.uid, "resourceVersion": secret.version}
     await workload.api.delete(workload.tokens.path(key), preconditions=preconditions)
-    workload.tokens.remove(key)
+    await workload.tokens.fetch(key)  # A finalizer may keep it.

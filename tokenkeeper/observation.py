@@ -50,6 +50,7 @@ class Owner:
     paused: bool = False
     moved: bool = False
     mode: str | None = None
+    control_plane: bool = False
     has_status: bool = True
     provisioned: bool = False
     provisioned_at: dt.datetime | None = None
@@ -71,6 +72,8 @@ class Config:
     token_malformed: bool = False
     foreign_manager: bool = False
     file_discovery: bool = False
+    revision: str = ""
+    """A hash of its spec, which changes with every edit and not with the token."""
     paused: bool = False
     ready: bool = False
     data_secret: str | None = None
@@ -98,12 +101,25 @@ class TokenSecret:
     expires: dt.datetime | None = None
     expiry_malformed: bool = False
     armed: bool = True
+    groups: tuple[str, ...] = ()
+    groups_malformed: bool = False
+    terminating_since: dt.datetime | None = None
+    """It is deleted, and a finalizer keeps its Secret."""
     stamp: stamps.Stamp | None = None
     uid: str = ""
     version: str = ""
 
     def expired(self, now: dt.datetime) -> bool:
         return self.expiry_malformed or (self.expires is not None and self.expires <= now)
+
+    @property
+    def refused(self) -> bool:
+        """The API server would not accept it, for a cause that is neither its expiry nor ours."""
+        disabled = not self.armed and not (self.stamp and self.stamp.disarmed)
+        return disabled or self.groups_malformed or self.terminating_since is not None
+
+    def works(self, now: dt.datetime) -> bool:
+        return self.armed and not self.refused and not self.expired(now)
 
     @property
     def held(self) -> bool:
@@ -113,12 +129,14 @@ class TokenSecret:
 
 @dataclasses.dataclass(frozen=True, slots=True, kw_only=True)
 class Deletion:
-    """A token Secret that a watch saw go."""
+    """A token Secret that has gone, as it last was."""
 
     secret: TokenSecret
     at: dt.datetime
     replaced: dt.datetime | None = None
     """The expiry that it had until a moment before."""
+    watched: bool = True
+    """A watch reported the delete. Otherwise it is only missing, as after a restore of etcd."""
 
 
 @dataclasses.dataclass(frozen=True, slots=True, kw_only=True)
@@ -127,9 +145,34 @@ class Node:
     created: dt.datetime
     provider_id: str | None = None
     addresses: tuple[str, ...] = ()
+    ready: bool = True
+    control_plane: bool = False
+    """It has the role label, which the last phase of a control plane's join sets."""
     uninitialized: bool = False
     matched: bool = False
     """Cluster API has matched it to some Machine or pool."""
+
+
+class RequestState(enum.StrEnum):
+    PENDING = "Pending"
+    APPROVED = "Approved"
+    """And not signed yet."""
+    DENIED = "Denied"
+    FAILED = "Failed"
+    ISSUED = "Issued"
+
+
+@dataclasses.dataclass(frozen=True, slots=True, kw_only=True)
+class CertificateRequest:
+    """A kubelet's request for its client certificate, made with a bootstrap token."""
+
+    name: str
+    token: str
+    node: str
+    created: dt.datetime
+    state: RequestState
+    reason: str = ""
+    """That of its Denied or Failed condition."""
 
 
 @dataclasses.dataclass(frozen=True, slots=True, kw_only=True)
@@ -140,9 +183,13 @@ class Workload:
     secrets: Mapping[str, TokenSecret] = dataclasses.field(default_factory=dict)
     deletions: Mapping[str, Deletion] = dataclasses.field(default_factory=dict)
     revoked: frozenset[str] = frozenset()
+    revoked_at: Mapping[str, dt.datetime] = dataclasses.field(default_factory=dict)
+    """When each was put on that list. It stays known if a person takes the ID off again."""
     signed: frozenset[str] = frozenset()
     nodes: tuple[Node, ...] | None = ()
     """Nodes that are, or may be, the owner's. None if they cannot be read."""
+    requests: tuple[CertificateRequest, ...] | None = ()
+    """Those made with the owner's tokens, oldest first. None if they cannot be read."""
 
 
 @dataclasses.dataclass(frozen=True, slots=True, kw_only=True)
@@ -177,7 +224,11 @@ class Observation:
     data: Data | None = None
     limits: PublishLimits = PublishLimits()
     left_for_move: bool | None = None
-    """Whether an absent owner left paused or marked for a move. None if no watch saw it go."""
+    """Whether an absent owner was marked for a move. None if it was paused, or we missed it."""
+    departed: Owner | None = None
+    """The last owner of this name that a watch saw go."""
+    departed_tokens: frozenset[str] = frozenset()
+    """The tokens of the Machines of this name that a watch saw go."""
     workload: Workload | None = None
     problems: tuple[reasons.Finding, ...] = ()
     """Why a source could not be read."""

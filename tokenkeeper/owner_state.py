@@ -15,6 +15,8 @@ class TrackedToken(records.Record):
     seen: bool = False
     """We have seen its Secret, so it was not gone before we first looked."""
     expires: AwareDatetime | None = None
+    version: str | None = None
+    """Its Secret's last resourceVersion, from which a watch can find out how it went."""
     replaced: AwareDatetime | None = None
     """An expiry that was renewed so late that the cleaner may still act on it."""
     dead_since: AwareDatetime | None = None
@@ -26,15 +28,25 @@ class TrackedToken(records.Record):
     promised_until: AwareDatetime | None = None
     """The end of its need by a stamp that we found. Its writer may have known more than we do."""
     registered_at: AwareDatetime | None = None
-    """When a Node appeared that looks like its Machine's, but cannot be matched."""
+    """Release 0.1.0 ended a token when a Node had its Machine's address. It proves nothing."""
     spent_at: AwareDatetime | None = None
-    """When its Machine joined, or its owner was really deleted."""
+    """When we had proof that its Machine has joined. Only `tokenkeeper restore` undoes it."""
+    join: str | None = None
+    """The last `joins.Evidence` short of proof. It stands while we cannot look."""
+    requested_at: AwareDatetime | None = None
+    """When a person last asked for it with `tokenkeeper restore`."""
+    owner_uid: str | None = None
+    """The Machine whose config last named it."""
+    orphaned_at: AwareDatetime | None = None
+    """When its owner was deleted or replaced. Putting the owner back undoes it."""
 
 
 class Move(records.Record):
     since: AwareDatetime
     paused: bool = False
     """The pause has begun. A signal starts a move before clusterctl does anything."""
+    finished_at: AwareDatetime | None = None
+    """When `move-finished` came."""
     left: bool = False
     """The owner was seen to leave this management cluster for another."""
 
@@ -57,7 +69,7 @@ class OwnerState(records.Record):
     cluster: str | None = None
     uid: str | None = None
     mode: str | None = None
-    """The last mode that was not `off`, which says what may be written to hand back."""
+    """The last mode that wrote, which says what may be written to hand back."""
     annotated_mode: str | None = None
     """A move takes the annotations away before it has finished."""
     unreachable_since: AwareDatetime | None = Field(default=None, alias="blind_since")
@@ -68,6 +80,11 @@ class OwnerState(records.Record):
     spec_token: str | None = None
     data_token: str | None = None
     rotating: str | None = None
+    revocations: dict[str, AwareDatetime] = Field(default_factory=dict)
+    """The latest tokens that we have seen revoked, in case a restore of etcd loses the list."""
+    config_revision: str | None = None
+    rendered_revision: str | None = None
+    """The revision of a pool's config that its data Secret is known to have been rendered from."""
 
     provisioned_at: AwareDatetime | None = None
     unjoined: dict[str, AwareDatetime] = Field(default_factory=dict)
@@ -87,6 +104,7 @@ class OwnerState(records.Record):
     """Tokens in a store that the pool no longer names, with the hash of the data that reads it."""
     management_problem: reasons.Finding | None = Field(default=None, alias="home_trouble")
     management_retry_at: AwareDatetime | None = Field(default=None, alias="home_retry_at")
+    management_failing_since: AwareDatetime | None = None
 
     paused: bool = False
     since: AwareDatetime | None = None

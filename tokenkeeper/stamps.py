@@ -35,6 +35,8 @@ class Stamp(records.Record):
     born: _Time | None = None
     """When the value was made. A restored Secret is younger than its value."""
     disarmed: bool = False
+    spent: _Time | None = None
+    """When its Machine was proved to have joined. The proof itself may be cleaned up."""
     requested: _Time | None = None
     """When a person asked for this token, with `rotate` or `restore`."""
     replaces: str | None = None
@@ -67,6 +69,7 @@ class Stamp(records.Record):
         """Every stamp is made here. What the `earlier` one said of the value's past
         carries over.
         """
+        asked = (earlier.requested if earlier else None) or (token.requested_at if token else None)
         return cls(
             owner=str(owner),
             management_id=management_id,
@@ -78,7 +81,8 @@ class Stamp(records.Record):
             superseded=token.superseded_at if token else None,
             born=token.born if token else None,
             disarmed=action == DISARM,
-            requested=now if requested else earlier.requested if earlier else None,
+            spent=token.spent_at if token else None,
+            requested=now if requested else asked,
             replaces=replaces or (earlier.replaces if earlier else None),
         )
 

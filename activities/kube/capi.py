@@ -1,6 +1,8 @@
 """Cluster API's JSON, in v1beta1 or v1beta2, becomes the rules' models here and nowhere else."""
 
 import datetime as dt
+import hashlib
+import json
 from typing import Any
 
 from tokenkeeper import annotations, durations, observation, owners, tokens
@@ -15,6 +17,7 @@ TOKEN_PATH = ("joinConfiguration", "discovery", "bootstrapToken", "token")
 PAUSED = "cluster.x-k8s.io/paused"
 _DELETE_FOR_MOVE = "clusterctl.cluster.x-k8s.io/delete-for-move"
 _REPLICAS_MANAGED_BY = "cluster.x-k8s.io/replicas-managed-by"
+_CONTROL_PLANE = "cluster.x-k8s.io/control-plane"
 _TOKEN_FIELD = ("fieldsV1", "f:spec", *(f"f:{step}" for step in TOKEN_PATH))
 # CABPK's bootstrap controller, we, and those that only carry a value over.
 _NEUTRAL_MANAGERS = frozenset({"manager", "tokenkeeper", "clusterctl", "before-first-apply"})
@@ -35,7 +38,8 @@ def time(text: str) -> dt.datetime:
 
 def cluster(item: Json) -> observation.Cluster:
     notes = _annotations(item)
-    paused = bool(dig(item, "spec", "paused")) or PAUSED in notes or _DELETE_FOR_MOVE in notes
+    # The paused annotation on a Cluster stops only the Cluster's own controller.
+    paused = bool(dig(item, "spec", "paused")) or _DELETE_FOR_MOVE in notes
     probe = _condition(item, "RemoteConnectionProbe")
     return observation.Cluster(
         uid=item["metadata"]["uid"],
@@ -61,6 +65,7 @@ def machine(item: Json) -> observation.Owner | None:
         provisioned_at=time(since) if since else None,
         provider_ids=tuple(filter(None, [spec.get("providerID")])),
         addresses=internal_addresses(status),
+        control_plane=_CONTROL_PLANE in (dig(item, "metadata", "labels") or {}),
         node_refs=int(bool(dig(status, "nodeRef", "name"))),
     )
 
@@ -95,6 +100,7 @@ def config(item: Json) -> observation.Config:
         token_malformed=bool(value) and token is None,
         foreign_manager=bool(managers - _NEUTRAL_MANAGERS),
         file_discovery=bool(dig(item, "spec", "joinConfiguration", "discovery", "file")),
+        revision=_revision(item.get("spec") or {}),
         paused=PAUSED in _annotations(item),
         ready=bool(status.get("ready") or dig(status, "initialization", "dataSecretCreated")),
         data_secret=status.get("dataSecretName") or metadata["name"],
@@ -136,6 +142,13 @@ def _owner(kind: owners.Kind, item: Json, spec: Json, **fields: Any) -> observat
         has_status=bool(set(item.get("status") or ()) - {"conditions", "v1beta2"}),
         **fields,
     )
+
+
+def _revision(spec: Json) -> str:
+    """Leaves out discovery, which CABPK fills in itself."""
+    join = {**(spec.get("joinConfiguration") or {}), "discovery": None}
+    text = json.dumps({**spec, "joinConfiguration": join}, sort_keys=True)
+    return hashlib.sha256(text.encode()).hexdigest()[:8]
 
 
 def _template(item: Json) -> owners.Reference | None:

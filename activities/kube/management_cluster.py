@@ -8,7 +8,16 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Self, TypeVar
 
 from activities.kube import api as apis
-from activities.kube import capi, catalog, connection, informers, nodes, secrets, workload
+from activities.kube import (
+    capi,
+    catalog,
+    connection,
+    departures,
+    informers,
+    nodes,
+    secrets,
+    workload,
+)
 from tokenkeeper import observation, owners, reasons, settings
 from tokenkeeper.documents import Json
 from tokenkeeper.owners import Kind, OwnerKey
@@ -45,8 +54,7 @@ class ManagementCluster:
         self.resources = resources
         self.catalog = catalog.Catalog(api)
         self.touch: Touch = lambda _keys, _forced: None
-        self.departures: dict[OwnerKey, tuple[float, bool]] = {}
-        """When a watch saw an owner go, and whether it left for a move."""
+        self.departures = departures.Departures()
         self._connections: dict[informers.Key, connection.Connection] = {}
 
         selector = {"labelSelector": scope.cluster_selector or ""}
@@ -169,25 +177,24 @@ class ManagementCluster:
     def _linked(self, *link: str) -> list[OwnerKey]:
         return [OwnerKey(kind, *key) for kind, by in self._owners_by.items() for key in by[link]]
 
-    def _without_config(self) -> list[OwnerKey]:
-        """No event says that a config has failed to appear, so these are looked at again."""
+    def _without_data(self) -> list[OwnerKey]:
+        """No event says that a config or its data has failed to appear, so we look again."""
         all_owners = (owner for each in self.owners.values() for owner in each.items.values())
-        return [owner.key for owner in all_owners if self.config_of(owner) is None]
+        return [owner.key for owner in all_owners if not ((c := self.config_of(owner)) and c.ready)]
 
     def _cluster_changed(self, change: informers.Change[observation.Cluster]) -> None:
         self.touch(self.in_cluster(*change.key), False)
 
     def _config_changed(self, change: informers.Change[observation.Config]) -> None:
-        self.touch(self._linked("config", *change.key), False)
+        departed = self.departures.config_changed(change)
+        self.touch([*self._linked("config", *change.key), *departed], False)
 
     def _owner_changed(self, change: informers.Change[observation.Owner]) -> None:
         owner = change.new or change.last or change.old
         if owner is None:
             return
-        self.departures.pop(owner.key, None)
         if change.last:
-            presence = observation.presence(self.cluster_of(owner), owner, self.config_of(owner))
-            self.departures[owner.key] = (time.monotonic(), presence == observation.Presence.PAUSED)
+            self.departures.owner_left(owner, self.cluster_of(owner), self.config_of(owner))
         self.touch([owner.key], False)
 
     async def _rediscover(self) -> None:
@@ -200,16 +207,14 @@ class ManagementCluster:
                 each.prefix = by_plural[each.plural].prefix
 
     async def _tidy(self) -> None:
-        """Forgets what has left this management cluster, once no workflow has asked about it for a
-        hold.
-        """
+        """Forgets what has left, once no workflow has asked about it for `hold`."""
         while True:
             await asyncio.sleep(self.settings.intervals.resync.total_seconds())
             if self.problem:
                 await self._rediscover()
-            self.touch(self._without_config(), False)
+            self.touch(self._without_data(), False)
             old = time.monotonic() - self.settings.hold.total_seconds()
-            self.departures = {key: gone for key, gone in self.departures.items() if gone[0] > old}
+            self.departures.forget_before(old)
             for key, each in list(self._connections.items()):
                 if key not in self.clusters.items and each.used_at < old:
                     await self._connections.pop(key).close()
@@ -250,6 +255,9 @@ class _Relay:
         keys = {*self.management.with_token(self.namespace, secret.id), *filter(None, [stamped])}
         self.management.touch([key for key in keys if self._is_ours(key)], True)
 
+    def token_used(self, token_id: str) -> None:
+        self.management.touch(self.management.with_token(self.namespace, token_id), False)
+
     def node_changed(self, node: observation.Node | None) -> None:
         if node is None:
             self.health_changed()
@@ -260,7 +268,8 @@ class _Relay:
             )
 
     def health_changed(self) -> None:
-        self.management.touch(self.management.in_cluster(self.namespace, self.cluster), False)
+        for owners_of in (self.management.in_cluster, self.management.departures.in_cluster):
+            self.management.touch(owners_of(self.namespace, self.cluster), False)
 
     def _is_ours(self, key: OwnerKey) -> bool:
         """A stamp is tenant input, and may name anything."""

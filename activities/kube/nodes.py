@@ -1,15 +1,16 @@
-"""One lazy index of a workload cluster's Nodes, shared by all of its owners."""
+"""One lazy index of a workload cluster's Nodes and their certificate requests."""
 
 import asyncio
 import time
 from collections.abc import Callable, Iterable, Iterator
 
 from activities.kube import api as apis
-from activities.kube import capi, informers
+from activities.kube import capi, certificates, informers
 from tokenkeeper import observation, owners, reasons, settings
 from tokenkeeper.documents import Json
 
 _UNINITIALIZED = "node.cloudprovider.kubernetes.io/uninitialized"
+_CONTROL_PLANE = "node-role.kubernetes.io/control-plane"
 _MATCHED = ("cluster.x-k8s.io/machine", "cluster.x-k8s.io/owner-name")
 
 
@@ -20,6 +21,11 @@ def read(item: Json) -> observation.Node:
         created=capi.time(item["metadata"]["creationTimestamp"]),
         provider_id=spec.get("providerID") or None,
         addresses=capi.internal_addresses(item.get("status") or {}),
+        ready=any(
+            (each.get("type"), each.get("status")) == ("Ready", "True")
+            for each in capi.dig(item, "status", "conditions") or ()
+        ),
+        control_plane=_CONTROL_PLANE in (capi.dig(item, "metadata", "labels") or {}),
         uninitialized=any(taint.get("key") == _UNINITIALIZED for taint in spec.get("taints") or ()),
         matched=any(annotation in notes for annotation in _MATCHED),
     )
@@ -32,12 +38,8 @@ def clues(provider_ids: Iterable[str | None], addresses: Iterable[str]) -> Itera
 
 
 def wanted_by(owner: observation.Owner) -> bool:
-    """Whether Nodes could tell us anything that the owner's own status does not."""
-    instances = len(owner.provider_ids)
-    if owner.key.kind is owners.Kind.MACHINE:
-        return not owner.node_refs and bool(instances or owner.addresses)
-    # A pool's nodeRefs prove nothing: Cluster API keeps the old ones until a new instance joins.
-    return bool(instances or owner.replicas)
+    """A nodeRef proves nothing, since it may name the Node of a host's earlier life."""
+    return owner.key.kind is owners.Kind.MACHINE or bool(owner.provider_ids or owner.replicas)
 
 
 class Nodes:
@@ -48,8 +50,11 @@ class Nodes:
         api: apis.Api,
         configured: settings.Settings,
         on_change: Callable[[observation.Node | None], None],
+        on_use: Callable[[str], None],
     ) -> None:
-        self._on_change = on_change
+        """`on_use` is told of a token whose request, or the Node that it names, has changed."""
+        self._on_change, self._on_use = on_change, on_use
+        self.requests = certificates.Requests(api, configured, on_use)
         self._informer = informers.Informer(
             api,
             configured,
@@ -80,13 +85,16 @@ class Nodes:
         self._task.cancel()
         self._tried.set()
 
-    def of(self, owner: observation.Owner) -> tuple[observation.Node, ...] | None:
-        """Nodes with one of its providerIDs or addresses. None if Nodes cannot be read."""
+    def of(
+        self, owner: observation.Owner, names: Iterable[str] = ()
+    ) -> tuple[observation.Node, ...] | None:
+        """Nodes with its providerIDs or addresses, or these names. None if they cannot be read."""
         if not self._loaded or self.problem:
             return None
         keys = {
             k for clue in clues(owner.provider_ids, owner.addresses) for k in self._by_clue[clue]
         }
+        keys |= {key for name in names if (key := ("", name)) in self._informer.items}
         return tuple(self._informer.items[key] for key in sorted(keys))
 
     def unmatched(self) -> Iterator[observation.Node]:
@@ -95,10 +103,13 @@ class Nodes:
     def _changed(self, change: informers.Change[observation.Node]) -> None:
         for node in filter(None, (change.old, change.new) if self._loaded else ()):
             self._on_change(node)
+            for token_id in self.requests.tokens_of(node.name):
+                self._on_use(token_id)
 
     async def _run(self) -> None:
-        await self._informer.try_load()
+        both = (self._informer, self.requests.informer)
+        await asyncio.gather(*(each.try_load() for each in both))
         self._loaded = True
         self._tried.set()
         self._on_change(None)
-        await self._informer.follow()
+        await asyncio.gather(*(each.follow() for each in both))

@@ -20,6 +20,9 @@ class Listener(Protocol):
     def token_changed(self, secret: observation.TokenSecret) -> None:
         """Someone else made, deleted, disarmed or took over a token. Not for an extension."""
 
+    def token_used(self, token_id: str) -> None:
+        """A certificate request that was made with it, or the Node that it names, has changed."""
+
     def node_changed(self, node: observation.Node | None) -> None:
         """None stands for any of them."""
 
@@ -94,7 +97,9 @@ class Workload:
     @property
     def nodes(self) -> nodes.Nodes:
         if self._nodes is None:
-            self._nodes = nodes.Nodes(self.api, self._settings, self._listener.node_changed)
+            self._nodes = nodes.Nodes(
+                self.api, self._settings, self._listener.node_changed, self._listener.token_used
+            )
         self._nodes.used_at = time.monotonic()
         return self._nodes
 
@@ -135,6 +140,19 @@ class Workload:
                 )
             await asyncio.sleep(_SIGNER_PAUSE)
 
+    async def look_for_deletion(self, token_id: str, version: str) -> None:
+        """Asks for what has happened to a missing Secret since this resourceVersion.
+
+        The API server's history is short, and a restore of etcd breaks it. Then we learn nothing.
+        """
+        namespace, name = secrets.key(token_id)
+        query = {"fieldSelector": f"metadata.name={name}", "resourceVersion": version}
+        events = self.api.watch(apis.path("/api/v1", namespace, "secrets"), query, 1)
+        with contextlib.suppress(apis.ApiError):
+            deleted = [event["object"] async for event in events if event["type"] == "DELETED"]
+            if deleted and self.secret(token_id) is None and (last := secrets.read(deleted[-1])):
+                self._record(observation.Deletion(secret=last, at=self.now()))
+
     def tidy(self) -> None:
         """Drops what no reconcile has needed for as long as a hold lasts."""
         hold = self._settings.hold
@@ -165,7 +183,12 @@ class Workload:
             at, expiry = self._replaced.pop(secret.id, (None, None))
             recent = at is not None and now - at <= self._settings.intervals.cleaner_margin
             self._record(
-                observation.Deletion(secret=secret, at=now, replaced=expiry if recent else None)
+                observation.Deletion(
+                    secret=secret,
+                    at=now,
+                    replaced=expiry if recent else None,
+                    watched=change.last is not None,
+                )
             )
             self._signed.discard(secret.id)
         else:
@@ -185,7 +208,8 @@ def _is_news(
         lapsed_as_planned = old.stamp and old.stamp.until and old.stamp.until <= now
         return not lapsed_as_planned
     handed_over = old.stamp is not None and _keeper(old) != _keeper(new)
-    return handed_over or _substance(old) != _substance(new)
+    shortened = bool(old.expires and new.expires and new.expires < old.expires) and old.held
+    return handed_over or shortened or _substance(old) != _substance(new)
 
 
 def _keeper(secret: observation.TokenSecret) -> tuple[str, bool] | None:
@@ -194,4 +218,11 @@ def _keeper(secret: observation.TokenSecret) -> tuple[str, bool] | None:
 
 def _substance(secret: observation.TokenSecret) -> tuple[object, ...]:
     requested = secret.stamp.requested if secret.stamp else None
-    return secret.uid, secret.token, secret.armed, secret.expiry_malformed, requested
+    return (
+        secret.uid,
+        secret.token,
+        secret.armed,
+        secret.refused,
+        secret.expiry_malformed,
+        requested,
+    )

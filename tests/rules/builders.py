@@ -44,6 +44,12 @@ def node(provider_id="id-1", *, created=-1, **fields):
     return observation.Node(name="node", created=at(created), provider_id=provider_id, **fields)
 
 
+def request(token=OLD, *, created=-2, node="node", state=observation.RequestState.ISSUED):
+    return observation.CertificateRequest(
+        name="csr", token=token, node=node, created=at(created), state=state
+    )
+
+
 @dataclasses.dataclass(frozen=True)
 class Story:
     """Plays reconciles in order, carrying the memory. Each reconcile changes only what it names."""
@@ -115,6 +121,8 @@ def observe(
     deletions=(),
     revoked=(),
     nodes=(),
+    requests=(),
+    revoked_at=(),
     pause=False,
     gone=False,
     cluster_gone=False,
@@ -157,6 +165,8 @@ def observe(
             deletions={each.secret.id: each for each in deletions},
             revoked=frozenset(revoked),
             signed=frozenset(each.id for each in secrets),
+            revoked_at=dict(revoked_at),
             nodes=nodes and tuple(nodes),
+            requests=requests and tuple(requests),
         ),
     )

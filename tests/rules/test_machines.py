@@ -1,4 +1,4 @@
-"""2 and 5 to 10 for a Machine. Numbers are minutes past noon."""
+"""When a Machine's token is renewed, restored and ended. Numbers are minutes past noon."""
 
 import pytest
 
@@ -7,13 +7,15 @@ from tokenkeeper.observation import Deletion, Origin
 
 PROVISIONED = {"provisioned": True, "provisioned_at": at(-5), "provider_ids": ("id-1",)}
 USER = {"origin": Origin.USER}
+JOINED = {"node_refs": 1, "nodes": [node()]}
+DISARMED = held(armed=False, expires=10, stamp={"disarmed": True, "held": None})
 
 FIRST_LOOKS = {
     "a healthy upstream costs no write": ({}, []),
     "just over a quarter left is left alone": ({"secrets": [secret(expires=3.8)]}, []),
     "a quarter left is renewed to ttl": ({"secrets": [secret(expires=3.75)]}, ["Renew oldold 15"]),
     "a pause holds at once": ({"pause": True}, ["Hold oldold 60"]),
-    "a paused Machine holds too": ({"paused": True}, ["Hold oldold 60"]),
+    "a pause of the Machine alone does not stop CABPK": ({"paused": True}, []),
     "a paused config holds too": ({"config": {"paused": True}}, ["Hold oldold 60"]),
     "a hold above half is left alone": ({"pause": True, "secrets": [held(expires=31)]}, []),
     "a hold at half is extended": (
@@ -58,12 +60,24 @@ FIRST_LOOKS = {
         {**PROVISIONED, "provisioned_at": at(-120)},
         ["Disarm oldold"],
     ),
-    "a Node that cannot be matched disarms it": (
-        {**PROVISIONED, "nodes": [node(None)]},
-        ["Disarm oldold"],
+    "one that we disarmed on a guess is armed again": (
+        {**PROVISIONED, "nodes": [node(None)], "secrets": [DISARMED]},
+        ["Restore oldold 15"],
     ),
-    "but not a Node older than the Machine": (
-        {**PROVISIONED, "nodes": [node(None, created=-700)]},
+    "but not one whose stamp says that it is spent": (
+        {"secrets": [secret(armed=False, stamp=DISARMED.stamp.but(spent=at(-90)))]},
+        [],
+    ),
+    "one with an invalid group is not ours to mend": (
+        {"secrets": [secret(expires=1, groups_malformed=True)]},
+        [],
+    ),
+    "one that a finalizer keeps was revoked": (
+        {"secrets": [secret(terminating_since=at(-1))]},
+        ["RecordRevocation oldold"],
+    ),
+    "and is not deleted twice": (
+        {"secrets": [secret(terminating_since=at(-1))], "revoked": [OLD]},
         [],
     ),
     "max_token_age ends a needed token": (
@@ -83,16 +97,16 @@ def test_first_look(world, writes):
 
 
 AFTER_JOINING = {
-    "with a nodeRef it is deleted": ({"node_refs": 1}, ["Delete oldold"]),
+    "with a nodeRef it is deleted": (JOINED, ["Delete oldold"]),
     "with only a Node it is disarmed": ({"nodes": [node()]}, ["Disarm oldold"]),
-    "a deleted Machine's is deleted": ({"gone": True}, ["Delete oldold"]),
-    "a user's is never ended": ({"node_refs": 1, "secrets": [secret(**USER)]}, []),
+    "a deleted Machine's is disarmed first": ({"gone": True}, ["Disarm oldold"]),
+    "a user's is never ended": ({**JOINED, "secrets": [secret(**USER)]}, []),
     "one of unknown origin is left to lapse": (
-        {"node_refs": 1, "secrets": [secret(origin=Origin.UNKNOWN)]},
+        {**JOINED, "secrets": [secret(origin=Origin.UNKNOWN)]},
         [],
     ),
     "one that another owner boots with is left": (
-        {"node_refs": 1, "seen": {"wanted_elsewhere": frozenset([OLD])}},
+        {**JOINED, "seen": {"wanted_elsewhere": frozenset([OLD])}},
         [],
     ),
 }
@@ -119,14 +133,31 @@ def test_a_deletion(last, replaced, write):
     assert machine(secrets=[], deletions=[deletion]).writes == [write]
 
 
-def test_a_deletion_that_no_watch_saw_is_judged_by_the_remembered_expiry():
-    assert machine().then(minute=7, secrets=[]).writes == ["RecordRevocation oldold"]
-    assert machine().then(minute=8, secrets=[]).writes == ["Restore oldold 23"]
+def test_a_secret_that_is_only_missing_was_not_revoked():
+    missing = Deletion(secret=secret(), at=at(1), watched=False)
+    assert machine().then(minute=1, secrets=[]).writes == ["Restore oldold 16"]
+    assert machine().then(minute=1, secrets=[], deletions=[missing]).writes == ["Restore oldold 16"]
+
+
+def test_our_own_delete_is_no_revocation_when_the_machine_is_put_back():
+    ending = machine().then(gone=True).then(minute=1, secrets=[DISARMED])
+    assert ending.writes == ["Delete oldold"]
+    back = {"secrets": [], "deletions": [Deletion(secret=DISARMED, at=at(1))], "uid": "again"}
+    assert ending.then(gone=False, **back).writes == ["Restore oldold 16"]
+    assert machine(minute=1, **back).writes == ["Restore oldold 16"]
+
+
+def test_a_revocation_that_a_restore_of_etcd_lost_is_recorded_again():
+    revoked = machine(secrets=[], revoked=[OLD], revoked_at={OLD: at(0)})
+    for secrets in ([], [secret()]):
+        rolled_back = revoked.then(secrets=secrets, revoked=[], revoked_at={})
+        assert rolled_back.then().writes == ["RecordRevocation oldold"]
+    assert revoked.then(revoked=[]).writes == ["Restore oldold 15"]
 
 
 def test_a_revocation_is_not_forgotten_while_it_cannot_be_recorded():
-    caught = machine().then(minute=1, secrets=[])
-    assert caught.then(minute=60).writes == ["RecordRevocation oldold"]
+    caught = machine().then(minute=1, secrets=[], deletions=[Deletion(secret=secret(), at=at(1))])
+    assert caught.then(minute=60, deletions=[]).writes == ["RecordRevocation oldold"]
 
 
 def test_taking_an_id_off_the_list_brings_the_value_back():
@@ -136,10 +167,10 @@ def test_taking_an_id_off_the_list_brings_the_value_back():
 
 
 def test_a_spent_token_stays_dead_when_status_and_node_are_lost():
-    spent = machine(**PROVISIONED, node_refs=1, pause=True).then(
+    spent = machine(**PROVISIONED, **JOINED, pause=True).then(
         minute=0.1, secrets=[secret(expires=0.2)]
     )
-    assert spent.then(minute=0.3, node_refs=0, uid="moved", secrets=[]).writes == []
+    assert spent.then(minute=0.3, node_refs=0, nodes=[], uid="moved", secrets=[]).writes == []
 
 
 def test_the_workflow_finishes_only_when_the_token_is_gone():
@@ -160,8 +191,8 @@ def test_another_workload_cluster_shares_no_memory():
 
 
 def test_what_was_needed_is_held_while_the_management_cluster_cannot_be_read():
-    blind = machine().then(gone=True, seen={"management_readable": False})
-    assert (blind.writes, blind.plan.done) == (["Hold oldold 60"], False)
+    unseen = machine().then(gone=True, seen={"management_readable": False})
+    assert (unseen.writes, unseen.plan.done) == (["Hold oldold 60"], False)
 
 
 def test_the_next_reconcile_is_when_a_quarter_is_left():
@@ -175,22 +206,33 @@ def test_going_to_off_brings_a_hold_down_and_finishes():
 
 
 def test_a_read_that_fails_when_a_renewal_is_due_is_tried_again_in_time():
-    blind = machine().then(minute=6.25, workload=None)
-    assert blind.plan.wake_at == at(6.75)
-    assert blind.then(minute=9).plan.wake_at == at(9.5)
-    assert blind.then(minute=20).plan.wake_at > at(24)
+    unseen = machine().then(minute=6.25, workload=None)
+    assert unseen.plan.wake_at == at(6.75)
+    assert unseen.then(minute=9).plan.wake_at == at(9.5)
+    assert unseen.then(minute=20).plan.wake_at > at(24)
 
 
-def test_a_token_that_an_unmatched_node_has_used_stays_ended():
-    disarmed = held(armed=False, stamp={"disarmed": True})
-    blocked = machine(**PROVISIONED, nodes=[node(None)], secrets=[disarmed])
-    assert blocked.then(seen={"management_readable": False}).writes == []
-    assert (blocked.then(nodes=[]).writes, blocked.then(nodes=[]).verdict) == (
-        [],
-        "Blocked/TokenDead",
-    )
-    asked_back = secret(stamp=disarmed.stamp.but(requested=at(0), held=None))
-    assert blocked.then(secrets=[asked_back]).plan.status.tokens[0].needed
+def test_going_to_off_arms_what_we_disarmed_even_by_way_of_observe():
+    late = machine(**{**PROVISIONED, "provisioned_at": at(-120)}).then(secrets=[DISARMED])
+    assert late.writes == []
+    for story in (late, late.then(mode="observe")):
+        off = story.then(mode="off")
+        assert (off.writes, off.plan.mode) == (["Restore oldold 15"], "full")
+
+
+def test_a_successor_of_the_same_name_does_not_keep_its_predecessors_token():
+    both = [held(), secret(NEW, created=1)]
+    successor = {"minute": 1, "uid": "next", "created": at(1), "token": NEW, "secrets": both}
+    for story in (machine().then(**successor), machine(**successor)):
+        assert story.then(minute=1.5).writes == ["Disarm oldold"]
+
+
+def test_a_token_that_a_living_machine_may_have_booted_with_is_kept():
+    edited = machine().then(token=NEW, secrets=[secret(), secret(NEW, created=0)])
+    assert edited.then(minute=1).writes == ["Hold oldold 61"]
+    assert edited.then(minute=5, uid="moved", created=at(5)).then(minute=6).writes == [
+        "Hold oldold 66"
+    ]
 
 
 def test_an_annotation_that_opts_in_lasts_through_a_move():
@@ -201,7 +243,7 @@ def test_an_annotation_that_opts_in_lasts_through_a_move():
 
 
 def test_a_machine_that_joins_with_its_token_gone_finishes_after_revoke_delay():
-    joined = machine(**PROVISIONED).then(minute=10, node_refs=1, secrets=[])
+    joined = machine(**PROVISIONED).then(minute=10, **JOINED, secrets=[])
     assert joined.plan.wake_at == at(10.5)
     assert joined.then(minute=10.5).plan.done
 

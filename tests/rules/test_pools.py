@@ -52,7 +52,7 @@ def test_a_superseded_token_waits_for_an_instance_whatever_the_node_refs_say():
     straggling = published.then(minute=2, provider_ids=("id-1",), replicas=1, node_refs=1)
     assert straggling.plan.status.tokens[1].needed_until == at(121)
     secrets = [secret(expires=60), secret(NEW, expires=60)]
-    assert straggling.then(minute=30, nodes=[node()], secrets=secrets).writes == ["Delete oldold"]
+    assert straggling.then(minute=30, nodes=[node()], secrets=secrets).writes == ["Disarm oldold"]
 
 
 def test_an_empty_temporal_honours_a_stamp_until_every_instance_has_joined():
@@ -61,7 +61,7 @@ def test_an_empty_temporal_honours_a_stamp_until_every_instance_has_joined():
     straggling = pool(token=NEW, secrets=secrets, provider_ids=("id-1",))
     assert straggling.writes == ["Hold oldold 60"]
     assert straggling.then(nodes=None).writes == ["Hold oldold 60"]
-    assert straggling.then(nodes=[node()]).writes == ["Delete oldold"]
+    assert straggling.then(nodes=[node()]).writes == ["Disarm oldold"]
 
 
 ROTATIONS = {

@@ -6,6 +6,7 @@ It runs inside an activity, so the rules can change without breaking any workflo
 |---|---|
 | What may be written in a pause, in a move, or to a deleted owner's tokens? | `phases` |
 | Which tokens are needed, and until when? | `needs` |
+| What proves that a Machine has joined? | `joins` |
 | Why was a token renewed, and by so much? | `renewals` |
 | When is a pool rotated or published? | `jobs` |
 | Which state and reason does an owner show? | `verdicts` |
@@ -16,6 +17,7 @@ from tokenkeeper.rules import (
     contexts,
     hand_back,
     jobs,
+    joins,
     lifecycle,
     moves,
     needs,
@@ -32,9 +34,7 @@ def decide(
     hints: plans.Hints,
     configured: settings.Settings,
 ) -> plans.Plan:
-    context = _track(
-        contexts.Context(seen=seen, state=remembered, hints=hints, settings=configured)
-    )
+    context = track(contexts.Context(seen=seen, state=remembered, hints=hints, settings=configured))
     needed = needs.of(context)
 
     due, job_requeues = jobs.choose(context, needed)
@@ -58,9 +58,10 @@ def decide(
     )
 
 
-def _track(context: contexts.Context) -> contexts.Context:
+def track(context: contexts.Context) -> contexts.Context:
     """Brings the state up to date with the observation. Each step needs the one before it."""
     context = moves.track_move(context)  # which copy to believe, and the phase
     context = lifecycle.track_tokens(context)  # which tokens that copy names, and their Secrets
     context = publications.track_publications(context)  # which of those the cloud may hold
-    return needs.track_join(context)  # which have been replaced there, or used
+    context = joins.track_join(context)  # which a Machine has used
+    return needs.track_needs(context)  # which have been replaced, or have lost their owner

@@ -81,8 +81,12 @@ class Context:
         return phases.ALLOWED[self.phase]
 
     @property
+    def unpaused(self) -> bool:
+        return self.owner is not None and self.seen.presence is Presence.ACTIVE
+
+    @property
     def moving(self) -> bool:
-        """A move is under way. It can be in a contested owner's case too."""
+        """A move is under way. It spans several phases."""
         move = self.state.move
         return move is not None and self.now < move.since + self.settings.move_deadline
 
@@ -131,10 +135,9 @@ class Context:
         return secret is not None and value is not None and secret.token != value
 
     def valid(self, token: str | None) -> bool:
+        """The API server would accept the value that machines boot with."""
         secret = self.secret(token)
-        if secret is None or secret.expired(self.now):
-            return False
-        return secret.armed and not self.mismatched(secret.id)
+        return secret is not None and secret.works(self.now) and not self.mismatched(secret.id)
 
     def signed(self, token: str | None) -> bool:
         return self.seen.workload is not None and token in self.seen.workload.signed

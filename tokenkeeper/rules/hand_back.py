@@ -1,5 +1,6 @@
 """When an owner is left to Cluster API, and what must be true before its workflow ends."""
 
+from tokenkeeper.reasons import Finding, Reason
 from tokenkeeper.rules import publications
 from tokenkeeper.rules.contexts import Context
 from tokenkeeper.rules.phases import Phase
@@ -7,10 +8,27 @@ from tokenkeeper.settings import Mode
 
 
 def unmanaged(context: Context) -> bool:
-    """Switched off, out of scope, or the Machine that initializes its cluster."""
+    """Out of scope, or switched off with no obstacle."""
     out_of_scope = context.owner is not None and context.seen.cluster is None
-    initializes = context.data is not None and context.data.initializes
-    return context.wanted_mode is Mode.OFF or out_of_scope or initializes
+    return out_of_scope or (context.wanted_mode is Mode.OFF and obstacle(context) is None)
+
+
+def obstacle(context: Context) -> Finding | None:
+    """Why a pool that is switched off could not scale without us. We go on keeping it."""
+    if context.wanted_mode is not Mode.OFF or context.mode is Mode.OBSERVE or not context.is_pool:
+        return None
+    if context.phase in (Phase.DELETED, Phase.HANDED_OVER, Phase.MOVE_ABANDONED, Phase.MOVED_AWAY):
+        return None
+    if context.stored or context.state.store_address:
+        cause = "it is a split pool, whose token only we renew"
+        remedy = "Replace it with a pool that has its token in its user data."
+    elif context.phase in (Phase.PAUSED, Phase.OWNER_PAUSED, Phase.MOVING, Phase.UNREACHABLE):
+        cause = "it is paused or out of reach, and only we keep its tokens valid"
+        remedy = "Unpause it, or finish its move."
+    else:
+        return None
+    message = f"{context.seen.key.title} is not handed back to Cluster API, because {cause}."
+    return Finding(reason=Reason.HAND_BACK_WAITING, message=message, remedy=remedy)
 
 
 def wanted(context: Context) -> bool:

@@ -48,7 +48,7 @@ def _job(context: Context, due_job: _DueJob) -> plans.Job:
         store=due_job.store,
         token=due_job.token,
         replaces=due_job.replaces,
-        despite_pause=not context.may.rely_on_cabpk,
+        despite_pause=not context.unpaused,
     )
 
 

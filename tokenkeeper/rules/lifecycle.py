@@ -1,11 +1,11 @@
-"""What is known of each token: its origin, its age, and whether someone revoked it."""
+"""What is known of each token: its origin, its age, and what its Secret last showed."""
 
 from collections.abc import Mapping
 
-from tokenkeeper import observation, owner_state, plans
+from tokenkeeper import observation, owner_state, plans, stamps
 from tokenkeeper.observation import Origin
 from tokenkeeper.publication import Publication
-from tokenkeeper.rules import needs
+from tokenkeeper.rules import needs, revocations
 from tokenkeeper.rules.contexts import Context
 from tokenkeeper.rules.phases import Phase
 
@@ -19,17 +19,19 @@ def track_tokens(context: Context) -> Context:
     )
     if context.phase is Phase.HANDED_OVER:
         return context
-    context = _adopt_stamped(_read_current(context))
+    context = _adopt_stamped(_note_rendering(context.state.spec_token, _read_current(context)))
     outcome = context.hints.outcome
     found = outcome.observed_data.token if outcome and outcome.observed_data else None
-    ids = sorted({*context.state.tokens, *context.current, *filter(None, [found])})
+    departed = filter(context.secret, context.seen.departed_tokens)
+    ids = sorted({*context.state.tokens, *context.current, *departed, *filter(None, [found])})
     known = context.state.tokens
-    return context.remember(
+    context = context.remember(
         tokens={
             id: _update(context, id, known.get(id, owner_state.TrackedToken(born=context.now)))
             for id in ids
         }
     )
+    return revocations.track_revocations(context)
 
 
 def forget_ended(context: Context, needed: Mapping[str, needs.Need]) -> Context:
@@ -57,6 +59,21 @@ def _read_current(context: Context) -> Context:
     if data := context.data:
         context = context.remember(data_token=data.token.id if data.token else None)
     return context
+
+
+def _note_rendering(spec_token_before: str | None, context: Context) -> Context:
+    """CABPK renders a pool's config when it rotates. An edit made since we looked may miss that."""
+    config, state = context.config, context.state
+    if not context.is_pool or config is None:
+        return context
+    secret = context.secret(state.spec_token)
+    ours = bool(secret and secret.stamp and secret.stamp.replaces)
+    rotated = state.spec_token != spec_token_before and not ours
+    rendered = state.config_revision if rotated else state.rendered_revision
+    return context.remember(
+        config_revision=config.revision or None,
+        rendered_revision=rendered or config.revision or None,
+    )
 
 
 def _adopt_stamped(context: Context) -> Context:
@@ -107,32 +124,37 @@ def _update(context: Context, id: str, token: owner_state.TrackedToken) -> owner
         return token
     secret, deletion = workload.secrets.get(id), workload.deletions.get(id)
     if last := secret or (deletion.secret if deletion else None):
-        token = _read_secret(context, token, last)
+        token = _read_stamp(context, _read_secret(context, token, last), last.stamp)
     elif not token.seen and _supplied_by_user(context, id):
         token = token.but(origin=Origin.USER)
-
-    listed = id in workload.revoked
-    pardoned = token.revoked and not listed
-    if pardoned:
-        token = token.but(expires=None)
-    early = (
-        secret is None and not listed and not pardoned and _deleted_early(context, token, deletion)
+    return token.but(
+        version=secret.version or None if secret else None,
+        dead_since=None if context.valid(id) else token.dead_since or context.now,
     )
-    dead_since = None if context.valid(id) else token.dead_since or context.now
-    return token.but(revoked=listed, deleted_early=early, dead_since=dead_since)
 
 
 def _read_secret(
     context: Context, token: owner_state.TrackedToken, secret: observation.TokenSecret
 ) -> owner_state.TrackedToken:
-    stamped = secret.stamp.born if secret.stamp else None
-    born = min(token.born, secret.created, stamped or secret.created)
     replaced = token.replaced if token.expires == secret.expires else token.expires
     if replaced and abs(context.now - replaced) > context.settings.intervals.cleaner_margin:
         replaced = None
+    born = min(token.born, secret.created)
     return token.but(
         origin=secret.origin, born=born, seen=True, expires=secret.expires, replaced=replaced
     )
+
+
+def _read_stamp(
+    context: Context, token: owner_state.TrackedToken, stamp: stamps.Stamp | None
+) -> owner_state.TrackedToken:
+    if stamp is None:
+        return token
+    token = token.but(born=min(token.born, stamp.born or token.born))
+    if context.is_pool or stamp.owner != str(context.seen.key):
+        return token
+    requested = max(filter(None, (token.requested_at, stamp.requested)), default=None)
+    return token.but(spent_at=token.spent_at or stamp.spent, requested_at=requested)
 
 
 def _supplied_by_user(context: Context, id: str) -> bool:
@@ -140,17 +162,3 @@ def _supplied_by_user(context: Context, id: str) -> bool:
     config = context.config
     in_spec = config is not None and config.token is not None and config.token.id == id
     return id in context.seen.copied or bool(in_spec and config and config.foreign_manager)
-
-
-def _deleted_early(
-    context: Context, token: owner_state.TrackedToken, deletion: observation.Deletion | None
-) -> bool:
-    """It went too soon for the cleaner to have taken it."""
-    if token.deleted_early:
-        return True
-    if token.expires is None or token.origin == Origin.USER:
-        return False
-    at, replaced = (deletion.at, deletion.replaced) if deletion else (context.now, token.replaced)
-    return at < token.expires - context.settings.intervals.cleaner_margin and (
-        replaced is None or at < replaced
-    )

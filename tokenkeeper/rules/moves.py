@@ -1,17 +1,19 @@
 """Which copy of the owner we follow, whether it is on the move, and so which phase it is in."""
 
 import dataclasses
+import datetime as dt
 
 from tokenkeeper import owner_state, plans, stamps
 from tokenkeeper.observation import Presence
 from tokenkeeper.publication import Publication
+from tokenkeeper.rules import contexts
 from tokenkeeper.rules.contexts import Context
 from tokenkeeper.rules.phases import Phase
 from tokenkeeper.settings import Mode
 
 
 def track_move(context: Context) -> Context:
-    context = _believe_last_copy(_forget_another_workload(context))
+    context = _believe_last_copy(_recall_departed(_forget_another_workload(context)))
     was = context.state
     context = _follow_copy(context)
     context = context.remember(move=_move(context, was))
@@ -24,19 +26,28 @@ def _phase(context: Context) -> Phase:
     state = context.state
     if state.handed_over:
         return Phase.HANDED_OVER
-    if _unpaused(context) and _has_rival(context):
+    if context.unpaused and _has_rival(context):
         return Phase.CONTESTED
+    if context.moving and (at := moved_away_at(context)) and at <= context.now:
+        return Phase.MOVED_AWAY
     if context.moving:
-        return Phase.MOVE_ANNOUNCED if _unpaused(context) else Phase.MOVING
+        return Phase.MOVE_ANNOUNCED if context.unpaused else Phase.MOVING
     if state.gone_at is not None:
         return Phase.MOVE_ABANDONED if state.move else Phase.DELETED
     if context.owner is None:
         return Phase.UNREACHABLE
-    return Phase.ACTIVE if _unpaused(context) else Phase.PAUSED
+    if context.unpaused:
+        return Phase.ACTIVE
+    stops_cabpk = any(part.paused for part in (context.seen.cluster, context.config) if part)
+    return Phase.PAUSED if stops_cabpk or context.owner.moved else Phase.OWNER_PAUSED
 
 
-def _unpaused(context: Context) -> bool:
-    return context.owner is not None and context.seen.presence is Presence.ACTIVE
+def moved_away_at(context: Context) -> dt.datetime | None:
+    """A worker in the target, if there is one, has until then to take the owner over."""
+    move = context.state.move
+    if move is None or move.finished_at is None or context.owner or _second_copy(context):
+        return None
+    return move.finished_at + context.settings.intervals.resync
 
 
 def _has_rival(context: Context) -> bool:
@@ -77,6 +88,15 @@ def _forget_another_workload(context: Context) -> Context:
     )
 
 
+def _recall_departed(context: Context) -> Context:
+    """An owner may have gone before its first reconcile."""
+    gone = context.seen.departed
+    if gone is None or context.seen.owner or context.state.uid:
+        return context
+    mode = contexts.annotated_mode(context.seen.cluster, gone)
+    return context.remember(uid=gone.uid, cluster=gone.cluster, annotated_mode=mode)
+
+
 def _believe_last_copy(context: Context) -> Context:
     """If a stale copy was the last one and is gone too, the owner is gone."""
     last = context.seen.presence is Presence.GONE and not context.hints.other_copies
@@ -89,7 +109,7 @@ def _note_stale_copies(context: Context) -> Context:
     if context.owner is None and move and move.left and len(others) == 1:
         # A second attempt has overwritten the first one's copy.
         return context.remember(stale_copies=())
-    if not _unpaused(context) or context.moving:
+    if not context.unpaused or context.moving:
         return context
     stale = (id for id in others if others[id] in (Presence.PAUSED, Presence.UNKNOWN))
     return context.remember(stale_copies=tuple(sorted(stale)))
@@ -102,13 +122,13 @@ def _follow_copy(context: Context) -> Context:
     if owner is None:
         return context.remember(gone_at=was.gone_at or context.now)
 
-    paused = not _unpaused(context)
+    paused = not context.unpaused
     if owner.uid != was.uid:
         context = context.remember(provisioned_at=None, was_handed_over=False, handed_over=False)
         since = min(owner.created + context.seen.skew, context.now) if paused else context.now
     else:
         since = context.now if paused != was.paused else was.since or context.now
-    mode = was.mode if context.wanted_mode is Mode.OFF else context.wanted_mode
+    mode = context.wanted_mode if context.wanted_mode in (Mode.KEEP, Mode.FULL) else was.mode
     return context.remember(
         uid=owner.uid, cluster=owner.cluster, mode=mode, paused=paused, since=since, gone_at=None
     )
@@ -118,12 +138,15 @@ def _move(context: Context, was: owner_state.OwnerState) -> owner_state.Move | N
     move = was.move
     if context.hints.signal == plans.MoveSignal.STARTED:
         # It may announce a second attempt, which has its own deadline and its own pause.
-        if _unpaused(context):
+        if context.unpaused:
             return owner_state.Move(since=context.now)
         move = move.but(since=context.now) if move else owner_state.Move(since=context.now)
+    if move and context.hints.signal:
+        finished = context.hints.signal == plans.MoveSignal.FINISHED
+        move = move.but(finished_at=context.now if finished else None)
     if not context.follows_this_copy:
         return move
-    if _unpaused(context):
+    if context.unpaused:
         return None if move is None or _over(context, move, was) else move
 
     marked = bool(context.seen.left_for_move or (context.owner and context.owner.moved))
@@ -169,7 +192,7 @@ def _hand_over(context: Context) -> Context:
     What we remember goes with it, or we would restore tokens that the other management cluster has
     ended.
     """
-    if _unpaused(context):
+    if context.unpaused:
         return context.remember(handed_over=False, was_handed_over=False)
     stamp = _foreign_stamp(context)
     if stamp is None:

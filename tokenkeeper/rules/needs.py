@@ -4,11 +4,13 @@ import dataclasses
 import datetime as dt
 from collections.abc import Mapping
 
-from tokenkeeper import observation, owner_state
+from tokenkeeper import owner_state
 from tokenkeeper.observation import Origin
-from tokenkeeper.rules import instances, publications
+from tokenkeeper.rules import instances, joins, publications
 from tokenkeeper.rules.contexts import Context
 from tokenkeeper.rules.phases import Phase
+
+_SECOND = dt.timedelta(seconds=1)
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -16,7 +18,7 @@ class Need:
     why: str
     until: dt.datetime | None = None
     lingering: bool = False
-    """It has done its work. It is left alone for `revoke_delay`, but not kept alive."""
+    """It has done its work, or may have. It is left alone until then, but not kept alive."""
 
     def over(self, now: dt.datetime) -> bool:
         return self.until is not None and self.until <= now
@@ -25,20 +27,18 @@ class Need:
         return not self.lingering and not self.over(now)
 
 
-def track_join(context: Context) -> Context:
-    context = instances.track_instances(context) if context.is_pool else _note_provisioning(context)
-    spent = context.phase is Phase.DELETED or (not context.is_pool and joined(context))
+def track_needs(context: Context) -> Context:
+    context = instances.track_instances(context)
+    note = _note_pool_token if context.is_pool else _note_machine_token
     return context.remember(
-        tokens={
-            id: _note_role(context, id, token, spent) for id, token in context.state.tokens.items()
-        }
+        tokens={id: note(context, id, token) for id, token in context.state.tokens.items()}
     )
 
 
 def of(context: Context) -> dict[str, Need]:
     need = _of_pool if context.is_pool else _of_machine
     return {
-        id: _capped(context, token, _of_spent(context, token) or need(context, id, token))
+        id: _capped(context, token, _of_finished(context, token) or need(context, id, token))
         for id, token in context.state.tokens.items()
     }
 
@@ -47,103 +47,57 @@ def live(context: Context, needed: Mapping[str, Need]) -> list[str]:
     return [id for id, need in needed.items() if need.live(context.now)]
 
 
-def joined(context: Context) -> bool:
-    """It has a nodeRef, or a Node has its providerID."""
-    return context.owner is not None and (
-        context.owner.node_refs > 0 or bool(matching_nodes(context))
-    )
-
-
-def presumed_joined(context: Context) -> bool:
-    """A Machine that lost its status in a move, and whose token was already gone."""
-    owner = context.owner
-    if context.is_pool or owner is None or owner.has_status or not owner.provider_ids:
-        return False
-    return context.seen.workload is not None and not any(
-        t.seen for t in context.state.tokens.values()
-    )
-
-
-def matching_nodes(context: Context) -> list[observation.Node]:
-    ids = set(context.owner.provider_ids) if context.owner else set()
-    return [node for node in _nodes(context) if node.provider_id in ids]
-
-
-def stray_nodes(context: Context) -> list[observation.Node]:
-    """Nodes that look like the owner's, but that Cluster API cannot match to it."""
-    owner = context.owner
-    if owner is None:
-        return []
-    ids, created = set(owner.provider_ids), owner.created + context.seen.skew
-    return [n for n in _nodes(context) if n.provider_id not in ids and n.created >= created]
-
-
-def join_deadline(context: Context) -> dt.datetime | None:
-    """No limit until it is provisioned. `tokenkeeper restore` starts the clock again."""
-    provisioned = context.state.provisioned_at
-    if provisioned is None:
-        return None
-    return max(provisioned, _requested(context) or provisioned) + context.settings.join_deadline
-
-
-def _requested(context: Context) -> dt.datetime | None:
-    stamps = [secret.stamp for secret in map(context.secret, context.current) if secret]
-    return max((s.requested for s in stamps if s and s.requested), default=None)
-
-
-def _nodes(context: Context) -> tuple[observation.Node, ...]:
-    return (context.seen.workload.nodes if context.seen.workload else None) or ()
-
-
-def _note_provisioning(context: Context) -> Context:
-    owner = context.owner
-    if owner is None or not owner.provisioned or context.state.provisioned_at:
-        return context
-    reported = owner.provisioned_at + context.seen.skew if owner.provisioned_at else context.now
-    return context.remember(provisioned_at=min(reported, context.now))
-
-
-def _note_role(
-    context: Context, id: str, token: owner_state.TrackedToken, spent: bool
+def _note_pool_token(
+    context: Context, id: str, token: owner_state.TrackedToken
 ) -> owner_state.TrackedToken:
     in_use = id in context.current or id in context.published
     replaced = publications.presumed_replaced_at(context, id) or context.now
-    superseded_at = None if in_use else token.superseded_at or min(replaced, context.now)
-    spent_at = _unless_asked_back(context, token.spent_at) or (context.now if spent else None)
-    if context.is_pool and context.owner and in_use:
-        spent_at = None  # The pool was deleted, and has been put back with the same token.
-    times = (
-        token.registered_at,
-        *(node.created for node in stray_nodes(context) if not context.is_pool),
-    )
-    registered_at = min(filter(None, (_unless_asked_back(context, t) for t in times)), default=None)
+    if context.phase is Phase.DELETED:
+        token = token.but(orphaned_at=token.orphaned_at or context.now)
+    elif context.owner:
+        token = token.but(orphaned_at=None, spent_at=None)  # The pool has been put back.
     return token.but(
-        superseded_at=superseded_at,
-        spent_at=spent_at,
-        registered_at=registered_at,
+        superseded_at=None if in_use else token.superseded_at or min(replaced, context.now),
         promised_until=None if instances.all_joined(context) else token.promised_until,
     )
 
 
-def _unless_asked_back(context: Context, ended: dt.datetime | None) -> dt.datetime | None:
-    """`tokenkeeper restore` outweighs what ended a need before it."""
-    return None if ended and (_requested(context) or ended) > ended else ended
+def _note_machine_token(
+    context: Context, id: str, token: owner_state.TrackedToken
+) -> owner_state.TrackedToken:
+    if context.owner and context.config and id in context.current:
+        return token.but(owner_uid=context.owner.uid, orphaned_at=None)
+    if context.phase is Phase.DELETED or _of_predecessor(context, id, token):
+        return token.but(orphaned_at=token.orphaned_at or context.now)
+    return token
 
 
-def _of_spent(context: Context, token: owner_state.TrackedToken) -> Need | None:
-    if token.spent_at is None:
-        return None
-    why = "its owner is deleted" if context.phase is Phase.DELETED else "its Machine has joined"
-    return Need(why, token.spent_at + context.settings.revoke_delay, lingering=True)
+def _of_predecessor(context: Context, id: str, token: owner_state.TrackedToken) -> bool:
+    """It belonged to an earlier Machine of the same name, and the present one has another."""
+    owner = context.owner
+    if owner is None or context.config is None or token.owner_uid == owner.uid:
+        return False
+    created = owner.created + context.seen.skew
+    # A move gives a Machine a new UID too, but then its token is older than it.
+    moved = any(context.state.tokens[each].born < created - _SECOND for each in context.current)
+    earlier = token.owner_uid or id in context.seen.departed_tokens or token.born < created
+    return bool(earlier) and not moved
+
+
+def _of_finished(context: Context, token: owner_state.TrackedToken) -> Need | None:
+    delay = context.settings.revoke_delay
+    if token.spent_at:
+        return Need("its Machine has joined", token.spent_at + delay, lingering=True)
+    if token.orphaned_at:
+        return Need("its owner is deleted", token.orphaned_at + delay, lingering=True)
+    return None
 
 
 def _of_machine(context: Context, id: str, token: owner_state.TrackedToken) -> Need:
-    if presumed_joined(context):
-        return Need("its Machine has probably joined", context.now, lingering=True)
-    if token.registered_at:
-        until = token.registered_at + context.settings.revoke_delay
-        return Need("its Machine's Node has registered", until, lingering=True)
-    deadline = join_deadline(context)
+    if token.join in (joins.Evidence.PHASES_LEFT, joins.Evidence.PROBABLY_JOINED):
+        lapsed = context.seen.workload is not None and context.secret(id) is None
+        return Need("its Machine has probably joined", context.now if lapsed else None, True)
+    deadline = joins.deadline(context)
     if deadline and deadline <= context.now:
         return Need("join_deadline has passed", deadline)
     return Need("its Machine has not joined", deadline)
@@ -173,7 +127,7 @@ def too_old_at(context: Context, token: owner_state.TrackedToken) -> dt.datetime
 
 
 def _capped(context: Context, token: owner_state.TrackedToken, need: Need) -> Need:
-    """Rule 10: `max_token_age` ends a token, needed or not."""
+    """`max_token_age` ends a token, needed or not."""
     end = too_old_at(context, token)
     if end is None or (need.until is not None and need.until <= end):
         return need

@@ -15,9 +15,14 @@ class Phase(enum.Enum):
     """`move-started` has come, and clusterctl has yet to pause the Cluster."""
     MOVING = enum.auto()
     """The owner is paused for a move, or is between two management clusters."""
+    MOVED_AWAY = enum.auto()
+    """`move-finished` has come, and no worker has reported from the target."""
     MOVE_ABANDONED = enum.auto()
     """It left for a move, and has not arrived within `move_deadline`."""
     PAUSED = enum.auto()
+    """The Cluster or the KubeadmConfig is paused, which stops CABPK."""
+    OWNER_PAUSED = enum.auto()
+    """Only the owner has the paused annotation, which CABPK ignores."""
     UNREACHABLE = enum.auto()
     """The management cluster cannot be read, or has only a stale copy from a failed move."""
     CONTESTED = enum.auto()
@@ -40,7 +45,7 @@ class Allowed(NamedTuple):
     """Extending and restoring a needed token is allowed in every phase."""
 
     rely_on_cabpk: bool
-    """CABPK is at work on this copy. Otherwise only we renew its tokens."""
+    """CABPK is at work on the owner. Otherwise only we renew its tokens."""
     shorten: bool
     disarm: bool
     delete: bool
@@ -57,8 +62,10 @@ ALLOWED = {
     Phase.ACTIVE:         Allowed(_YES,  _YES,    _YES,   _YES,     _YES,   Publish.ON_CHANGE),
     Phase.MOVE_ANNOUNCED: Allowed(_YES,  _YES,    _YES,   _NO,      _NO,    Publish.ON_CHANGE),
     Phase.MOVING:         Allowed(_NO,   _YES,    _YES,   _NO,      _NO,    Publish.TO_REPAIR),
+    Phase.MOVED_AWAY:     Allowed(_YES,  _YES,    _YES,   _NO,      _NO,    Publish.NEVER),
     Phase.MOVE_ABANDONED: Allowed(_NO,   _YES,    _NO,    _NO,      _NO,    Publish.NEVER),
     Phase.PAUSED:         Allowed(_NO,   _YES,    _YES,   _YES,     _NO,    Publish.TO_REPAIR),
+    Phase.OWNER_PAUSED:   Allowed(_YES,  _YES,    _YES,   _YES,     _NO,    Publish.TO_REPAIR),
     Phase.UNREACHABLE:    Allowed(_NO,   _YES,    _YES,   _YES,     _NO,    Publish.NEVER),
     Phase.CONTESTED:      Allowed(_YES,  _NO,     _NO,    _NO,      _NO,    Publish.NEVER),
     Phase.HANDED_OVER:    Allowed(_NO,   _NO,     _NO,    _NO,      _NO,    Publish.NEVER),
@@ -73,10 +80,10 @@ class TokenPhase(enum.Enum):
     NEEDED = enum.auto()
     """A machine may boot with it: renew it, or restore it if it has expired."""
     LAPSING = enum.auto()
-    """It has done its work: neither keep it alive nor end it yet."""
+    """It has done its work, or may have: neither keep it alive nor end it."""
     UNNEEDED = enum.auto()
     """End it: delete it, or disarm it while CABPK would miss its Secret."""
     DELETED_BY_HAND = enum.auto()
-    """Put it on the revocation list."""
+    """Put it on the revocation list, or back on it."""
     REVOKED = enum.auto()
     """It is on that list: delete it, in any phase."""

@@ -36,7 +36,9 @@ def track_publications(context: Context) -> Context:
     if outcome := context.hints.outcome:
         context = _absorb(context, outcome)
     elif _management_write_dropped(context):
-        context = context.remember(management_problem=None, management_retry_at=None)
+        context = context.remember(
+            management_problem=None, management_failing_since=None, management_retry_at=None
+        )
     template, remembered = context.state.template, context.state
     # The provider's own controller can publish the data Secret at any moment.
     candidates = {*template.candidates, remembered.data_token or remembered.spec_token}
@@ -174,10 +176,18 @@ def _absorb(context: Context, outcome: plans.Outcome) -> Context:
 
 
 def _absorb_management_write(context: Context, outcome: plans.Outcome) -> Context:
+    """After a failure it waits as long again as the problem has lasted."""
     if outcome.job.task == Task.NUDGE and outcome.observed_data:
         context = _nudged(context, outcome.observed_data)
-    retry_at = None if outcome.wrote else _soon(context)
-    return context.remember(management_problem=outcome.problem, management_retry_at=retry_at)
+    since = context.state.management_failing_since or context.now
+    delay = min(
+        max(context.now - since, context.settings.retry_delay), context.settings.provider_resync
+    )
+    return context.remember(
+        management_problem=outcome.problem,
+        management_failing_since=since if outcome.problem else None,
+        management_retry_at=None if outcome.wrote else context.now + delay,
+    )
 
 
 def _unannounced(context: Context, current_until: dt.datetime) -> bool:

@@ -29,6 +29,13 @@ def management_cluster_unreachable(context: Context, token_id: str) -> Renewal |
     return _hold(context, "ManagementClusterUnreachable", "we cannot tell that CABPK renews it")
 
 
+def moved_away(context: Context, token_id: str) -> Renewal | None:
+    """A hold would stop the rotation in the target, and so the delivery of config edits."""
+    if context.phase is not Phase.MOVED_AWAY or token_id != context.state.spec_token:
+        return None
+    return _below_rotation(context, "MovedAway", "no worker has taken over in the move's target")
+
+
 def moving(context: Context, token_id: str) -> Renewal | None:
     if not context.moving:
         return None
@@ -47,8 +54,16 @@ def not_in_kubeadm_config(context: Context, token_id: str) -> Renewal | None:
     return _hold(context, "NotInKubeadmConfig", "CABPK renews only the KubeadmConfig's token")
 
 
+def has_node_ref(context: Context, token_id: str) -> Renewal | None:
+    if context.is_pool or context.owner is None or not context.owner.node_refs:
+        return None
+    return _hold(context, "HasNodeRef", "CABPK renews nothing once there is a nodeRef")
+
+
 def rotation_suspended(context: Context, token_id: str) -> Renewal | None:
-    if not publications.rotation_suspended(context):
+    """A config edit waits for a rotation, so one is let through for each."""
+    edited = context.state.config_revision != context.state.rendered_revision
+    if edited or not publications.rotation_suspended(context):
         return None
     return Renewal(
         "RotationSuspended",
@@ -62,12 +77,7 @@ def cabpk_rotates_it(context: Context, token_id: str) -> Renewal | None:
     """A longer life would stop CABPK's rotation, which is also what delivers config edits."""
     if context.owner is None or not cabpk.rotates(context.owner):
         return None
-    return Renewal(
-        "RotatedByCABPK",
-        "CABPK is late in rotating it",
-        extend_to=context.settings.intervals.just_below_rotation,
-        when_left=context.settings.intervals.renewal_margin,
-    )
+    return _below_rotation(context, "RotatedByCABPK", "CABPK is late in rotating it")
 
 
 def cabpk_renews_it(context: Context, token_id: str) -> Renewal:
@@ -81,9 +91,11 @@ def cabpk_renews_it(context: Context, token_id: str) -> Renewal:
 
 POLICIES: tuple[Callable[[Context, str], Renewal | None], ...] = (
     management_cluster_unreachable,
+    moved_away,
     moving,
     paused,
     not_in_kubeadm_config,
+    has_node_ref,
     rotation_suspended,
     cabpk_rotates_it,
     cabpk_renews_it,
@@ -98,3 +110,9 @@ def _hold(context: Context, policy: str, why: str) -> Renewal:
     """Extends to the `hold` setting, an hour by default, and again when half of that is left."""
     hold = context.settings.hold
     return Renewal(policy, why, extend_to=hold, when_left=hold / 2, is_hold=True)
+
+
+def _below_rotation(context: Context, policy: str, why: str) -> Renewal:
+    """Keeps the token alive, and still due for CABPK's rotation."""
+    intervals = context.settings.intervals
+    return Renewal(policy, why, intervals.just_below_rotation, intervals.renewal_margin)

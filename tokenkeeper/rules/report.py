@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from tokenkeeper import plans, shared_settings
 from tokenkeeper import status as statuses
 from tokenkeeper.reasons import Reason, State
-from tokenkeeper.rules import needs, publications, renewals, verdicts
+from tokenkeeper.rules import joins, needs, publications, renewals, verdicts
 from tokenkeeper.rules.contexts import Context
 from tokenkeeper.rules.phases import Phase
 from tokenkeeper.rules.verdicts import copies
@@ -88,7 +88,7 @@ def _can_join(context: Context) -> bool | None:
         return None
     if context.config and context.config.token_malformed:
         return False
-    if not context.is_pool and (needs.joined(context) or needs.presumed_joined(context)):
+    if not context.is_pool and joins.joined(context):
         return None
     template, store = context.state.template, context.state.store
     token = context.boot_token

@@ -4,7 +4,7 @@ import datetime as dt
 from collections.abc import Iterator, Mapping
 
 from tokenkeeper.observation import Origin
-from tokenkeeper.rules import jobs, needs, verdicts, writes
+from tokenkeeper.rules import jobs, joins, moves, needs, verdicts, writes
 from tokenkeeper.rules.contexts import Context, Requeue
 from tokenkeeper.rules.phases import Phase
 from tokenkeeper.settings import Mode
@@ -30,12 +30,23 @@ def finished(context: Context, needed: Mapping[str, needs.Need], *, leaving: boo
         )
     if leaving or (context.phase is Phase.HANDED_OVER and gone_at is not None):
         return True
-    if not all(need.over(context.now) for need in needed.values()):
+    if not all(
+        need.over(context.now) or _not_ours(context, id, need) for id, need in needed.items()
+    ):
         return False
     if context.phase is Phase.DELETED or _has_no_token(context):
         return True
-    spent = bool(needed) and all(token.spent_at for token in context.state.tokens.values())
-    return (spent or needs.presumed_joined(context)) and not _left_to_delete(context)
+    return (
+        bool(needed)
+        and not context.is_pool
+        and joins.joined(context)
+        and not _left_to_delete(context)
+    )
+
+
+def _not_ours(context: Context, id: str, need: needs.Need) -> bool:
+    """It is left to lapse, and no proof could make us end it."""
+    return need.lingering and not need.until and context.state.tokens[id].origin != Origin.GENERATED
 
 
 def _has_no_token(context: Context) -> bool:
@@ -67,6 +78,8 @@ def _requeues(context: Context, needed: Mapping[str, needs.Need]) -> Iterator[Re
         )
     if move is not None:
         yield Requeue(move.since + settings.move_deadline, "move_deadline")
+    if moved_away_at := moves.moved_away_at(context):
+        yield Requeue(moved_away_at, "a worker in the target")
     if move is not None and not move.paused:
         yield Requeue(move.since + settings.hold, "the announced move has not begun")
 

@@ -7,12 +7,13 @@ from collections.abc import Mapping
 from tokenkeeper import observation, plans, stamps
 from tokenkeeper.observation import Origin
 from tokenkeeper.plans import Verb
-from tokenkeeper.rules import hand_back, renewals
+from tokenkeeper.rules import hand_back, joins, renewals
 from tokenkeeper.rules.contexts import Context, Requeue
 from tokenkeeper.rules.needs import Need
 from tokenkeeper.rules.phases import Phase, TokenPhase
 
 _SECOND = dt.timedelta(seconds=1)
+_REVOKED = (TokenPhase.REVOKED, TokenPhase.DELETED_BY_HAND)
 
 
 def choose(context: Context, needed: Mapping[str, Need]) -> tuple[plans.Write, ...]:
@@ -22,16 +23,21 @@ def choose(context: Context, needed: Mapping[str, Need]) -> tuple[plans.Write, .
 
 
 def to_hand_back(context: Context, needed: Mapping[str, Need]) -> tuple[plans.Write, ...]:
-    """Brings down what we held, and ends nothing: CABPK or another copy may need it."""
-    held = [
-        secret
-        for secret in map(context.secret, needed)
-        if secret and secret.held and secret.origin is not Origin.USER
-        if secret.stamp and secret.stamp.management_id == context.seen.management_id
-        if secret.expires and secret.expires > context.now + context.settings.ttl
-    ]
+    """Undoes our holds and what we disarmed, and ends nothing: CABPK or another copy may
+    need it.
+    """
     expires, need = _whole_seconds(context.now + context.settings.ttl), Need("handing back")
-    return tuple(_stamped(context, each.id, Verb.SHORTEN, need, expires) for each in held)
+    chosen = []
+    for secret in filter(None, map(context.secret, needed)):
+        if token_phase(context, secret.id, needed[secret.id]) in _REVOKED:
+            chosen.append(_write(context, secret.id, needed[secret.id]))
+        elif secret.origin is Origin.USER or secret.refused or secret.expired(context.now):
+            continue
+        elif not secret.armed and context.owner and _cabpk_would_miss(context, secret.id):
+            chosen.append(_stamped(context, secret.id, Verb.RESTORE, need, expires))
+        elif secret.stamp and secret.stamp.management_id == context.seen.management_id:
+            chosen.append(_let_lapse(context, secret, need))
+    return tuple(filter(None, chosen))
 
 
 def requeue(context: Context, id: str, need: Need) -> Requeue | None:
@@ -53,46 +59,39 @@ def token_phase(context: Context, id: str, need: Need) -> TokenPhase:
     token = context.state.tokens[id]
     if token.revoked:
         return TokenPhase.REVOKED
+    if token.deleted_early and (need.live(context.now) or context.secret(id)):
+        return TokenPhase.DELETED_BY_HAND
     if need.live(context.now):
-        return TokenPhase.DELETED_BY_HAND if token.deleted_early else TokenPhase.NEEDED
+        return TokenPhase.NEEDED
     return TokenPhase.UNNEEDED if need.over(context.now) else TokenPhase.LAPSING
 
 
 def restorable(context: Context, id: str, need: Need) -> bool:
     """Whether we would bring it back, given its value."""
-    token = context.state.tokens[id]
+    token, secret = context.state.tokens[id], context.secret(id)
     if token_phase(context, id, need) is not TokenPhase.NEEDED or token.origin == Origin.USER:
         return False
-    if context.mismatched(id) or _disarmed_by_another(context.secret(id)):
-        return False
-    if _may_have_joined(context):
+    if context.mismatched(id) or (secret and secret.refused) or joins.may_have_joined(context):
         return False
     if token.seen:
         return True
-    cannot_rotate = not context.is_pool or not context.may.rely_on_cabpk
+    cannot_rotate = not context.is_pool or not context.unpaused
     return context.settings.restore_unseen and cannot_rotate and not context.state.was_handed_over
-
-
-def _may_have_joined(context: Context) -> bool:
-    """A move or a restore drops the nodeRef, so its absence alone never revives a token."""
-    unreadable = context.seen.workload is None or context.seen.workload.nodes is None
-    return not context.is_pool and unreadable
-
-
-def _disarmed_by_another(secret: observation.TokenSecret | None) -> bool:
-    return secret is not None and not secret.armed and not (secret.stamp and secret.stamp.disarmed)
 
 
 def _write(context: Context, id: str, need: Need) -> plans.Write | None:
     secret = context.secret(id)
     match token_phase(context, id, need):
-        case TokenPhase.REVOKED if secret:
+        case TokenPhase.REVOKED if secret and not secret.terminating_since:
             return plans.Write(verb=Verb.DELETE, token=id, why="it is revoked")
         case TokenPhase.DELETED_BY_HAND:
-            why = "someone deleted it well before its expiry"
+            lost = id in context.state.revocations
+            why = "the list has lost it" if lost else "someone deleted it well before its expiry"
             return plans.Write(verb=Verb.RECORD_REVOCATION, token=id, why=why)
         case TokenPhase.UNNEEDED if secret:
             return _end(context, secret, need)
+        case TokenPhase.LAPSING if secret and id not in context.seen.wanted_elsewhere:
+            return _let_lapse(context, secret, need)
         case TokenPhase.NEEDED if secret and context.valid(id):
             return _renew(context, secret, need)
         case TokenPhase.NEEDED if id in context.seen.values and restorable(context, id, need):
@@ -136,18 +135,26 @@ def _expiry(context: Context, id: str, need: Need) -> dt.datetime:
 
 def _end(context: Context, secret: observation.TokenSecret, need: Need) -> plans.Write | None:
     id, may = secret.id, context.may
-    if secret.origin is Origin.USER or context.mismatched(id):
+    if secret.origin is Origin.USER or context.mismatched(id) or secret.terminating_since:
         return None
     if id in context.seen.wanted_elsewhere or secret.expired(context.now):
         return None
+    disarm = _stamped(context, id, Verb.DISARM, need, None) if secret.armed and may.disarm else None
     if _cabpk_would_miss(context, id) or not (context.is_pool or may.delete):
-        disarm = secret.armed and may.disarm
-        return _stamped(context, id, Verb.DISARM, need, None) if disarm else None
-    if secret.origin is Origin.GENERATED and may.delete:
-        return plans.Write(verb=Verb.DELETE, token=id, why=need.why)
+        return disarm
+    if secret.origin is not Origin.GENERATED or not may.delete:
+        return _let_lapse(context, secret, need)
+    # Short of proof its need may come back. The stamp then shows that the delete was no revocation.
+    proved = context.state.tokens[id].spent_at is not None
+    return (None if proved else disarm) or plans.Write(verb=Verb.DELETE, token=id, why=need.why)
+
+
+def _let_lapse(context: Context, secret: observation.TokenSecret, need: Need) -> plans.Write | None:
+    """Brings a hold down to the longest life that CABPK would have given the token."""
     lapse = _whole_seconds(context.now + context.settings.ttl)
-    if may.shorten and secret.held and secret.expires and secret.expires > lapse:
-        return _stamped(context, id, Verb.SHORTEN, need, lapse)
+    ours = secret.held and secret.armed and secret.origin is not Origin.USER
+    if ours and context.may.shorten and secret.expires and secret.expires > lapse:
+        return _stamped(context, secret.id, Verb.SHORTEN, need, lapse)
     return None
 
 
@@ -179,7 +186,7 @@ def _stamped(
         owner=context.seen.key,
         management_id=context.seen.management_id,
         now=context.now,
-        active=context.may.rely_on_cabpk and not context.moving,
+        active=context.unpaused and not context.moving,
         held=expires if keeping and renewals.of(context, id).is_hold else None,
         until=need.until,
         token=token,

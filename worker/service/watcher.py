@@ -162,13 +162,12 @@ class Watcher:
             self._stirred.set()
 
     async def _signal(self, key: OwnerKey) -> None:
-        owner = self.management.owner(key)
         report = messages.OwnerCopy(
             id=self.management.id, queue=self._queue, presence=self.management.presence(key)
         )
         self._digests[key] = predicates.digest(self.management, key)
-        if owner and predicates.wanted(self.management, key):
-            await self._fleet.ensure(key, owner.cluster, report)
+        if predicates.wanted(self.management, key):
+            await self._fleet.ensure(key, predicates.cluster_name(self.management, key), report)
         elif not await self._fleet.signal(key, messages.OBSERVED, report):
             self._digests.pop(key, None)
             self._asked.pop(key, None)

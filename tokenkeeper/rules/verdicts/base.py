@@ -28,4 +28,4 @@ def how_to_replace(context: Context) -> str:
     if not context.is_pool:
         return "Replace the Machine."
     rotate = command(context, "rotate")
-    return f"{'Run' if context.may.rely_on_cabpk else 'Unpause the pool, and run'} `{rotate}`."
+    return f"{'Run' if context.unpaused else 'Unpause the pool, and run'} `{rotate}`."

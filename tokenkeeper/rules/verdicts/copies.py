@@ -4,7 +4,7 @@ import datetime as dt
 from collections.abc import Iterator
 
 from tokenkeeper.reasons import Reason, State
-from tokenkeeper.rules import needs
+from tokenkeeper.rules import hand_back, needs
 from tokenkeeper.rules.contexts import Context
 from tokenkeeper.rules.phases import Phase
 from tokenkeeper.rules.verdicts.base import Needed, Verdict, verdict
@@ -12,6 +12,8 @@ from tokenkeeper.rules.verdicts.base import Needed, Verdict, verdict
 
 def check(context: Context, needed: Needed) -> Iterator[Verdict]:
     title = context.seen.key.title
+    if obstacle := hand_back.obstacle(context):
+        yield Verdict(State.BLOCKED, obstacle)
     if context.phase is Phase.CONTESTED:
         message = f"{title} is unpaused in two management clusters, so no token is ended."
         yield verdict(State.BLOCKED, Reason.TWO_ACTIVE_COPIES, message, "Pause one of the copies.")
@@ -20,7 +22,16 @@ def check(context: Context, needed: Needed) -> Iterator[Verdict]:
         remedy = "Finish the move, or unpause the Cluster where it is to stay."
         yield verdict(None, Reason.MOVE_DEADLINE_PASSED, message, remedy)
     held = "Its tokens are held." if safe_until(context, needed) else "Its tokens are not held yet."
-    if context.moving:
+    if context.phase is Phase.MOVED_AWAY:
+        message = (
+            f"{title} has moved, and no worker has taken it over. Its new tokens are not kept."
+        )
+        remedy = "Start a worker for the target management cluster."
+        yield verdict(State.MOVING, Reason.HELD_FOR_MOVE, message, remedy)
+    elif context.phase is Phase.OWNER_PAUSED:
+        message = f"{title} is paused. CABPK ignores that, and goes on renewing its token."
+        yield verdict(State.PAUSED, Reason.HELD_FOR_PAUSE, message)
+    elif context.moving:
         yield verdict(State.MOVING, Reason.HELD_FOR_MOVE, f"{title} is moving. {held}")
     elif not context.may.rely_on_cabpk:
         yield verdict(State.PAUSED, Reason.HELD_FOR_PAUSE, f"{title} is paused. {held}")

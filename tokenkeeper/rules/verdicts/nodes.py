@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from tokenkeeper import observation
 from tokenkeeper.reasons import Finding, Reason, State
-from tokenkeeper.rules import needs
+from tokenkeeper.rules import joins
 from tokenkeeper.rules.contexts import Context, Requeue
 from tokenkeeper.rules.verdicts.base import Needed, Verdict, command, verdict
 
@@ -17,35 +17,29 @@ def check(context: Context, needed: Needed) -> Iterator[Verdict]:
 
 
 def requeues(context: Context) -> Iterator[Requeue]:
-    if deadline := needs.join_deadline(context):
+    if deadline := joins.deadline(context):
         yield Requeue(deadline, "join_deadline")
     if context.owner and not context.is_pool and not context.owner.node_refs:
-        for node in needs.matching_nodes(context):
+        for node in joins.matching_nodes(context):
             yield Requeue(_node_ref_due(context, node), "the nodeRef")
-        for node in needs.stray_nodes(context):
+        for node in joins.stray_nodes(context):
             yield Requeue(node.created + context.settings.revoke_delay, "the Node's providerID")
 
 
 def _of_machine(context: Context, owner: observation.Owner) -> Iterator[Verdict]:
     title = owner.key.title
-    matching, strays = needs.matching_nodes(context), needs.stray_nodes(context)
-    deadline = needs.join_deadline(context)
-    if owner.node_refs or needs.presumed_joined(context):
+    matching, strays = joins.matching_nodes(context), joins.stray_nodes(context)
+    deadline = joins.deadline(context)
+    joined = joins.joined(context)
+    if joined and (owner.node_refs or not (matching or strays)):
         yield verdict(State.JOINED, Reason.NODE_JOINED, f"{title} has joined.")
     elif len(matching) > 1:
         yield _duplicated(matching)
-    elif matching:
+    elif joined and matching:
         yield _matched(context, matching[0])
-    elif strays:
+    elif strays and not owner.node_refs:
         settling = context.now < strays[0].created + context.settings.revoke_delay
         yield Verdict(State.WAITING if settling else State.BLOCKED, _stray(owner, strays[0]))
-    elif any(token.registered_at for token in context.state.tokens.values()):
-        yield verdict(
-            State.BLOCKED,
-            Reason.TOKEN_DEAD,
-            f"The token of {title} was ended when a Node registered, and that Node is gone.",
-            f"Replace the Machine, or let it join again with `{command(context, 'restore')}`.",
-        )
     elif deadline and deadline <= context.now:
         yield verdict(
             State.BLOCKED,
@@ -54,15 +48,20 @@ def _of_machine(context: Context, owner: observation.Owner) -> Iterator[Verdict]
             "Read the machine's boot log and check its route to the API server. Then replace "
             f"the Machine, or give it more time with `{command(context, 'restore')}`.",
         )
+    elif matching:
+        message = (
+            f"{title} is waiting for its host. Node {matching[0].name} is from an earlier join."
+        )
+        yield verdict(State.WAITING, Reason.AWAITING_NODE, message)
 
 
 def _of_pool(context: Context, owner: observation.Owner) -> Iterator[Verdict]:
     by_id = collections.defaultdict(list)
-    for node in needs.matching_nodes(context):
+    for node in joins.matching_nodes(context):
         by_id[node.provider_id].append(node)
     yield from (_duplicated(nodes) for nodes in by_id.values() if len(nodes) > 1)
     instances = {id.rpartition("/")[2] for id in owner.provider_ids}
-    for node in needs.stray_nodes(context)[:1]:
+    for node in joins.stray_nodes(context)[:1]:
         if not node.provider_id or node.provider_id.rpartition("/")[2] in instances:
             yield Verdict(None, _stray(owner, node))
             continue
@@ -91,7 +90,7 @@ def _node_ref_due(context: Context, node: observation.Node) -> dt.datetime:
 
 def _matched(context: Context, node: observation.Node) -> Verdict:
     message = f"Node {node.name} has joined, and {context.seen.key.title} has no nodeRef"
-    if not context.may.rely_on_cabpk:
+    if not context.unpaused:
         return verdict(State.JOINED, Reason.AWAITING_NODE_REF, f"{message} while it is paused.")
     if context.now < _node_ref_due(context, node):
         return verdict(State.JOINED, Reason.AWAITING_NODE_REF, f"{message} yet.")

@@ -55,6 +55,13 @@ def _why_dead(context: Context, id: str, need: needs.Need) -> Verdict:
         message = f"{subject} differs from the value in {name}."
         remedy = f"Correct that Secret. Otherwise: {how_to_replace(context)}"
         return verdict(State.BLOCKED, Reason.TOKEN_MISMATCH, message, remedy)
+    if secret and (secret.terminating_since or secret.groups_malformed):
+        cause = "is being deleted" if secret.terminating_since else "names an invalid group"
+        message = f"{subject} is refused, because {name} {cause}."
+        mend = (
+            "Remove its finalizers." if secret.terminating_since else "Correct auth-extra-groups."
+        )
+        return verdict(State.BLOCKED, Reason.TOKEN_DEAD, message, mend)
     if secret and secret.expiry_malformed:
         message = f"{subject} is invalid, because the expiration in {name} is not a time."
         remedy = "Write it in RFC 3339, like 2030-01-31T12:00:00Z."

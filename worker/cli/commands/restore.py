@@ -27,14 +27,15 @@ async def restore(
 ) -> None:
     """Bring back an owner's token with the same value, even a revoked one, with your credentials.
 
-    A Machine also gets a new join_deadline.
+    A Machine also gets a new join_deadline. Its nodeRef is overridden, so that a host can join
+    again.
     """
     access = kubeconfigs.one(kubeconfig, context)
     key = owners.OwnerKey.from_argument(owner, namespace or access.namespace)
     async with survey.open_beside_worker(access, key.namespace, flags, key=key) as (management, _):
         found = survey.require_owner(management, key)
         if key.kind is owners.Kind.MACHINE and found.node_refs:
-            raise UsageError(f"{key.title} has joined, and needs no token.")
+            terminal.warn(f"{key.title} has a nodeRef. Its token is kept until it joins again.")
         workload = await management.connection(key.namespace, found.cluster).require()
         look = await survey.Surveyor(management).look(key)
         in_use = [t for t in look.plan.status.tokens if Role.SUPERSEDED not in t.roles]
@@ -93,7 +94,11 @@ async def _restore(
     )
     for _ in range(_ATTEMPTS):
         secret = await workload.tokens.fetch(secrets.key(value.id))
-        usable = secret and secret.token == value and secret.armed and not secret.expired(now)
+        if secret and secret.terminating_since:
+            raise UsageError(
+                f"A finalizer keeps the deleted Secret of token {value.id}. Remove it."
+            )
+        usable = secret and secret.token == value and secret.works(now)
         write = plans.Write(
             verb=plans.Verb.RENEW if usable else plans.Verb.RESTORE,
             token=value.id,

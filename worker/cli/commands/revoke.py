@@ -143,9 +143,12 @@ async def _revoke(workload: Workload, id: str, owner: str) -> None:
     record = plans.Write(verb=plans.Verb.RECORD_REVOCATION, token=id, why=_WHY)
     await writes.apply(workload, record, owner=owner, secret=None)
     delete = plans.Write(verb=plans.Verb.DELETE, token=id, why=_WHY)
-    while secret := await workload.tokens.fetch(secrets.key(id)):
+    while (secret := await workload.tokens.fetch(secrets.key(id))) and not secret.terminating_since:
         await writes.apply(workload, delete, owner=owner, secret=secret)
-    terminal.say(f"Token {id} is revoked.")
+    kept = (
+        " A finalizer keeps its Secret, which the API server no longer accepts." if secret else ""
+    )
+    terminal.say(f"Token {id} is revoked.{kept}")
 
 
 async def _list_requests(workload: Workload, ids: set[str]) -> None:

@@ -1,0 +1,68 @@
+"""The owners that a watch saw go, so that a token can be ended after its Machine has vanished."""
+
+import dataclasses
+import time
+
+from activities.kube import informers
+from tokenkeeper import observation
+from tokenkeeper.owners import Kind, OwnerKey
+
+
+@dataclasses.dataclass
+class Departure:
+    owner: observation.Owner
+    for_move: bool | None
+    """None if its Cluster was paused, which may or may not be for a move."""
+    tokens: set[str]
+    at: float = dataclasses.field(default_factory=time.monotonic)
+
+
+class Departures:
+    """A Machine and its config are watched apart, so they may be seen to go in either order."""
+
+    def __init__(self) -> None:
+        self._owners: dict[OwnerKey, Departure] = {}
+        self._by_config: dict[informers.Key, OwnerKey] = {}
+        self._configs: dict[informers.Key, tuple[float, str]] = {}
+        """When each config went, and with which token."""
+
+    def get(self, key: OwnerKey) -> Departure | None:
+        return self._owners.get(key)
+
+    def in_cluster(self, namespace: str, cluster: str) -> list[OwnerKey]:
+        owners = (each.owner for each in self._owners.values())
+        return [o.key for o in owners if (o.key.namespace, o.cluster) == (namespace, cluster)]
+
+    def owner_left(
+        self,
+        owner: observation.Owner,
+        cluster: observation.Cluster | None,
+        config: observation.Config | None,
+    ) -> None:
+        earlier, name = self._owners.get(owner.key), (owner.key.namespace, owner.config)
+        unsure = cluster is not None and cluster.paused and not owner.moved
+        tokens = earlier.tokens if earlier else set()
+        self._owners[owner.key] = Departure(owner, None if unsure else owner.moved, tokens)
+        if owner.key.kind is not Kind.MACHINE:
+            return
+        self._by_config[name] = owner.key
+        if config and config.token:
+            tokens.add(config.token.id)
+        if name in self._configs:
+            tokens.add(self._configs.pop(name)[1])
+
+    def config_changed(self, change: informers.Change[observation.Config]) -> list[OwnerKey]:
+        """Returns the departed Machine that named this config, if there is one."""
+        config, key = change.new or change.last or change.old, self._by_config.get(change.key)
+        if config is None or config.token is None:
+            return []
+        if change.new is None:
+            self._configs[change.key] = (time.monotonic(), config.token.id)
+        if key:
+            self._owners[key].tokens.add(config.token.id)
+        return [key] if key else []
+
+    def forget_before(self, old: float) -> None:
+        self._owners = {key: each for key, each in self._owners.items() if each.at > old}
+        self._by_config = {k: v for k, v in self._by_config.items() if v in self._owners}
+        self._configs = {key: each for key, each in self._configs.items() if each[0] > old}

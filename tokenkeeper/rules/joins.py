@@ -1,0 +1,138 @@
+"""What shows that a Machine has joined. Keeping a token may rest on a guess; ending it needs proof.
+
+Hosts, addresses and names are reused, so neither a nodeRef nor a Node that looks like the Machine's
+is proof. What falls short of proof is judged again in every reconcile.
+"""
+
+import datetime as dt
+import enum
+
+from tokenkeeper import observation, owner_state
+from tokenkeeper.observation import Origin, RequestState
+from tokenkeeper.rules.contexts import Context
+
+
+class Evidence(enum.StrEnum):
+    PROOF = "proof"
+    """This token made a Node."""
+    PHASES_LEFT = "phases-left"
+    """It made a control plane Node, and kubeadm may use it again until that has its role label."""
+    PROBABLY_JOINED = "probably-joined"
+    """Cluster API takes the Machine as joined, and nothing says otherwise."""
+    STALE_NODE = "stale-node"
+    """Its providerID is on a Node that is older than the token and not Ready: a reused host."""
+
+
+def track_join(context: Context) -> Context:
+    if context.is_pool:
+        return context
+    context = _note_provisioning(context)
+    tokens = {id: _judge(context, id, token) for id, token in context.state.tokens.items()}
+    return context.remember(tokens=tokens)
+
+
+def joined(context: Context) -> bool:
+    """Proved or probable. No machine is then expected to boot with the Machine's token."""
+    token = context.state.tokens.get(context.boot_token or "")
+    if token is None:
+        return bool(context.owner and context.owner.node_refs) or bool(matching_nodes(context))
+    return token.spent_at is not None or token.join not in (None, Evidence.STALE_NODE)
+
+
+def deadline(context: Context) -> dt.datetime | None:
+    """No limit until it is provisioned. `tokenkeeper restore` starts the clock again."""
+    provisioned = context.state.provisioned_at
+    if provisioned is None:
+        return None
+    requests = filter(None, (token.requested_at for token in context.state.tokens.values()))
+    return max((provisioned, *requests)) + context.settings.join_deadline
+
+
+def _judge(context: Context, id: str, token: owner_state.TrackedToken) -> owner_state.TrackedToken:
+    if token.spent_at and token.requested_at and token.requested_at > token.spent_at:
+        token = token.but(spent_at=None, join=None)
+    if token.spent_at or context.owner is None or context.seen.workload is None:
+        return token
+    evidence = _evidence(context, context.owner, id, token)
+    if evidence is Evidence.PROOF:
+        return token.but(spent_at=context.now, join=None, registered_at=None)
+    return token.but(join=evidence, registered_at=None)
+
+
+def _evidence(
+    context: Context, owner: observation.Owner, id: str, token: owner_state.TrackedToken
+) -> str | None:
+    """The first row that applies."""
+    matching = matching_nodes(context)
+    if not token.seen:
+        # Its Secret went before we looked, so we cannot compare its age with a Node's.
+        lost_status = bool(owner.provider_ids) and not owner.has_status
+        return Evidence.PROBABLY_JOINED if owner.node_refs or matching or lost_status else None
+
+    since = token.requested_at or token.born
+    made = [node for node in matching if node.created >= since]
+    made += _certified_nodes(context, id, token, since)
+    if made:
+        # An earlier life's Node has its label already, which then says nothing of this join.
+        through = any(node.control_plane and node.created >= since for node in made)
+        return Evidence.PHASES_LEFT if owner.control_plane and not through else Evidence.PROOF
+    if token.requested_at:
+        return Evidence.STALE_NODE if owner.node_refs or matching else None
+    if matching:
+        ready = any(node.ready for node in matching)
+        return Evidence.PROBABLY_JOINED if ready else Evidence.STALE_NODE
+    if owner.node_refs or _nodes_unreadable(context):
+        # The Node is gone or cannot be read, so what it last showed stands.
+        return token.join or (Evidence.PROBABLY_JOINED if owner.node_refs else None)
+    return None
+
+
+def _certified_nodes(
+    context: Context, id: str, token: owner_state.TrackedToken, since: dt.datetime
+) -> list[observation.Node]:
+    """The Nodes for which it bought a certificate. A shared token's may be another Machine's."""
+    workload = context.seen.workload
+    if workload is None or token.origin == Origin.USER or id in context.seen.wanted_elsewhere:
+        return []
+    names = {
+        request.node
+        for request in workload.requests or ()
+        if request.token == id and request.state is RequestState.ISSUED and request.created >= since
+    }
+    return [node for node in _nodes(context) if node.name in names]
+
+
+def _nodes_unreadable(context: Context) -> bool:
+    return context.seen.workload is None or context.seen.workload.nodes is None
+
+
+def may_have_joined(context: Context) -> bool:
+    """A move or a restore drops the nodeRef, so its absence alone never revives a token."""
+    launched = context.owner is not None and bool(context.owner.provider_ids)
+    return not context.is_pool and launched and _nodes_unreadable(context)
+
+
+def matching_nodes(context: Context) -> list[observation.Node]:
+    ids = set(context.owner.provider_ids) if context.owner else set()
+    return [node for node in _nodes(context) if node.provider_id in ids]
+
+
+def stray_nodes(context: Context) -> list[observation.Node]:
+    """Nodes that look like the owner's, but that Cluster API cannot match to it."""
+    owner = context.owner
+    if owner is None:
+        return []
+    ids, created = set(owner.provider_ids), owner.created + context.seen.skew
+    return [n for n in _nodes(context) if n.provider_id not in ids and n.created >= created]
+
+
+def _nodes(context: Context) -> tuple[observation.Node, ...]:
+    return (context.seen.workload.nodes if context.seen.workload else None) or ()
+
+
+def _note_provisioning(context: Context) -> Context:
+    owner = context.owner
+    if owner is None or not owner.provisioned or context.state.provisioned_at:
+        return context
+    reported = owner.provisioned_at + context.seen.skew if owner.provisioned_at else context.now
+    return context.remember(provisioned_at=min(reported, context.now))
