@@ -7,7 +7,16 @@ from tokenkeeper import plans
 
 LOGGER = "tokenkeeper.audit"
 
-_OTHER_ACTIONS = ("Erase", "Event", "Fingerprint", "Nudge", "Publish", "RewriteData", "RewriteSpec")
+_OTHER_ACTIONS = (
+    "Erase",
+    "Event",
+    "Fingerprint",
+    "Nudge",
+    "Publish",
+    "RewriteData",
+    "RewriteSpec",
+    "TakeBack",
+)
 
 _log = structlog.get_logger(LOGGER)
 _writes = prometheus_client.Counter(

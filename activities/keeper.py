@@ -3,7 +3,7 @@
 import asyncio
 import dataclasses
 import datetime as dt
-from collections.abc import Callable
+from collections.abc import Callable, Container
 
 import structlog
 from temporalio import activity
@@ -20,6 +20,9 @@ _PASSES = 3
 _REMEMBERED_ACTIONS = 8
 _SHORTEST_SLEEP = dt.timedelta(milliseconds=100)
 
+OnReconcile = Callable[[owners.OwnerKey, payloads.KeepRequest, payloads.KeepResult], None]
+_Permit = Callable[[Observation, plans.Write], bool]
+
 log = structlog.get_logger()
 
 
@@ -29,7 +32,7 @@ class Keeper:
         management: ManagementCluster,
         *,
         searchable: Callable[[], bool] = lambda: False,
-        on_reconcile: Callable[[owners.OwnerKey], None] = lambda _: None,
+        on_reconcile: OnReconcile = lambda *_: None,
     ) -> None:
         self._on_reconcile = on_reconcile
         self._management, self._settings, self._searchable = (
@@ -44,13 +47,12 @@ class Keeper:
     async def keep(self, request: payloads.KeepRequest) -> payloads.KeepResult:
         key = owners.OwnerKey.from_workflow(request.owner)
         try:
-            return await self._keep(key, request)
+            result = await self._keep(key, request)
         except Exception as error:
-            return self._failed(
-                key, request, reasons.finding_of(error, f"The reconcile of {key.title}")
-            )
-        finally:
-            self._on_reconcile(key)
+            finding = reasons.finding_of(error, f"The reconcile of {key.title}")
+            result = self._failed(key, request, finding)
+        self._on_reconcile(key, request, result)
+        return result
 
     def _failed(
         self, key: owners.OwnerKey, request: payloads.KeepRequest, finding: reasons.Finding
@@ -136,11 +138,37 @@ class Keeper:
         if workload and plan.mode is not Mode.OBSERVE:
             await _write(seen, workload, dataclasses.replace(plan, writes=wanted))
 
+    async def keep_alive(
+        self,
+        key: owners.OwnerKey,
+        remembered: owner_state.OwnerState,
+        hints: plans.Hints,
+        *,
+        found: tokens.Token | None = None,
+        only: Container[str] | None = None,
+    ) -> tuple[plans.Plan, int]:
+        """The safety net's reconcile, which ends nothing, and how many writes it made. `only`
+        limits them to some tokens.
+        """
+
+        def permit(seen: Observation, write: plans.Write) -> bool:
+            return (only is None or write.token in only) and _ends_nothing(seen, write)
+
+        _, plan = await self._reconcile(key, remembered, hints, found, permit)
+        return plan, sum(action not in remembered.actions for action in plan.state.actions)
+
     async def _reconcile(
-        self, key: owners.OwnerKey, remembered: owner_state.OwnerState, hints: plans.Hints
+        self,
+        key: owners.OwnerKey,
+        remembered: owner_state.OwnerState,
+        hints: plans.Hints,
+        found: tokens.Token | None = None,
+        permit: _Permit = lambda *_: True,
     ) -> tuple[Observation, plans.Plan]:
         """Decides again after writing, so that the status and the next alarm rest on facts."""
         in_management = await self._gatherer.from_management(key, remembered)
+        if found:
+            in_management = dataclasses.replace(in_management, values={found.id: found})
         failures: tuple[reasons.Finding, ...] = ()
         for remaining in reversed(range(_PASSES + 1)):
             seen, workload = await self._gatherer.complete(
@@ -148,6 +176,8 @@ class Keeper:
             )
             seen = dataclasses.replace(seen, problems=(*seen.problems, *failures))
             plan = rules.decide(seen, remembered, hints, self._settings)
+            permitted = tuple(write for write in plan.writes if permit(seen, write))
+            plan = dataclasses.replace(plan, writes=permitted)
             if not plan.writes or workload is None:
                 return seen, plan
             if plan.mode is Mode.OBSERVE:
@@ -157,6 +187,16 @@ class Keeper:
             remembered, failures = await _write(seen, workload, plan)
             hints = hints.spent()
         return seen, _sooner(plan, seen.now + self._settings.retry_delay, "write again")
+
+
+def _ends_nothing(seen: Observation, write: plans.Write) -> bool:
+    """Nor does it undo an end. A deletion by hand is recorded, or a restart would restore it."""
+    secret = seen.workload.secrets.get(write.token) if seen.workload else None
+    if secret is None:
+        return write.verb in (plans.Verb.RESTORE, plans.Verb.RECORD_REVOCATION)
+    if not secret.armed or write.expires is None:
+        return False
+    return secret.expires is None or write.expires > secret.expires
 
 
 async def _write(

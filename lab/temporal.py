@@ -1,12 +1,14 @@
 """A real Temporal server on loopback, and a synchronous view of one namespace in it."""
 
 import asyncio
+import contextlib
 import dataclasses
 import functools
 import json
 import secrets
+import signal
 import threading
-from collections.abc import Coroutine, Mapping
+from collections.abc import Coroutine, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -101,6 +103,24 @@ class Temporal:
             )
 
     kill = stop
+
+    @contextlib.contextmanager
+    def frozen(self) -> Iterator[None]:
+        """The server keeps its connections open, and answers nothing."""
+        if self._process is None:
+            raise process.ProcessError("To freeze Temporal in a test, start one of your own.")
+        self._process.signal(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            self._process.signal(signal.SIGCONT)
+
+    def empty(self) -> None:
+        """Start again with a new database, which has no namespace but `default`."""
+        self.stop()
+        for path in self.directory.glob("temporal.db*"):
+            path.unlink()
+        self.start()
 
     def namespace(self, name: str | None = None) -> "Namespace":
         """Register a new namespace, and return it once it is usable."""

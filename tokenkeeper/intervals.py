@@ -59,6 +59,15 @@ class Intervals:
         return _between(2, self.ttl / 15, 60)
 
     @property
+    def safety_net_sweep(self) -> dt.timedelta:
+        """Several sweeps fit between a missed renewal and the expiry."""
+        return _between(0, self.missed_renewal / 4, 15)
+
+    @property
+    def health_check(self) -> dt.timedelta:
+        return _between(0, self.retry, 5)
+
+    @property
     def retry(self) -> dt.timedelta:
         return _between(0, self.ttl / 12, 30)
 
@@ -80,6 +89,11 @@ class Intervals:
     @property
     def job(self) -> dt.timedelta:
         return _between(10, self.ttl, 600)
+
+    @property
+    def missed_restore(self) -> dt.timedelta:
+        """How long a workflow may take over a restore. kubeadm tries for five minutes."""
+        return _between(6, self.missed_renewal, 60)
 
     @property
     def hold_confirmation(self) -> dt.timedelta:

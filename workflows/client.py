@@ -1,17 +1,23 @@
 """Starts, signals and lists the workflows of one fleet."""
 
 import asyncio
+import contextlib
 import dataclasses
 import datetime as dt
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from typing import TypeVar
 
-import pydantic
-from temporalio import client, common, service
-from temporalio.api.enums.v1 import IndexedValueType
+import structlog
+from temporalio import client, common, converter, service
+from temporalio.api.common.v1 import WorkflowExecution
+from temporalio.api.enums.v1 import IndexedValueType, TaskQueueType, WorkflowExecutionStatus
 from temporalio.api.operatorservice.v1 import AddSearchAttributesRequest
+from temporalio.api.taskqueue.v1 import TaskQueue
 from temporalio.api.workflow.v1 import WorkflowExecutionInfo
 from temporalio.api.workflowservice.v1 import (
     CountWorkflowExecutionsRequest,
+    DescribeTaskQueueRequest,
+    DescribeWorkflowExecutionRequest,
     ListWorkflowExecutionsRequest,
 )
 
@@ -22,6 +28,12 @@ from workflows import messages, ui
 _RPC_TIMEOUT = dt.timedelta(seconds=10)
 _PAGE = 1000
 _AT_ONCE = 16
+# The second is for an ID that is too long for this server, which no workflow can have.
+_NO_WORKFLOW = (service.RPCStatusCode.NOT_FOUND, service.RPCStatusCode.INVALID_ARGUMENT)
+
+T = TypeVar("T")
+
+log = structlog.get_logger()
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -30,6 +42,8 @@ class Running:
     cluster: str
     status: status.Status | None
     """None until its first reconcile is through."""
+    first_run_id: str = dataclasses.field(default="", compare=False)
+    """The same for all the runs that continue one another."""
 
 
 class Fleet:
@@ -38,9 +52,16 @@ class Fleet:
         self.task_queue = messages.task_queue(configured.fleet)
         self.searchable = False
         self._settings = configured
+        self._undecodable: set[str] = set()
 
     async def register_search_attributes(self) -> bool:
         """Temporal Cloud and locked-down servers refuse, and an operator may have added them."""
+        with contextlib.suppress(TimeoutError):  # The visibility store may hang.
+            async with asyncio.timeout(_RPC_TIMEOUT.total_seconds()):
+                self.searchable = await self._register_search_attributes()
+        return self.searchable
+
+    async def _register_search_attributes(self) -> bool:
         if not await self.has_search_attributes():
             keyword = IndexedValueType.INDEXED_VALUE_TYPE_KEYWORD
             request = AddSearchAttributesRequest(
@@ -53,8 +74,7 @@ class Fleet:
                 )
             except service.RPCError:
                 return False
-        self.searchable = await self._await_search_attributes()
-        return self.searchable
+        return await self._await_search_attributes()
 
     async def has_search_attributes(self) -> bool:
         query = " AND ".join(f"{key.name} = ''" for key in messages.SEARCH_KEYS)
@@ -102,34 +122,59 @@ class Fleet:
         try:
             await self._handle(key).signal(name, args=arguments, rpc_timeout=_RPC_TIMEOUT)
         except service.RPCError as error:
-            if error.status != service.RPCStatusCode.NOT_FOUND:
+            if error.status not in _NO_WORKFLOW:
                 raise
             return False
         return True
 
     async def signal_all(self, keys: Iterable[owners.OwnerKey], name: str) -> int:
-        limit = asyncio.Semaphore(_AT_ONCE)
-
-        async def send(key: owners.OwnerKey) -> bool:
-            async with limit:
-                return await self.signal(key, name)
-
-        return sum(await asyncio.gather(*map(send, keys)))
+        return sum(await _for_each(keys, lambda key: self.signal(key, name)))
 
     async def workflow_input(
         self, key: owners.OwnerKey, timeout: dt.timedelta
     ) -> messages.WorkflowInput | None:
-        """A running workflow's memory. It takes a live worker to answer."""
+        """A running workflow's state. It takes a live worker to answer."""
         try:
-            answer: messages.WorkflowInput = await self._handle(key).query(
-                messages.STATE,
-                result_type=messages.WorkflowInput,
-                reject_condition=common.QueryRejectCondition.NOT_OPEN,
-                rpc_timeout=timeout,
-            )
-        except (service.RPCError, client.WorkflowQueryRejectedError):
+            async with asyncio.timeout(timeout.total_seconds()):
+                answer: messages.WorkflowInput = await self._handle(key).query(
+                    messages.STATE,
+                    result_type=messages.WorkflowInput,
+                    reject_condition=common.QueryRejectCondition.NOT_OPEN,
+                    rpc_timeout=timeout,
+                )
+        except (
+            TimeoutError,
+            service.RPCError,
+            client.WorkflowQueryRejectedError,
+            client.WorkflowQueryFailedError,
+        ):
             return None
         return answer
+
+    async def describe_all(self, keys: Iterable[owners.OwnerKey]) -> dict[owners.OwnerKey, Running]:
+        """Those that are running. Unlike a listing it is never behind, and costs a call each."""
+        infos = await _for_each(keys, self._describe)
+        running = WorkflowExecutionStatus.WORKFLOW_EXECUTION_STATUS_RUNNING
+        found = [await self._read(info) for info in infos if info and info.status == running]
+        return {each.key: each for each in found if each}
+
+    async def has_completed(self, key: owners.OwnerKey) -> bool:
+        """Its workflow ended by itself, as it does when there is no token left to keep."""
+        info = await self._describe(key)
+        completed = WorkflowExecutionStatus.WORKFLOW_EXECUTION_STATUS_COMPLETED
+        return info is not None and info.status == completed
+
+    async def pollers(self, queue: str) -> dict[str, dt.datetime]:
+        """The identity of each worker that has lately polled for activities, and when."""
+        request = DescribeTaskQueueRequest(
+            namespace=self.temporal.namespace,
+            task_queue=TaskQueue(name=queue),
+            task_queue_type=TaskQueueType.TASK_QUEUE_TYPE_ACTIVITY,
+        )
+        answer = await self.temporal.workflow_service.describe_task_queue(
+            request, timeout=_RPC_TIMEOUT
+        )
+        return {each.identity: each.last_access_time.ToDatetime(dt.UTC) for each in answer.pollers}
 
     async def running(
         self, namespace: str | None = None, cluster: str | None = None
@@ -137,7 +182,7 @@ class Fleet:
         """One paged listing of memos. It filters here, so no name is ever part of a query."""
         found: dict[owners.OwnerKey, Running] = {}
         async for info in self._list():
-            if each := self._read(info):
+            if each := await self._read(info):
                 # Newest first: the run that it continues may still be listed as running.
                 found.setdefault(each.key, each)
         return [
@@ -167,15 +212,66 @@ class Fleet:
                 return
             request.next_page_token = page.next_page_token
 
-    def _read(self, info: WorkflowExecutionInfo) -> Running | None:
+    async def _describe(self, key: owners.OwnerKey) -> WorkflowExecutionInfo | None:
+        request = DescribeWorkflowExecutionRequest(
+            namespace=self.temporal.namespace,
+            execution=WorkflowExecution(workflow_id=key.workflow_id(self._settings.fleet)),
+        )
+        try:
+            answer = await self.temporal.workflow_service.describe_workflow_execution(
+                request, retry=True, timeout=_RPC_TIMEOUT
+            )
+        except service.RPCError as error:
+            if error.status not in _NO_WORKFLOW:
+                raise
+            return None
+        return answer.workflow_execution_info
+
+    async def _read(self, info: WorkflowExecutionInfo) -> Running | None:
         fleet, id = self._settings.fleet, info.execution.workflow_id
         key = owners.OwnerKey.parse(id.removeprefix(f"{fleet}/") if fleet else id)
         if key is None:
             return None
-        memo = {name: payload.data for name, payload in info.memo.fields.items()}
+        current = await self._memo(info, messages.STATUS, status.Status.model_validate)
+        cluster = current.cluster if current else None
+        cluster = cluster or await self._memo(info, messages.CLUSTER_MEMO, str)
+        return Running(key, cluster or "", current, info.first_run_id)
+
+    async def _memo(
+        self, info: WorkflowExecutionInfo, name: str, parse: Callable[[object], T]
+    ) -> T | None:
+        """Through the client's converter, and so through any payload codec that it has."""
+        if name not in info.memo.fields:
+            return None
+        context = converter.WorkflowSerializationContext(
+            namespace=self.temporal.namespace, workflow_id=info.execution.workflow_id
+        )
         try:
-            current = status.Status.model_validate_json(memo.get(messages.STATUS, b""))
-        except pydantic.ValidationError:
-            current = None
-        started_in = memo.get(messages.CLUSTER_MEMO, b"").decode(errors="replace").strip('"')
-        return Running(key, current.cluster if current and current.cluster else started_in, current)
+            decoder = self.temporal.data_converter.with_context(context)
+            return parse(*await decoder.decode([info.memo.fields[name]]))
+        except Exception as error:
+            if name not in self._undecodable:
+                self._undecodable.add(name)
+                log.error(
+                    f"The {name} memo of workflow {info.execution.workflow_id} cannot be decoded "
+                    f"({type(error).__name__}). Check for a payload codec that this process lacks."
+                )
+            return None
+
+
+async def _for_each(
+    keys: Iterable[owners.OwnerKey], call: Callable[[owners.OwnerKey], Awaitable[T]]
+) -> list[T]:
+    """A few at a time. The first failure ends the rest."""
+    limit = asyncio.Semaphore(_AT_ONCE)
+
+    async def limited(key: owners.OwnerKey) -> T:
+        async with limit:
+            return await call(key)
+
+    tasks = [asyncio.create_task(limited(key)) for key in keys]
+    try:
+        return await asyncio.gather(*tasks)
+    finally:
+        for task in tasks:
+            task.cancel()

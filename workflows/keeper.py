@@ -176,7 +176,7 @@ class TokenKeeper:
     def _show(self, answer: reconciles.Answer) -> None:
         """The memo changes with the status, and after a move signal, whose sender waits for it."""
         before, status = self._input.status, answer.result.status
-        workflow.set_current_details(ui.details(status))
+        workflow.set_current_details(ui.details(status, answer.copy.name))
         if answer.result.searchable:
             _make_searchable(status)
         same = {**before, "checked_at": None} == {**status, "checked_at": None}

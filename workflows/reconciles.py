@@ -12,7 +12,7 @@ from temporalio import common, exceptions, workflow
 
 from activities import payloads
 from tokenkeeper import tokens
-from workflows import failover, waiting
+from workflows import failover, ui, waiting
 from workflows.messages import OwnerCopy, WorkflowInput
 
 _FIRST_RETRY = dt.timedelta(milliseconds=200)
@@ -120,7 +120,7 @@ class Reconcile:
                 retry_policy=common.RetryPolicy(
                     initial_interval=_FIRST_RETRY, maximum_interval=timeouts.failover_after
                 ),
-                summary=f"Check tokens: {request.signal}" if request.signal else "Check tokens",
+                summary=ui.reconcile(copy.name, request.signal),
             )
         except exceptions.ActivityError:
             return  # Withdrawn, or abandoned. Every other failure is retried.

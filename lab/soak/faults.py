@@ -64,6 +64,27 @@ def kill_temporal(stage: Stage, seconds: float) -> None:
     server.start()
 
 
+def long_temporal_freeze(stage: Stage, _seconds: float) -> None:
+    with stage.first.scene.temporal.server.frozen():
+        _outlast_every_hold(stage)
+
+
+def long_temporal_crash(stage: Stage, _seconds: float) -> None:
+    server = stage.first.scene.temporal.server
+    server.kill()
+    _outlast_every_hold(stage)
+    server.start()
+
+
+def lose_temporal_database(stage: Stage, _seconds: float) -> None:
+    """It comes back empty, and it is long before someone creates the namespaces again."""
+    server = stage.first.scene.temporal.server
+    server.empty()
+    _outlast_every_hold(stage)
+    for each in stage.fleets:
+        server.namespace(each.scene.temporal.name)
+
+
 def kill_management(stage: Stage, seconds: float) -> None:
     _kill(stage.first.scene.management, stage.first.uptime.management, seconds)
 
@@ -100,6 +121,8 @@ def renew_kubeconfig(stage: Stage, _seconds: float) -> None:
 
 OF_WORKERS = (kill_worker, two_replicas, upgrade_and_roll_back)
 OF_SERVERS = (kill_temporal, kill_management, kill_workload)
+OF_TEMPORAL = (long_temporal_freeze, long_temporal_crash, lose_temporal_database)
+"""These take no notice of `seconds`: only the safety net can carry a token through them."""
 OF_CONNECTIONS = (
     cut_management,
     cut_workload,
@@ -108,13 +131,23 @@ OF_CONNECTIONS = (
     expire_watches,
     renew_kubeconfig,
 )
-ALL: tuple[Fault, ...] = (*OF_WORKERS, *OF_SERVERS, *OF_CONNECTIONS)
+ALL: tuple[Fault, ...] = (*OF_WORKERS, *OF_SERVERS, *OF_TEMPORAL, *OF_CONNECTIONS)
 
 
 def sequence(chance: random.Random) -> Iterator[Fault]:
     """Yield faults for ever: each once, in a new order, before any comes again."""
     while True:
         yield from chance.sample(ALL, len(ALL))
+
+
+def _outlast_every_hold(stage: Stage) -> None:
+    """Three times `hold`, with the first fleet's worker killed and started again on the way."""
+    hold = stage.first.hold
+    end = time.monotonic() + 3 * hold
+    time.sleep(hold)
+    stage.first.worker.kill()
+    stage.first.worker.start(ready=False)
+    time.sleep(max(end - time.monotonic(), 0))
 
 
 def _kill(server: controlplane.ApiServer, up: uptime.Uptime, seconds: float) -> None:

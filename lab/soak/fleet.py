@@ -10,6 +10,7 @@ from lab.clouds import aws, azure, capa, capz
 from lab.network import proxy
 from lab.soak import scale, uptime
 from lab.support import kinds, objects, wait
+from tokenkeeper import settings
 
 PATIENCE = 120
 """How many seconds the worker may take over anything that the soak waits for."""
@@ -67,6 +68,11 @@ class Fleet:
     @property
     def rollouts(self) -> list[str]:
         return [f"{each.pool}: {why}" for each in self.pools for why in each.rollouts]
+
+    @property
+    def hold(self) -> float:
+        """The worker's setting, in seconds."""
+        return settings.Settings.model_validate(self._settings).hold.total_seconds()
 
     def stored_file(self) -> bytes:
         """Return the discovery file that an instance of the split pool would fetch now."""

@@ -12,7 +12,7 @@ from temporalio.contrib.pydantic import pydantic_data_converter
 from activities import payloads
 from activities.kube import revocations
 from tokenkeeper import owner_state, plans, stamps, status
-from worker.service import supervisor
+from worker.service import pollers
 from workflows import keeper
 
 RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/stamps.json"))
@@ -29,7 +29,7 @@ async def replay(history):
     replayer = worker.Replayer(
         workflows=[keeper.TokenKeeper],
         data_converter=pydantic_data_converter,
-        workflow_runner=supervisor.workflow_runner(),
+        workflow_runner=pollers.workflow_runner(),
     )
     await replayer.replay_workflow(history)
 

@@ -102,8 +102,90 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical}
             exp_annotations:
-              summary: No worker gets an answer from Temporal, so tokenkeeper renews nothing.
+              summary: No worker gets an answer from Temporal, so nothing is rotated, published or ended, and only the safety net keeps tokens valid.
               runbook_url: docs/runbook.md#tokenkeepertemporalunreachable
+
+  - name: a write of the safety net raises an alert for an hour, even before the first scrape
+    interval: 1m
+    input_series:
+      - series: 'tokenkeeper_safety_net_last_write_timestamp_seconds{instance="a", cause="WorkflowLate"}'
+        values: _x5 290x70
+      - series: 'tokenkeeper_safety_net_last_write_timestamp_seconds{instance="b", cause="TemporalUnreachable"}'
+        values: 0x75
+    alert_rule_test:
+      - {alertname: TokenkeeperSafetyNetActive, eval_time: 3m}
+      - alertname: TokenkeeperSafetyNetActive
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: warning, cause: WorkflowLate}
+            exp_annotations:
+              summary: The safety net had to keep a token valid in the last hour, because of WorkflowLate.
+              runbook_url: docs/runbook.md#tokenkeepersafetynetactive
+      - {alertname: TokenkeeperSafetyNetActive, eval_time: 66m}
+
+  - name: refused workflows and a failing visibility store each have an alert of their own
+    interval: 1m
+    input_series:
+      - series: 'tokenkeeper_safety_net_owners{instance="a", home="uid", cause="WorkflowRefused"}'
+        values: 8x15
+      - series: 'tokenkeeper_safety_net_owners{instance="a", home="other", cause="WorkflowLate"}'
+        values: 1x15
+      - series: 'tokenkeeper_visibility_failing{instance="a"}'
+        values: 1x15
+      - series: 'tokenkeeper_temporal_last_success_timestamp_seconds{instance="a"}'
+        values: 0+60x15
+    alert_rule_test:
+      - {alertname: TokenkeeperWorkflowRefused, eval_time: 9m}
+      - {alertname: TokenkeeperVisibilityDown, eval_time: 9m}
+      - {alertname: TokenkeeperTemporalUnreachable, eval_time: 11m}
+      - alertname: TokenkeeperWorkflowRefused
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {severity: warning, home: uid}
+            exp_annotations:
+              summary: Temporal refuses the workflows of 8 owners in management cluster uid. The worker's log names them.
+              runbook_url: docs/runbook.md#tokenkeeperworkflowrefused
+      - alertname: TokenkeeperVisibilityDown
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: Temporal's visibility store lists no workflows. Tokens are kept as usual.
+              runbook_url: docs/runbook.md#tokenkeepervisibilitydown
+
+  - name: a move of half an hour is quiet, and one that does not end is not
+    interval: 1m
+    input_series:
+      - series: 'tokenkeeper_owners{cluster_namespace="team", cluster="quick", kind="Machine", state="Moving", reason="HeldForMove", instance="a"}'
+        values: 1x30 stale
+      - series: 'tokenkeeper_owners{cluster_namespace="team", cluster="prod", kind="MachinePool", state="Moving", reason="HeldForMove", instance="a"}'
+        values: 1x70
+    alert_rule_test:
+      - {alertname: TokenkeeperMoveStuck, eval_time: 59m}
+      - alertname: TokenkeeperMoveStuck
+        eval_time: 61m
+        exp_alerts:
+          - exp_labels: {severity: warning, cluster_namespace: team, cluster: prod, kind: MachinePool, state: Moving}
+            exp_annotations:
+              summary: A MachinePool of team/prod has been moving for an hour.
+              runbook_url: docs/runbook.md#tokenkeepermovestuck
+
+  - name: a pool that makes no Node is urgent, and one that cannot publish is not
+    interval: 1m
+    input_series:
+      - series: 'tokenkeeper_owners{cluster_namespace="team", cluster="prod", kind="MachinePool", state="Blocked", reason="InstancesNotJoining", instance="a"}'
+        values: 1x5
+      - series: 'tokenkeeper_owners{cluster_namespace="team", cluster="prod", kind="MachinePool", state="Blocked", reason="CloudDenied", instance="a"}'
+        values: 1x5
+    alert_rule_test:
+      - {alertname: TokenkeeperPoolNotJoining, eval_time: 1m}
+      - alertname: TokenkeeperPoolNotJoining
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {severity: critical, cluster_namespace: team, cluster: prod, kind: MachinePool, state: Blocked, reason: InstancesNotJoining}
+            exp_annotations:
+              summary: The instances of a MachinePool of team/prod make no usable Node, because of InstancesNotJoining.
+              runbook_url: docs/runbook.md#tokenkeeperpoolnotjoining
 
   - name: one stale watch of one replica is enough
     interval: 1m
@@ -140,14 +222,14 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, job: stuck}
             exp_annotations:
-              summary: A workflow keeps failing its tasks, and renews nothing meanwhile.
+              summary: A workflow keeps failing its tasks, and only the safety net keeps its tokens meanwhile.
               runbook_url: docs/runbook.md#tokenkeeperworkflowtasksfailing
       - alertname: TokenkeeperWorkflowTasksFailing
         eval_time: 30m
         exp_alerts:
           - exp_labels: {severity: warning, job: stuck}
             exp_annotations:
-              summary: A workflow keeps failing its tasks, and renews nothing meanwhile.
+              summary: A workflow keeps failing its tasks, and only the safety net keeps its tokens meanwhile.
               runbook_url: docs/runbook.md#tokenkeeperworkflowtasksfailing
 
   - name: slow rounds count, and slow jobs do not
@@ -172,5 +254,5 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, job: rounds}
             exp_annotations:
-              summary: Rounds wait more than five seconds for a worker.
+              summary: Reconciles wait more than five seconds for a worker.
               runbook_url: docs/runbook.md#tokenkeeperroundsdelayed

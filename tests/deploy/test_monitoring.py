@@ -48,7 +48,7 @@ def test_every_alert_has_a_case_in_which_it_fires():
 
 def test_every_query_of_the_dashboard_parses(promtool, tmp_path):
     rules = [
-        {"record": f"panel_{number}", "expr": query.replace("$__rate_interval", "5m")}
+        {"record": f"panel_{number}", "expr": re.sub(r"\$__(rate_interval|range)", "5m", query)}
         for number, query in enumerate(QUERIES)
     ]
     (tmp_path / "rules.yaml").write_text(json.dumps({"groups": [{"name": "all", "rules": rules}]}))

@@ -1,7 +1,21 @@
 import pytest
 
 from lab import worker
-from lab.support import process
+from lab.support import process, wait
+
+
+@pytest.fixture
+def waiting_worker(scene):
+    """Runs a worker that must stay up and unready, and returns the reason that it gives."""
+
+    def run(**env):
+        started = scene.start_worker(env=env, ready=False)
+        wait.until(lambda: "Temporal" in started.get("/readyz")[1], "the worker to say why", 90)
+        status, said = started.get("/readyz")
+        assert (status, started.get("/healthz")[0]) == (503, 200)
+        return said
+
+    return run
 
 
 @pytest.fixture
@@ -21,7 +35,8 @@ def refusal(scene):
         scene.outputs.append(result)
         assert result.returncode == 2, result.stderr
         assert "Traceback" not in result.stdout + result.stderr
-        assert result.stderr.startswith("tokenkeeper: "), result.stderr
-        return " ".join(result.stderr.split())
+        said = [line for line in result.stderr.splitlines() if not line.startswith("{")]
+        assert said[0].startswith("tokenkeeper: "), result.stderr
+        return " ".join(" ".join(said).split())
 
     return run

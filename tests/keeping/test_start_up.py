@@ -1,10 +1,12 @@
-"""A mistake at start-up ends the worker with one message: the cause and the remedy."""
+"""A mistake at start-up ends the worker with one message: the cause and the remedy. A
+Temporal that cannot be reached is no mistake, so the worker waits for it.
+"""
 
 import socket
 
 import pytest
 
-from lab.support import process
+from lab.support import process, wait
 
 
 @pytest.mark.extended
@@ -29,14 +31,43 @@ def test_an_unreachable_management_cluster_is_refused(scene, refusal, closed_add
     assert f"at {closed_address} cannot be reached" in refusal(kubeconfig=kubeconfig)
 
 
-def test_an_unreachable_temporal_is_refused(refusal, closed_address):
-    said = refusal(env={"TEMPORAL_ADDRESS": closed_address})
+def test_it_waits_for_an_unreachable_temporal_and_keeps_tokens_meanwhile(
+    scene, waiting_worker, closed_address
+):
+    machine = scene.cluster.add_machine("machine")
+    scene.cluster.pause()
+    scene.workload.expire_token(machine.token())
+
+    said = waiting_worker(TEMPORAL_ADDRESS=closed_address)
+
     assert f"Temporal at {closed_address} cannot be reached: the connection was refused" in said
     assert "Check TEMPORAL_ADDRESS" in said
+    wait.until(lambda: scene.workload.is_valid(machine.token()), "the token to be restored")
+    assert machine.boot()
 
 
-def test_an_unknown_temporal_namespace_is_refused(refusal):
-    assert "has no namespace absent" in refusal(env={"TEMPORAL_NAMESPACE": "absent"})
+def test_it_waits_for_its_temporal_namespace(scene, waiting_worker):
+    name = f"later-{scene.namespace}"
+    assert f"has no namespace {name}" in waiting_worker(TEMPORAL_NAMESPACE=name)
+
+    scene.temporal.server.namespace(name)
+
+    wait.until(scene.workers[0].ready, "the worker to be ready", 60)
+
+
+@pytest.mark.extended
+@pytest.mark.parametrize(
+    ("env", "named"),
+    [
+        ({"TEMPORAL_ADDRESS": f"{process.LOOPBACK}:port"}, "TEMPORAL_ADDRESS is not a host"),
+        (
+            {"TEMPORAL_TLS_CLIENT_CERT_DATA": "garbled", "TEMPORAL_TLS_CLIENT_KEY_DATA": "garbled"},
+            "is not valid PEM",
+        ),
+    ],
+)
+def test_a_malformed_temporal_setting_is_refused(refusal, env, named):
+    assert named in refusal(env=env)
 
 
 def test_a_broken_temporal_config_file_is_refused_without_quoting_it(refusal, tmp_path):

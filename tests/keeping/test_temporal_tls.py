@@ -4,10 +4,10 @@ The development server has neither, so the front ends TLS and reads just enough 
 the key in a connection's first request.
 """
 
-import lab.front
 import pytest
 
 from lab.controlplane import pki
+from lab.network import front as fronts
 
 # HPACK's Huffman code gives these ten characters five bits each, in this order.
 FIVE_BIT_CODES = "012aceiost"
@@ -52,7 +52,7 @@ def front(scene, tmp_path):
     """The variables that lead through the front to the scene's Temporal."""
     authority = pki.Authority(tmp_path)
     scene.secrets[API_KEY] = "Temporal's API key"
-    with lab.front.tls(scene.temporal.server, authority, tmp_path, admit=admit) as address:
+    with fronts.tls(scene.temporal.server, authority, tmp_path, admit=admit) as address:
         yield {
             "TEMPORAL_ADDRESS": address,
             "TEMPORAL_API_KEY": API_KEY,
@@ -71,14 +71,14 @@ def test_the_worker_and_the_commands_reach_temporal_with_tls_and_an_api_key(scen
 
 
 @pytest.mark.extended
-def test_a_wrong_api_key_is_named_as_the_cause_and_not_shown(front, refusal):
-    said = refusal(env={**front, "TEMPORAL_API_KEY": "a-key-of-last-year"})
+def test_a_wrong_api_key_is_named_as_the_cause_and_not_shown(front, waiting_worker):
+    said = waiting_worker(**{**front, "TEMPORAL_API_KEY": "a-key-of-last-year"})
     assert "our credentials were rejected" in said
     assert "a-key-of-last-year" not in said
 
 
 @pytest.mark.extended
-def test_a_certificate_from_another_authority_is_named_as_the_cause(scene, front, refusal):
+def test_a_certificate_from_another_authority_is_named_as_the_cause(scene, front, waiting_worker):
     other = str(scene.management.authority.certificate_path)
-    said = refusal(env={**front, "TEMPORAL_TLS_SERVER_CA_CERT_PATH": other})
+    said = waiting_worker(**{**front, "TEMPORAL_TLS_SERVER_CA_CERT_PATH": other})
     assert "a certificate was not accepted" in said

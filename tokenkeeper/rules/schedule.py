@@ -3,6 +3,7 @@
 import datetime as dt
 from collections.abc import Iterator, Mapping
 
+from tokenkeeper import observation
 from tokenkeeper.observation import Origin
 from tokenkeeper.rules import jobs, joins, moves, needs, verdicts, writes
 from tokenkeeper.rules.contexts import Context, Requeue
@@ -53,7 +54,10 @@ def _has_no_token(context: Context) -> bool:
     owner, config = context.owner, context.config
     if owner is None or config is None or context.phase is Phase.HANDED_OVER:
         return False
-    return config.ready and not (config.token or config.token_malformed or owner.store)
+    if context.data and context.data.initializes and not owner.node_refs:
+        return False  # A cluster's first Machine is followed until its Node is matched.
+    stored = observation.store(owner, config)
+    return config.ready and not (config.token or config.token_malformed or stored)
 
 
 def _left_to_delete(context: Context) -> bool:

@@ -7,6 +7,7 @@ from collections.abc import Collection, Sized
 
 import rich.console
 import rich.progress
+from temporalio import service
 
 from tokenkeeper import durations
 from tokenkeeper.owners import OwnerKey
@@ -26,12 +27,13 @@ async def secure(
 ) -> None:
     """Says until when the tokens are safe. Fails once confirmations have stopped coming."""
     patience = configured.intervals.hold_confirmation.total_seconds()
-    holds = _Holds(fleet, namespace)
+    await fleet.signal_all(await _listed(fleet, namespace) - expected, MoveSignal.STARTED)
+    holds = _Holds(fleet, expected)
     waiting, deadline = expected, time.monotonic() + patience
     console = rich.console.Console(stderr=True)
     with rich.progress.Progress(console=console, disable=not sys.stderr.isatty()) as progress:
         bar = progress.add_task("Holding tokens", total=len(expected))
-        while remaining := expected - await holds.poll():
+        while remaining := await holds.poll():
             if len(remaining) < len(waiting):
                 deadline = time.monotonic() + patience
             elif time.monotonic() > deadline:
@@ -40,32 +42,52 @@ async def secure(
             progress.update(bar, completed=len(expected) - len(waiting))
             await asyncio.sleep(_POLL_SECONDS)
         progress.update(bar, completed=len(expected))
-    _report([status for key, status in holds.confirmed.items() if key in expected])
+    _report(holds.confirmed.values())
 
 
 def count(owners: Sized) -> str:
     return "1 owner" if len(owners) == 1 else f"{len(owners)} owners"
 
 
+async def announce(
+    fleet: client.Fleet, namespace: str, expected: set[OwnerKey], outcome: MoveSignal
+) -> None:
+    await fleet.signal_all(expected | await _listed(fleet, namespace), outcome)
+
+
+async def _listed(fleet: client.Fleet, namespace: str) -> set[OwnerKey]:
+    """Workflows whose owners this management cluster lacks. No hold depends on the listing."""
+    try:
+        return {each.key for each in await fleet.running(namespace)}
+    except service.RPCError:
+        return set()
+
+
 class _Holds:
-    def __init__(self, fleet: client.Fleet, namespace: str) -> None:
+    """Asks for each workflow by its ID, because a listing may lag or fail."""
+
+    def __init__(self, fleet: client.Fleet, expected: set[OwnerKey]) -> None:
         self.confirmed: dict[OwnerKey, Status] = {}
-        self._fleet, self._namespace = fleet, namespace
-        self._told: dict[OwnerKey, Status | None] = {}
-        """The status before our signal. It may be a hold whose worker has died since."""
+        self._fleet, self._waiting = fleet, set(expected)
+        self._told: dict[OwnerKey, client.Running] = {}
+        """As it was before our signal. It may show a hold whose worker has died since."""
 
     async def poll(self) -> set[OwnerKey]:
-        """Signals each workflow once. Returns the owners that are held, or have joined since."""
-        running = {each.key: each.status for each in await self._fleet.running(self._namespace)}
-        untold = {key: status for key, status in running.items() if key not in self._told}
+        """Signals each workflow once. Returns the owners that are not held, and still need it."""
+        running = await self._fleet.describe_all(self._waiting)
+        untold = {}
+        for key, now in running.items():
+            before = self._told.get(key)
+            if before is None or before.first_run_id != now.first_run_id:
+                untold[key] = now
+            elif now.status and now.status != before.status and _holding(now.status):
+                self.confirmed[key] = now.status
         await self._fleet.signal_all(untold, MoveSignal.STARTED)
+        ended = (self._waiting & self._told.keys()) - running.keys()
+        joined = {key for key in ended if await self._fleet.has_completed(key)}
         self._told |= untold
-        self.confirmed = {
-            key: status
-            for key, status in running.items()
-            if status and status != self._told[key] and _holding(status)
-        }
-        return self.confirmed.keys() | (self._told.keys() - running.keys())
+        self._waiting = self._waiting - self.confirmed.keys() - joined
+        return self._waiting
 
 
 def _holding(status: Status) -> bool:

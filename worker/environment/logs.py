@@ -21,6 +21,7 @@ def configure(configured: settings.Settings, *, quiet: bool = False) -> None:
         configured.log_format == "auto" and sys.stderr.isatty()
     )
     shared: list[structlog.typing.Processor] = [
+        structlog.contextvars.merge_contextvars,
         structlog.stdlib.add_log_level,
         structlog.stdlib.add_logger_name,
         structlog.processors.TimeStamper(fmt="iso", key="time" if not as_text else "timestamp"),

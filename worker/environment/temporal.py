@@ -3,6 +3,7 @@
 import asyncio
 import dataclasses
 import datetime as dt
+import re
 from typing import Any
 
 from temporalio import client, envconfig, runtime, service
@@ -13,6 +14,20 @@ from tokenkeeper import reasons
 from worker.embedded import dev_server
 
 _CONNECT_TIMEOUT = dt.timedelta(seconds=10)
+_NO_WORKFLOW = "tokenkeeper-probe"
+_ADDRESS = re.compile(r"(https?://)?([\w.-]+|\[[0-9a-fA-F:.]+\])(:(?P<port>\d{1,5}))?")
+_SILENT = "it did not answer in time"
+_REJECTED = "our credentials were rejected"
+_CLIENT_CERTIFICATE = "TEMPORAL_TLS_CLIENT_CERT_* and _KEY_* must both be set, and hold PEM"
+# The SDK has one exception for every failure to connect.
+_MISTAKES = {
+    "ParseError": "a TEMPORAL_TLS_* certificate or key is not valid PEM",
+    "InvalidUri": "TEMPORAL_TLS_SERVER_NAME is not a host name",
+}
+
+
+class UnreachableError(reasons.UsageError):
+    """The settings are well formed, so it may pass. A command gives up, and the worker waits."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,7 +45,12 @@ def configured() -> Target | None:
             f"The TEMPORAL_* variables or Temporal's config file are invalid: {cause}"
         ) from None
     address = options.pop("target_host", None)
-    return Target(address, options) if address else None
+    if not address:
+        return None
+    match = _ADDRESS.fullmatch(address)
+    if match is None or int(match["port"] or 0) >= 2**16:
+        raise _malformed("TEMPORAL_ADDRESS is not a host and a port, like temporal-frontend:7233")
+    return Target(address, options)
 
 
 def find() -> Target:
@@ -48,45 +68,72 @@ async def connect(
     target: Target,
     telemetry: runtime.Runtime | None = None,
     timeout: dt.timedelta = _CONNECT_TIMEOUT,
+    *,
+    identity: str | None = None,
 ) -> client.Client:
-    namespace = target.options.get("namespace", "default")
     try:
         async with asyncio.timeout(timeout.total_seconds()):
             connected = await client.Client.connect(
                 target.address,
                 data_converter=pydantic.pydantic_data_converter,
                 runtime=telemetry,
+                identity=identity,
                 **target.options,
             )
-            request = DescribeNamespaceRequest(namespace=namespace)
-            await connected.workflow_service.describe_namespace(request)
-    except service.RPCError as error:
-        if error.status == service.RPCStatusCode.NOT_FOUND:
-            raise reasons.UsageError(
-                f"Temporal at {target.address} has no namespace {namespace}. "
-                "Create it, or set TEMPORAL_NAMESPACE."
-            ) from None
-        raise _unreachable(target, error.status.name) from None
     except TimeoutError:
-        raise _unreachable(target, "it did not answer in time") from None
-    except (RuntimeError, ValueError) as error:
+        raise _unreachable(target, _SILENT) from None
+    except ValueError:
+        raise _malformed(_CLIENT_CERTIFICATE) from None
+    except RuntimeError as error:
+        if mistake := next((said for mark, said in _MISTAKES.items() if mark in str(error)), None):
+            raise _malformed(mistake) from None
         raise _unreachable(target, _cause(str(error))) from None
+    await probe(target, connected, timeout)
     return connected
 
 
-def _cause(text: str) -> str:
+async def probe(target: Target, connected: client.Client, timeout: dt.timedelta) -> None:
+    """The frontend must know the namespace, and the history service must answer for it. The
+    visibility store is not asked, since workflows run without it.
+    """
+    request = DescribeNamespaceRequest(namespace=connected.namespace)
+    known = False
+    try:
+        async with asyncio.timeout(timeout.total_seconds()):
+            await connected.workflow_service.describe_namespace(request)
+            known = True
+            await connected.get_workflow_handle(_NO_WORKFLOW).describe()
+    except TimeoutError:
+        raise _unreachable(target, _SILENT) from None
+    except service.RPCError as error:
+        if error.status != service.RPCStatusCode.NOT_FOUND:
+            raise _unreachable(target, _cause(error.status.name, error.status.name)) from None
+        if not known:
+            raise UnreachableError(
+                f"Temporal at {target.address} has no namespace {connected.namespace}. "
+                "Create it, or set TEMPORAL_NAMESPACE."
+            ) from None
+
+
+def _cause(text: str, otherwise: str = "no connection was made") -> str:
     causes = {
         "ConnectionRefused": "the connection was refused",
         "dns error": "its name does not resolve",
         "ertificate": "a certificate was not accepted",
-        "Unauthenticated": "our credentials were rejected",
-        "PermissionDenied": "our credentials were rejected",
+        "Unauthenticated": _REJECTED,
+        "UNAUTHENTICATED": _REJECTED,
+        "PermissionDenied": _REJECTED,
+        "PERMISSION_DENIED": _REJECTED,
     }
-    return next((said for mark, said in causes.items() if mark in text), "no connection was made")
+    return next((said for mark, said in causes.items() if mark in text), otherwise)
 
 
-def _unreachable(target: Target, cause: str) -> reasons.UsageError:
-    return reasons.UsageError(
+def _malformed(mistake: str) -> reasons.UsageError:
+    return reasons.UsageError(f"The TEMPORAL_* variables are invalid: {mistake}.")
+
+
+def _unreachable(target: Target, cause: str) -> UnreachableError:
+    return UnreachableError(
         f"Temporal at {target.address} cannot be reached: {cause}. "
         "Check TEMPORAL_ADDRESS, and the TEMPORAL_TLS* and TEMPORAL_API_KEY variables."
     )

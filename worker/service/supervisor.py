@@ -1,43 +1,39 @@
-"""The running worker: one workflow worker, and for each management cluster a watcher and two
-activity workers.
+"""The running worker: one workflow worker, and for each management cluster a watcher, two activity
+workers and a safety net. The safety net starts first, since it does not need Temporal.
 """
 
 import asyncio
 import contextlib
-import datetime as dt
 import hashlib
 import signal
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Coroutine, Sequence
 from typing import Any
 
 import prometheus_client
 import structlog
-from temporalio import service, worker
-from temporalio.worker import workflow_sandbox
 
-from activities import guard, jobs, keeper, payloads
+from activities import jobs, keeper, payloads
 from activities.kube import management_cluster
-from tokenkeeper import reasons, settings
+from tokenkeeper import owners, reasons, settings, status
 from worker.embedded import dev_server
 from worker.environment import kubeconfigs, temporal
-from worker.service import endpoints, metrics, watcher
+from worker.service import (
+    census,
+    endpoints,
+    link,
+    metrics,
+    pollers,
+    precedence,
+    safety_net,
+    watcher,
+)
 from workflows import client
 from workflows import keeper as workflows
 
-_GRACE = dt.timedelta(seconds=5)
 _RECONCILES_AT_ONCE = 200
 _JOBS_AT_ONCE = 50
-# Replays share one core. A hundred at once, the SDK's default, would all time out together.
-_WORKFLOW_TASKS_AT_ONCE = 10
 
 log = structlog.get_logger()
-
-
-def workflow_runner() -> worker.WorkflowRunner:
-    """Passing our modules through spares each cached workflow its own copy of the models."""
-    restrictions = workflow_sandbox.SandboxRestrictions.default
-    ours = restrictions.with_passthrough_modules("tokenkeeper", "activities", "workflows")
-    return workflow_sandbox.SandboxedWorkflowRunner(restrictions=ours)
 
 
 class Service:
@@ -50,10 +46,12 @@ class Service:
         self._accesses, self._scope, self._settings = accesses, scope, configured
         self._endpoints = endpoints.Endpoints(self._unready)
         self._metrics = metrics.Collector()
+        self._link = link.Link(configured)
+        self._pollers = pollers.Pollers(configured)
+        self._nets: dict[str, safety_net.SafetyNet] = {}
         self._watchers: list[watcher.Watcher] = []
-        self._workers: list[worker.Worker] = []
-        self._temporal_answers = False
         self._tasks: list[asyncio.Task[Any]] = []
+        self._fleet: asyncio.Future[client.Fleet] = asyncio.get_running_loop().create_future()
         self._ended: asyncio.Future[None] = asyncio.get_running_loop().create_future()
 
     async def run(self) -> None:
@@ -81,24 +79,28 @@ class Service:
         opened = await asyncio.gather(*(self._try_open(each, stack) for each in self._accesses))
         if not any(isinstance(each, management_cluster.ManagementCluster) for each in opened):
             raise next(each for each in opened if isinstance(each, reasons.KnownError))
+        for access, each in zip(self._accesses, opened, strict=True):
+            if isinstance(each, management_cluster.ManagementCluster):
+                self._serve(each)
+            else:
+                log.warning(str(each), reason=each.finding.reason)
+                self._spawn(self._serve_later(access, stack))
+        self._spawn(self._export_metrics())
         if target is None:
             server = await stack.enter_async_context(dev_server.serve())
             self._spawn(server.supervise())
             log.info("Embedded Temporal is running", address=server.address, ui=server.ui)
             target = temporal.Target(server.address)
-        fleet = client.Fleet(
-            await temporal.connect(target, self._endpoints.runtime), self._settings
-        )
+        await self._connect(target)
+
+    async def _connect(self, target: temporal.Target) -> None:
+        identity = precedence.identity(self._settings.mode)
+        fleet = await self._link.connect(target, self._endpoints.runtime, identity)
+        self._spawn(self._link.monitor(target, fleet))
         if not await fleet.register_search_attributes():
             log.info("Search attributes are not registered, so the UI cannot filter by state")
-
-        self._work(fleet, fleet.task_queue, workflows=[workflows.TokenKeeper])
-        for access, each in zip(self._accesses, opened, strict=True):
-            if isinstance(each, management_cluster.ManagementCluster):
-                self._serve(each, fleet)
-            else:
-                log.warning(str(each), reason=each.finding.reason)
-                self._spawn(self._serve_later(access, fleet, stack))
+        self._spawn(self._pollers.poll(fleet, fleet.task_queue, workflows=[workflows.TokenKeeper]))
+        self._fleet.set_result(fleet)
         self._spawn(self._take_census(fleet))
         log.info("Started", mode=self._settings.mode.value, temporal=target.address)
 
@@ -120,35 +122,58 @@ class Service:
         return management
 
     async def _serve_later(
-        self, access: kubeconfigs.Access, fleet: client.Fleet, stack: contextlib.AsyncExitStack
+        self, access: kubeconfigs.Access, stack: contextlib.AsyncExitStack
     ) -> None:
         while True:
             await asyncio.sleep(self._settings.retry_delay.total_seconds())
             with contextlib.suppress(reasons.KnownError):
-                if isinstance(
-                    management := await self._try_open(access, stack),
-                    management_cluster.ManagementCluster,
-                ):
-                    self._serve(management, fleet)
+                management = await self._try_open(access, stack)
+                if isinstance(management, management_cluster.ManagementCluster):
+                    self._serve(management)
                     return
 
-    def _serve(self, management: management_cluster.ManagementCluster, fleet: client.Fleet) -> None:
-        if any(each.management.id == management.id for each in self._watchers):
+    def _serve(self, management: management_cluster.ManagementCluster) -> None:
+        if management.id in self._nets:
             return  # Two kubeconfigs lead to the same cluster.
-        queue = self._queue(fleet, management)
-        watching = watcher.Watcher(management, queue, fleet)
-        reconciler = keeper.Keeper(
-            management, searchable=lambda: fleet.searchable, on_reconcile=watching.served
-        )
-        self._work(fleet, queue, activities=[reconciler.keep], slots=_RECONCILES_AT_ONCE)
-        job = jobs.Jobs(management, reconciler).job
-        self._work(fleet, payloads.job_queue(queue), activities=[job], slots=_JOBS_AT_ONCE)
+        net = self._nets[management.id] = safety_net.SafetyNet(management, self._link)
         self._spawn(management.follow())
-        self._spawn(watching.run())
-        self._watchers.append(watching)
+        self._spawn(net.run())
+        self._spawn(self._orchestrate(management, net))
         self._metrics.management_clusters.append(management)
         version = management.resources["Cluster"].version
         log.info(f"Watching the {management.api.name}", home=management.id, api_version=version)
+
+    async def _orchestrate(
+        self, management: management_cluster.ManagementCluster, net: safety_net.SafetyNet
+    ) -> None:
+        """The parts that wait for Temporal."""
+        fleet = await asyncio.shield(self._fleet)
+        queue = self._queue(fleet, management)
+        watching = watcher.Watcher(management, queue, fleet)
+        net.refused = watching.refused
+
+        def reconciled(
+            key: owners.OwnerKey, request: payloads.KeepRequest, result: payloads.KeepResult
+        ) -> None:
+            watching.served(key)
+            net.reconciled(key, request, result)
+
+        reconciler = keeper.Keeper(
+            management, searchable=lambda: fleet.searchable, on_reconcile=reconciled
+        )
+        deferring = precedence.Precedence(fleet, queue, self._settings)
+        for name, work, slots in (
+            (queue, reconciler.keep, _RECONCILES_AT_ONCE),
+            (payloads.job_queue(queue), jobs.Jobs(management, reconciler).job, _JOBS_AT_ONCE),
+        ):
+            self._spawn(
+                self._pollers.poll(
+                    fleet, name, activities=[work], interceptors=[deferring], slots=slots
+                )
+            )
+        self._spawn(deferring.follow())
+        self._spawn(watching.run())
+        self._watchers.append(watching)
 
     def _queue(self, fleet: client.Fleet, management: management_cluster.ManagementCluster) -> str:
         """Workers that see different parts of one management cluster must not take each other's
@@ -160,57 +185,42 @@ class Service:
         scope = f"{sorted(self._scope.namespaces)} {self._scope.cluster_selector}"
         return f"{queue}/{hashlib.sha256(scope.encode()).hexdigest()[:8]}"
 
-    def _work(
-        self,
-        fleet: client.Fleet,
-        queue: str,
-        *,
-        workflows: Sequence[type] = (),
-        activities: Sequence[Callable[..., Any]] = (),
-        slots: int | None = None,
-    ) -> None:
-        polling = worker.Worker(
-            fleet.temporal,
-            task_queue=queue,
-            workflows=workflows,
-            activities=activities,
-            workflow_runner=workflow_runner(),
-            interceptors=[guard.Guard()],
-            max_concurrent_activities=slots,
-            max_concurrent_workflow_tasks=_WORKFLOW_TASKS_AT_ONCE,
-            max_cached_workflows=self._settings.cached_workflows,
-            # How long a reconcile waits for a replica that has died with its workflow in the cache.
-            sticky_queue_schedule_to_start_timeout=min(self._settings.retry_delay, _GRACE),
-            graceful_shutdown_timeout=_GRACE,
-        )
-        self._workers.append(polling)
-        self._spawn(polling.run())
-
     async def _take_census(self, fleet: client.Fleet) -> None:
-        """One listing feeds readiness, the metrics, and the watchers' check on their own work."""
-        interval = self._settings.intervals.workflow_listing.total_seconds()
+        """It feeds the metrics, and the watchers' check on their own work."""
+        intervals = self._settings.intervals
+        counting = census.Census(fleet)
         while True:
-            try:
-                running = await fleet.running()
-            except service.RPCError as error:
-                if self._temporal_answers:
-                    message = "Temporal does not answer, so no token is renewed. Check its health."
-                    log.warning(message, code=error.status.name)
-                self._temporal_answers = False
-                await asyncio.sleep(min(interval, 5))
-                continue
-            self._temporal_answers = True
-            fleet.searchable = fleet.searchable or await fleet.has_search_attributes()
-            self._metrics.update(each.status for each in running if each.status)
-            for watching in self._watchers:
-                watching.compare(running)
-            await asyncio.sleep(interval)
+            running = None
+            if self._link.problem is None:
+                expected = {key for each in self._watchers for key in each.expected()}
+                running = await counting.take(
+                    expected, lambda one: any(each.overdue(one) for each in self._watchers)
+                )
+            if running is not None:
+                for net in self._nets.values():
+                    net.compare(running)
+                for watching in self._watchers:
+                    watching.compare(running, expected)
+                fleet.searchable = fleet.searchable or await fleet.has_search_attributes()
+            rest = intervals.health_check if running is None else intervals.workflow_listing
+            await asyncio.sleep(rest.total_seconds())
+
+    async def _export_metrics(self) -> None:
+        while True:
+            newest: dict[owners.OwnerKey, status.Status] = {}
+            for net in self._nets.values():
+                for key, each in net.statuses().items():
+                    if key not in newest or newest[key].checked_at < each.checked_at:
+                        newest[key] = each
+            self._metrics.update(newest.values())
+            self._metrics.temporal_answered_at = self._link.answered_at
+            await asyncio.sleep(self._settings.intervals.health_check.total_seconds())
 
     def _unready(self) -> str | None:
+        if self._link.problem and not self._ended.done():
+            return self._link.problem
         if self._ended.done() or not self._watchers:
             return "The worker is starting or stopping."
-        if not self._temporal_answers:
-            return "Temporal has not answered."
         problems = [watching.management.problem for watching in self._watchers]
         return str(problems[0]) if all(problems) else None
 
@@ -232,12 +242,7 @@ class Service:
             self._ended.set_result(None)
 
     async def _stop(self) -> None:
-        """Reconciles that have begun may finish. If Temporal is gone, we do not wait for it."""
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(2 * _GRACE.total_seconds()):
-                await asyncio.gather(
-                    *(each.shutdown() for each in self._workers if each.is_running)
-                )
+        await self._pollers.stop()
         for task in self._tasks:
             task.cancel()
-        await asyncio.wait(self._tasks, timeout=_GRACE.total_seconds())
+        await asyncio.wait(self._tasks, timeout=pollers.GRACE.total_seconds())

@@ -4,10 +4,11 @@ served.
 
 import asyncio
 import contextlib
+import dataclasses
 import heapq
 import itertools
 import time
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Mapping
 
 import structlog
 from temporalio import service
@@ -15,7 +16,7 @@ from temporalio import service
 from activities.kube.management_cluster import ManagementCluster
 from tokenkeeper.owners import OwnerKey
 from tokenkeeper.settings import Mode
-from worker.service import predicates
+from worker.service import predicates, throttle
 from workflows import client, messages
 
 _SENDERS = 8
@@ -24,22 +25,34 @@ _SENDERS = 8
 _WINDOW = 24
 _WINDOW_SECONDS = 3.0  # after which we take it that another replica ran the reconcile
 _URGENT = float("-inf")
+_UNKNOWN: Mapping[str, object] = {}
 
 log = structlog.get_logger()
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class _Failure:
+    since: float
+    retry_at: float
 
 
 class Watcher:
     def __init__(self, management: ManagementCluster, queue: str, fleet: client.Fleet) -> None:
         self.management = management
+        self.refused: set[OwnerKey] = set()
+        """The owners whose signals Temporal refuses, though it is up."""
         self._queue, self._fleet = queue, fleet
         self._touched: dict[OwnerKey, bool] = {}
-        self._digests: dict[OwnerKey, int | None] = {}
-        """Of the owners that may have a workflow: what it was last told."""
+        self._told: dict[OwnerKey, Mapping[str, object]] = {}
+        """Of the owners that may have a workflow: what it was last told, by aspect."""
+        self._throttle = throttle.Throttle(management.settings.retry_delay)
+        self._deferred: dict[OwnerKey, float] = {}
+        self._failures: dict[OwnerKey, _Failure] = {}
+        self._taken_at = 0.0
         self._due: list[tuple[float, int, OwnerKey]] = []
         self._queued: dict[OwnerKey, float] = {}
         self._sending: set[OwnerKey] = set()
         self._asked: dict[OwnerKey, float] = {}
-        self._unlisted: set[OwnerKey] = set()
         self._surveyed = False
         self._failing = False
         self._order = itertools.count()
@@ -56,28 +69,40 @@ class Watcher:
                     self._sending.add(key)
                     senders.create_task(self._send(key))
                 with contextlib.suppress(TimeoutError):
-                    async with asyncio.timeout(0.5 if self._due else None):
+                    async with asyncio.timeout(0.25 if self._due or self._deferred else None):
                         await self._stirred.wait()
 
     def served(self, key: OwnerKey) -> None:
         if self._asked.pop(key, None) and self._due:
             self._stirred.set()
 
-    def compare(self, running: Iterable[client.Running]) -> None:
+    def expected(self) -> set[OwnerKey]:
+        """The owners that should have a workflow by now."""
+        return self._told.keys() - self._queued.keys() - self._sending - self._failures.keys()
+
+    def compare(self, running: Iterable[client.Running], expected: Collection[OwnerKey]) -> None:
         """Wakes workflows whose owner changed unwatched, and replaces those that went missing."""
-        listed = {each.key: each for each in running}
-        for key, each in listed.items():
-            unknown = not self._surveyed and key not in self._digests
-            if self._concerns_us(each) and (unknown or self._overdue(each)):
-                self._digests[key] = None
+        found = {each.key: each for each in running}
+        for key, each in found.items():
+            unknown = not self._surveyed and key not in self._told
+            if (unknown and self._concerns_us(each)) or self.overdue(each):
+                self._told[key] = _UNKNOWN
                 self._touch([key], False)
         self._surveyed = True
-        # A listing lags, so a workflow must be missing from two in a row.
-        unlisted = self._digests.keys() - listed.keys() - self._queued.keys() - self._sending
-        for key in unlisted & self._unlisted:
-            del self._digests[key]
+        for key in self.expected().intersection(expected) - found.keys():
+            del self._told[key]
             self._touch([key], False)
-        self._unlisted = unlisted - self._unlisted
+        self._throttle.tidy(time.monotonic())
+
+    def overdue(self, running: client.Running) -> bool:
+        """It has missed a renewal, perhaps because it was sent to a queue that nobody serves."""
+        status = running.status
+        if status is None or not status.can_join or status.mode == Mode.OBSERVE:
+            return False
+        expires = status.renewal_deadline()
+        margin = self.management.settings.intervals.missed_renewal
+        late = expires is not None and expires - self.management.api.clock.now() < margin
+        return late and self._concerns_us(running)
 
     def _concerns_us(self, running: client.Running) -> bool:
         """Another worker may serve other namespaces or other Clusters of this management
@@ -96,34 +121,55 @@ class Watcher:
         )
         return served_here or self.management.owner(key) is not None
 
-    def _overdue(self, running: client.Running) -> bool:
-        """It has missed a renewal, perhaps because it was sent to a queue that nobody serves."""
-        status = running.status
-        if status is None or not status.can_join or status.mode == Mode.OBSERVE:
-            return False
-        expires, margin = (
-            status.renewal_deadline(),
-            self.management.settings.intervals.missed_renewal,
-        )
-        return expires is not None and expires - self.management.api.clock.now() < margin
-
     def _touch(self, keys: Iterable[OwnerKey], forced: bool) -> None:
         for key in keys:
             self._touched[key] = forced or self._touched.get(key, False)
         self._stirred.set()
 
     def _review(self) -> None:
-        touched, self._touched = self._touched, {}
+        now = time.monotonic()
+        for key in [key for key, until in self._deferred.items() if until <= now]:
+            del self._deferred[key]
+            self._touched.setdefault(key, False)
+        # One signal at a time for an owner, so that they arrive in order.
+        touched = {key: forced for key, forced in self._touched.items() if key not in self._sending}
         for key, forced in touched.items():
+            del self._touched[key]
             if predicates.pending(self.management, key):
                 continue
-            if key not in self._digests and not predicates.wanted(self.management, key):
+            if key not in self._told and not predicates.wanted(self.management, key):
                 continue
-            if forced:
+            if (free_at := self._free_at(key, forced)) is None:
+                continue
+            if free_at > now:
+                self._deferred[key] = free_at
+            elif forced:
                 self._enqueue(key, _URGENT)
-            elif self._digests.get(key) != predicates.digest(self.management, key):
+            else:
                 secret = predicates.token_secret(self.management, key)
                 self._enqueue(key, secret.expires.timestamp() if secret and secret.expires else 0)
+
+    def _free_at(self, key: OwnerKey, forced: bool) -> float | None:
+        """When its workflow may next be signalled. None if there is nothing to tell it."""
+        if failure := self._failures.get(key):
+            return failure.retry_at
+        if forced:
+            return 0
+        changed = self._changed(key, self._aspects(key))
+        return min((self._throttle.free_at((key, aspect)) for aspect in changed), default=None)
+
+    def _aspects(self, key: OwnerKey) -> dict[str, object]:
+        """Each is throttled apart, so that Nodes that keep joining delay no pause or rotation."""
+        owner = self.management.owner(key)
+        return {
+            "presence": self.management.presence(key),
+            "config": hash(owner and self.management.config_of(owner)),
+            "anything": predicates.digest(self.management, key),
+        }
+
+    def _changed(self, key: OwnerKey, aspects: Mapping[str, object]) -> list[str]:
+        told = self._told.get(key, _UNKNOWN)
+        return [name for name, value in aspects.items() if told.get(name) != value]
 
     def _enqueue(self, key: OwnerKey, rank: float) -> None:
         if rank < self._queued.get(key, float("inf")):
@@ -137,8 +183,8 @@ class Watcher:
             rank, _, key = self._due[0]
             if self._queued.get(key) != rank:
                 heapq.heappop(self._due)
-            elif key in self._sending or (rank != _URGENT and len(self._asked) >= _WINDOW):
-                return None  # One signal at a time for an owner, so that they arrive in order.
+            elif rank != _URGENT and len(self._asked) >= _WINDOW:
+                return None
             else:
                 heapq.heappop(self._due)
                 del self._queued[key]
@@ -149,25 +195,57 @@ class Watcher:
     async def _send(self, key: OwnerKey) -> None:
         try:
             await self._signal(key)
-            self._failing = False
         except service.RPCError as error:
-            if not self._failing:
-                log.warning("Temporal did not take a signal; trying again", code=error.status.name)
-            self._failing = True
-            await asyncio.sleep(min(self.management.settings.retry_delay.total_seconds(), 2))
-            self._digests[key] = None
-            self._touch([key], False)
+            self._failed(key, error)
+        else:
+            self._taken_at, self._failing = time.monotonic(), False
+            self._failures.pop(key, None)
+            self.refused.discard(key)
         finally:
             self._sending.discard(key)
             self._stirred.set()
 
+    def _failed(self, key: OwnerKey, error: service.RPCError) -> None:
+        """The owner waits its turn outside the queue, so that nobody else waits for it.
+
+        A database that cannot store a workflow's ID reports an outage, so an owner also counts as
+        refused when it fails again after other signals were taken.
+        """
+        now, settings = time.monotonic(), self.management.settings
+        earlier = self._failures.get(key)
+        invalid = error.status == service.RPCStatusCode.INVALID_ARGUMENT
+        if (invalid or (earlier and earlier.since < self._taken_at)) and key not in self.refused:
+            self.refused.add(key)
+            log.error(
+                f"Temporal refuses the workflow of {key.title}, so only the safety net keeps its "
+                f"tokens. Its ID has {len(key.workflow_id(settings.fleet))} bytes: if that is "
+                "beyond Temporal's limit.maxIDLength or its database's limit, use a shorter name.",
+                owner=str(key),
+                code=error.status.name,
+            )
+        elif key not in self.refused and not self._failing:
+            self._failing = True
+            log.warning("Temporal did not take a signal; trying again", code=error.status.name)
+        since, delay = earlier.since if earlier else now, settings.retry_delay.total_seconds()
+        wait = min(max(now - since, delay), 10 * delay) if key in self.refused else min(delay, 2)
+        self._failures[key] = _Failure(since, now + wait)
+        self._told[key] = _UNKNOWN
+        self._asked.pop(key, None)
+        self._touch([key], False)
+
     async def _signal(self, key: OwnerKey) -> None:
+        aspects = self._aspects(key)
         report = messages.OwnerCopy(
-            id=self.management.id, queue=self._queue, presence=self.management.presence(key)
+            id=self.management.id,
+            name=self.management.api.name,
+            queue=self._queue,
+            presence=self.management.presence(key),
         )
-        self._digests[key] = predicates.digest(self.management, key)
+        for aspect in self._changed(key, aspects) if self._told.get(key) else ():
+            self._throttle.use((key, aspect), time.monotonic())
+        self._told[key] = aspects
         if predicates.wanted(self.management, key):
             await self._fleet.ensure(key, predicates.cluster_name(self.management, key), report)
         elif not await self._fleet.signal(key, messages.OBSERVED, report):
-            self._digests.pop(key, None)
+            self._told.pop(key, None)
             self._asked.pop(key, None)

@@ -30,6 +30,25 @@ groups:
           summary: A {{ $labels.kind }} of {{ $labels.cluster_namespace }}/{{ $labels.cluster }} is blocked by {{ $labels.reason }}.
           runbook_url: docs/runbook.md#tokenkeeperownerblocked
 
+      - alert: TokenkeeperPoolNotJoining
+        expr: |
+          max without (instance, pod) (tokenkeeper_owners{kind="MachinePool", state="Blocked",
+            reason=~"InstancesNotJoining|NodeNotRegistered|NodeUninitialized|NodeLacksProviderID|ProviderIDMismatch"}) > 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: The instances of a MachinePool of {{ $labels.cluster_namespace }}/{{ $labels.cluster }} make no usable Node, because of {{ $labels.reason }}.
+          runbook_url: docs/runbook.md#tokenkeeperpoolnotjoining
+
+      # A move takes minutes. While it lasts, no token is rotated or deleted.
+      - alert: TokenkeeperMoveStuck
+        expr: max without (instance, pod, reason) (tokenkeeper_owners{state="Moving"}) > 0
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: A {{ $labels.kind }} of {{ $labels.cluster_namespace }}/{{ $labels.cluster }} has been moving for an hour.
+          runbook_url: docs/runbook.md#tokenkeepermovestuck
+
       - alert: TokenkeeperOwnerUnknown
         expr: max without (instance, pod) (tokenkeeper_owners{state="Unknown", reason!~"OwnerDeleted|NotManaged"}) > 0
         for: 5m
@@ -53,8 +72,32 @@ groups:
         for: 2m
         labels: {severity: critical}
         annotations:
-          summary: No worker gets an answer from Temporal, so tokenkeeper renews nothing.
+          summary: No worker gets an answer from Temporal, so nothing is rotated, published or ended, and only the safety net keeps tokens valid.
           runbook_url: docs/runbook.md#tokenkeepertemporalunreachable
+
+      # A time and not a counter's rate, which would miss a write before a replica's first scrape.
+      - alert: TokenkeeperSafetyNetActive
+        expr: time() - max without (instance, pod) (tokenkeeper_safety_net_last_write_timestamp_seconds > 0) < 3600
+        labels: {severity: warning}
+        annotations:
+          summary: The safety net had to keep a token valid in the last hour, because of {{ $labels.cause }}.
+          runbook_url: docs/runbook.md#tokenkeepersafetynetactive
+
+      - alert: TokenkeeperWorkflowRefused
+        expr: max without (instance, pod, cause) (tokenkeeper_safety_net_owners{cause="WorkflowRefused"}) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Temporal refuses the workflows of {{ $value }} owners in management cluster {{ $labels.home }}. The worker's log names them.
+          runbook_url: docs/runbook.md#tokenkeeperworkflowrefused
+
+      - alert: TokenkeeperVisibilityDown
+        expr: max without (instance, pod) (tokenkeeper_visibility_failing) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Temporal's visibility store lists no workflows. Tokens are kept as usual.
+          runbook_url: docs/runbook.md#tokenkeepervisibilitydown
 
       - alert: TokenkeeperWatchStale
         expr: time() - min without (resource) (tokenkeeper_watch_last_success_timestamp_seconds) > 300
@@ -69,7 +112,7 @@ groups:
         for: 20m
         labels: {severity: warning}
         annotations:
-          summary: A workflow keeps failing its tasks, and renews nothing meanwhile.
+          summary: A workflow keeps failing its tasks, and only the safety net keeps its tokens meanwhile.
           runbook_url: docs/runbook.md#tokenkeeperworkflowtasksfailing
 
       - alert: TokenkeeperRoundsDelayed
@@ -80,5 +123,5 @@ groups:
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: Rounds wait more than five seconds for a worker.
+          summary: Reconciles wait more than five seconds for a worker.
           runbook_url: docs/runbook.md#tokenkeeperroundsdelayed

@@ -1,0 +1,95 @@
+"""Temporal is away for three times `hold`, and the worker is killed meanwhile."""
+
+import concurrent.futures
+import datetime
+
+import pytest
+
+from lab.soak import boots, faults, fleet
+from lab.support import objects, userdata, wait
+
+# A restart must fit into half a hold, on a busy machine too.
+TTL = 30
+HOLD = "45s"
+PATIENCE = fleet.PATIENCE
+SETTINGS = {"hold": HOLD, "join_deadline": "20m", "rotate_after": "20m"}
+
+
+def verdicts(of):
+    """kubeadm's, for a waiting Machine, a paused pool, a split pool and a stale scale set."""
+    workload = of.scene.workload
+    return [
+        boots.with_user_data(workload, of.machines[0].user_data()),
+        boots.with_user_data(workload, of.aws_pool.versions()[-1]),
+        boots.with_file(workload, of.stored_file()),
+        boots.with_user_data(workload, of.azure_pool.versions()[-1]),
+    ]
+
+
+@pytest.mark.extended
+@pytest.mark.timeout(600)
+@pytest.mark.parametrize("fault", faults.OF_TEMPORAL, ids=lambda fault: fault.__name__)
+def test_kubeadm_joins_throughout_and_the_workflows_carry_on(make_scene, tmp_path, fault):
+    scene = make_scene(ttl=TTL, private=["temporal"])
+    victims = fleet.Fleet(scene, settings=SETTINGS)
+    worker, workload = victims.worker, scene.workload
+    waiting, revoked, spent = victims.machines
+    deleted, joins_meanwhile = (scene.cluster.add_machine(name) for name in ("deleted", "joins"))
+    spent.set_node_ref()
+    wait.until(lambda: not workload.token(spent.token()), "the spent token to end", PATIENCE)
+    assert scene.cli("revoke", revoked.ref, "-n", scene.namespace).returncode == 0
+    victims.aws_pool.cluster.pause()
+    for each in (victims.aws_pool, victims.split_pool):
+        scene.wait_for(each.pool, state="Paused", can_join=True, timeout=PATIENCE)
+    cloud_writes = [len(each.writes) for each in victims.pools]
+    changes = scene.watch_tokens()
+
+    with concurrent.futures.ThreadPoolExecutor(1) as background:
+        outage = background.submit(fault, faults.Stage([victims], tmp_path), 0)
+        scene.cluster.pause()
+        wait.until(lambda: "Temporal at" in worker.get("/readyz")[1], "the worker to say why", 60)
+        workload.delete_token(deleted.token())
+        joins_meanwhile.set_node_ref()
+        seen = []
+        while not outage.done():
+            seen += verdicts(victims)
+            scraped = worker.metrics()
+            if "Temporal at" in worker.get("/readyz")[1]:
+                metrics = scraped
+            concurrent.futures.wait([outage], timeout=TTL / 2)
+        outage.result()
+    back = objects.now()
+
+    assert len(seen) >= 4 * 5
+    assert all(seen), seen
+    in_scale_set = userdata.token(victims.azure_pool.versions()[-1])
+    assert in_scale_set != victims.azure_pool.pool.token(), "CABPK rotated meanwhile"
+    assert changes.lapses(waiting.token(), victims.aws_pool.pool.token(), in_scale_set) == []
+    by_net = {line["action"] for line in worker.lines(safety_net="TemporalUnreachable")}
+    assert {"Hold", "RecordRevocation"} <= by_net <= {"Hold", "Renew", "RecordRevocation"}
+    can_join = [line for line in metrics.splitlines() if line.startswith("tokenkeeper_can_join")]
+    assert sorted(line[-3:] for line in can_join) == ["0.0", "1.0", "1.0"], can_join
+
+    with victims.recovering():
+        wait.until(worker.ready, "the worker to be ready", PATIENCE)
+    scene.cluster.unpause()
+    scene.wait_for(waiting, state="Waiting", can_join=True, timeout=PATIENCE)
+    for each in victims.pools:
+        settled(scene, each.pool, back)
+    assert all(verdicts(victims))
+    assert [len(each.writes) for each in victims.pools] == cloud_writes
+    assert victims.rollouts == []
+    for machine in (revoked, deleted, spent, joins_meanwhile):
+        assert not workload.is_valid(machine.token())
+        assert worker.lines(action="Restore", token=machine.token_id()) == []
+
+
+def settled(scene, pool, since):
+    """Its workflow has run since then, and has nothing left to write."""
+
+    def current():
+        status = scene.status(pool)
+        fresh = status and datetime.datetime.fromisoformat(status["checked_at"]) > since
+        return fresh and status["can_join"] and not status["pending"]
+
+    wait.until(current, f"the workflow of {pool} to carry on", PATIENCE)
