@@ -7,6 +7,7 @@ import functools
 import json
 import secrets
 import signal
+import sqlite3
 import threading
 from collections.abc import Coroutine, Iterator, Mapping
 from pathlib import Path
@@ -115,6 +116,15 @@ class Temporal:
         finally:
             self._process.signal(signal.SIGCONT)
 
+    @contextlib.contextmanager
+    def without_visibility(self) -> Iterator[None]:
+        """Its visibility store can be neither read nor written, while workflows run as usual."""
+        self._execute("ALTER TABLE executions_visibility RENAME TO hidden")
+        try:
+            yield
+        finally:
+            self._execute("ALTER TABLE hidden RENAME TO executions_visibility")
+
     def empty(self) -> None:
         """Start again with a new database, which has no namespace but `default`."""
         self.stop()
@@ -131,6 +141,12 @@ class Temporal:
         call(namespace.client.workflow_service.register_namespace(request))
         wait.until(namespace.usable, f"the namespace {namespace.name}")
         return namespace
+
+    def _execute(self, statement: str) -> None:
+        database = sqlite3.connect(self.directory / "temporal.db", timeout=30)
+        with contextlib.closing(database), database:
+            database.execute("PRAGMA legacy_alter_table = ON")
+            database.execute(statement)
 
     def _command(self) -> process.Command:
         return [

@@ -19,6 +19,7 @@ from temporalio.api.workflowservice.v1 import (
     DescribeTaskQueueRequest,
     DescribeWorkflowExecutionRequest,
     ListWorkflowExecutionsRequest,
+    PollActivityTaskQueueRequest,
 )
 
 from activities import payloads
@@ -26,6 +27,7 @@ from tokenkeeper import owners, settings, status
 from workflows import messages, ui
 
 _RPC_TIMEOUT = dt.timedelta(seconds=10)
+_LONG_POLL = dt.timedelta(seconds=60)
 _PAGE = 1000
 _AT_ONCE = 16
 # The second is for an ID that is too long for this server, which no workflow can have.
@@ -163,6 +165,15 @@ class Fleet:
         info = await self._describe(key)
         completed = WorkflowExecutionStatus.WORKFLOW_EXECUTION_STATUS_COMPLETED
         return info is not None and info.status == completed
+
+    async def idle_poll(self, queue: str) -> None:
+        """One long poll of a queue that gets no task, so as to be among its `pollers`."""
+        request = PollActivityTaskQueueRequest(
+            namespace=self.temporal.namespace,
+            task_queue=TaskQueue(name=queue),
+            identity=self.temporal.identity,
+        )
+        await self.temporal.workflow_service.poll_activity_task_queue(request, timeout=_LONG_POLL)
 
     async def pollers(self, queue: str) -> dict[str, dt.datetime]:
         """The identity of each worker that has lately polled for activities, and when."""

@@ -139,6 +139,28 @@ def test_an_interrupt_or_a_dead_worker_ends_the_move_as_failed(scene, mover):
     assert move_signals(scene, machine)[4:] == ["move-started", "move-failed"]
 
 
+@pytest.mark.extended
+def test_neither_the_worker_nor_a_move_needs_the_visibility_store(make_scene, tmp_path):
+    scene = make_scene(ttl=30, private=["temporal"])
+    mover, listed = Mover(scene, tmp_path), scene.cluster.add_machine("listed")
+    running = scene.start_worker(hold="10m")
+    scene.wait_for(listed, timeout=PATIENCE, state="Waiting")
+
+    with scene.temporal.server.without_visibility():
+        began, unlisted = objects.now().timestamp(), scene.cluster.add_machine("unlisted")
+        wait.until(lambda: running.metric("tokenkeeper_visibility_failing"), "its gauge", PATIENCE)
+        mover.start()
+        mover.wait_for_clusterctl()
+        for machine in (listed, unlisted):
+            assert scene.workload.token(machine.token()).remaining > 300
+        wait.until(lambda: running.metric("tokenkeeper_owners", state="Moving") == 2, "the owners")
+        assert mover.finish(0) == 0
+        assert move_signals(scene, unlisted) == ["move-started", "move-finished"]
+        assert running.ready()
+        assert running.metric("tokenkeeper_temporal_last_success_timestamp_seconds") > began
+        assert running.metric("tokenkeeper_safety_net_writes_total") == 0
+
+
 def test_a_dry_run_that_clusterctl_would_ignore_is_refused(mover):
     mover.start("--dry-run", "--to-directory", "backup")
 

@@ -1,8 +1,18 @@
 """The listing behind `status`, `signal` and the worker's census."""
 
+import dataclasses
+
+import pytest
+import structlog
+from temporalio import converter
+from temporalio.api.common.v1 import Payload
+from temporalio.client import Client
+from temporalio.contrib.pydantic import pydantic_data_converter
+
 from lab import temporal
-from lab.support import wait
-from tokenkeeper import owners, settings
+from lab.support import objects, wait
+from tokenkeeper import owners, settings, status
+from worker.service import census
 from workflows import client, messages
 
 
@@ -32,3 +42,67 @@ def test_every_page_is_read_and_only_this_fleets_running_workflows_count(lab, mo
 
     assert temporal.call(ours.running()) == [client.Running(k, "cluster", None) for k in running]
     assert [each.key for each in temporal.call(theirs.running())] == [ended]
+
+
+class Reversed(converter.PayloadCodec):
+    """Stands for encryption."""
+
+    async def encode(self, payloads):
+        metadata = {"encoding": b"binary/reversed"}
+        return [Payload(metadata=metadata, data=p.SerializeToString()[::-1]) for p in payloads]
+
+    async def decode(self, payloads):
+        return [Payload.FromString(each.data[::-1]) for each in payloads]
+
+
+@pytest.mark.extended
+def test_memos_pass_through_a_payload_codec_and_a_missing_codec_is_named(lab):
+    namespace, key = lab.temporal.namespace(), owners.OwnerKey(owners.Kind.MACHINE, "ns", "m")
+    coded = dataclasses.replace(pydantic_data_converter, payload_codec=Reversed())
+    coding = Client(**{**namespace.client.config(), "data_converter": coded})
+    with_codec, without = (client.Fleet(c, settings.Settings()) for c in (coding, namespace.client))
+    ready = status.Status(
+        **dataclasses.asdict(key), state="Ready", reason="TokenValid", checked_at=objects.now()
+    )
+    memo = {messages.STATUS: ready, messages.CLUSTER_MEMO: "cluster"}
+    queue = with_codec.task_queue
+    temporal.call(
+        coding.start_workflow(messages.WORKFLOW, id=str(key), task_queue=queue, memo=memo)
+    )
+    wait.until(namespace.workflows, "the run")
+
+    assert temporal.call(with_codec.running()) == [client.Running(key, "cluster", ready)]
+    assert temporal.call(with_codec.describe_all([key]))[key].status == ready
+    with structlog.testing.capture_logs() as logged:
+        assert temporal.call(without.running()) == [client.Running(key, "", None)]
+    assert "payload codec" in logged[0]["event"]
+
+
+class Lagging:
+    """A fleet whose listing is behind what its workflows say of themselves."""
+
+    def __init__(self, listed, actual):
+        self.listed, self.actual, self.asked = listed, actual, set()
+
+    async def running(self):
+        return self.listed
+
+    async def describe_all(self, keys):
+        self.asked = set(keys)
+        return {each.key: each for each in self.actual if each.key in keys}
+
+
+async def test_the_census_asks_for_what_a_lagging_listing_lacks_or_makes_look_late():
+    def run(name, note):
+        return client.Running(owners.OwnerKey(owners.Kind.MACHINE, "ns", name), note, None)
+
+    listed = [run("current", "fine"), run("renewed", "late"), run("ended", "late")]
+    actual = [run("current", "fine"), run("renewed", "fine"), run("unlisted", "fine")]
+    fleet = Lagging(listed, actual)
+
+    found = await census.Census(fleet).take(
+        [each.key for each in actual], lambda each: each.cluster == "late"
+    )
+
+    assert found == actual
+    assert {key.name for key in fleet.asked} == {"renewed", "ended", "unlisted"}

@@ -5,10 +5,14 @@ from collections.abc import Iterator, Mapping
 
 from tokenkeeper import observation
 from tokenkeeper.observation import Origin
+from tokenkeeper.reasons import State
 from tokenkeeper.rules import jobs, joins, moves, needs, verdicts, writes
 from tokenkeeper.rules.contexts import Context, Requeue
 from tokenkeeper.rules.phases import Phase
 from tokenkeeper.settings import Mode
+
+# The API server keeps an Event for an hour.
+_REPEAT_WARNING = dt.timedelta(minutes=30)
 
 
 def next_requeue(
@@ -80,6 +84,8 @@ def _requeues(context: Context, needed: Mapping[str, needs.Need]) -> Iterator[Re
         yield Requeue(
             context.now + _unreachable_delay(context, context.state.unreachable_since), "look again"
         )
+    if context.state.state == State.BLOCKED:
+        yield Requeue(context.now + _REPEAT_WARNING, "repeat the Warning")
     if move is not None:
         yield Requeue(move.since + settings.move_deadline, "move_deadline")
     if moved_away_at := moves.moved_away_at(context):

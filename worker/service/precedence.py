@@ -5,8 +5,6 @@ installation. The one that may write more gets the work, since the other would l
 import asyncio
 import contextlib
 import datetime as dt
-import os
-import socket
 from typing import Any
 
 import structlog
@@ -15,25 +13,15 @@ from temporalio import activity, exceptions, service, worker
 from activities import payloads
 from tokenkeeper import plans, settings
 from tokenkeeper.settings import Mode
+from worker.service import replicas
 from workflows import client
 
 _RANKS = (Mode.OFF, Mode.OBSERVE, Mode.KEEP, Mode.FULL)
 # Temporal gives a task to the poller that has waited longest, and a replica has five.
 _HAND_BACKS = 10
 _SOON = dt.timedelta(milliseconds=50)
-_LONG_POLL = dt.timedelta(seconds=75)
 
 log = structlog.get_logger()
-
-
-def identity(mode: Mode) -> str:
-    """The SDK's own, and the mode if it is not `full`."""
-    name = f"{os.getpid()}@{socket.gethostname()}"
-    return name if mode is Mode.FULL else f"{name} ({mode})"
-
-
-def _mode_of(identity: str) -> Mode:
-    return next((mode for mode in Mode if identity.endswith(f" ({mode})")), Mode.FULL)
 
 
 class Precedence(worker.Interceptor):
@@ -76,7 +64,9 @@ class Precedence(worker.Interceptor):
         higher = {
             name: at
             for name, at in pollers.items()
-            if _RANKS.index(_mode_of(name)) > ours and newest and newest - at < _LONG_POLL
+            if _RANKS.index(replicas.mode_of(name)) > ours
+            and newest
+            and newest - at < replicas.GONE_AFTER
         }
         if higher and self._polled_at is None:
             log.info("Leaving the work to a replica in a higher mode", replicas=sorted(higher))

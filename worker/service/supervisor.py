@@ -24,6 +24,7 @@ from worker.service import (
     metrics,
     pollers,
     precedence,
+    replicas,
     safety_net,
     watcher,
 )
@@ -94,7 +95,7 @@ class Service:
         await self._connect(target)
 
     async def _connect(self, target: temporal.Target) -> None:
-        identity = precedence.identity(self._settings.mode)
+        identity = replicas.identity(self._settings.mode)
         fleet = await self._link.connect(target, self._endpoints.runtime, identity)
         self._spawn(self._link.monitor(target, fleet))
         if not await fleet.register_search_attributes():
@@ -172,6 +173,7 @@ class Service:
                 )
             )
         self._spawn(deferring.follow())
+        self._spawn(replicas.attend(fleet, management.id))
         self._spawn(watching.run())
         self._watchers.append(watching)
 
