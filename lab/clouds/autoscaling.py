@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import base64
 import dataclasses
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from lab.clouds import aws
 
 if TYPE_CHECKING:
-    from mypy_boto3_ec2 import type_defs
+    from mypy_boto3_ec2 import literals, type_defs
 
 FIRST_AMI = "ami-00000001"
+INSTANCE_TYPE = "t3.large"
 
 _PREFIX = "sigs.k8s.io/cluster-api-provider-aws/"
 _SECRET_TAG = f"{_PREFIX}bootstrap-data-secret"
@@ -24,6 +25,8 @@ class Launch:
     data: bytes = dataclasses.field(repr=False)
     secret: str | None
     ami: str | None = FIRST_AMI
+    instance_type: str | None = INSTANCE_TYPE
+    profile: str | None = aws.INSTANCE_PROFILE
 
 
 class Group:
@@ -53,13 +56,16 @@ class Group:
             LaunchTemplateId=self.template_id, LaunchTemplateData=_request(launch)
         )
 
+    def start_refresh(self) -> None:
+        self._groups.start_instance_refresh(AutoScalingGroupName=self.name)
+
     def launch(self) -> bytes:
         """Scale up by one, and return the new instance's user data."""
         if not self._launched:
             self._groups.create_auto_scaling_group(
                 AutoScalingGroupName=self.name,
                 LaunchTemplate={"LaunchTemplateId": self.template_id, "Version": "$Latest"},
-                AvailabilityZones=[f"{aws.REGION}a"],
+                AvailabilityZones=[aws.ZONE],
                 MinSize=0,
                 MaxSize=1000,
             )
@@ -85,9 +91,11 @@ class Group:
 def _request(launch: Launch) -> type_defs.RequestLaunchTemplateDataTypeDef:
     request: type_defs.RequestLaunchTemplateDataTypeDef = {
         "ImageId": launch.ami or FIRST_AMI,
-        "InstanceType": "t3.large",
+        "InstanceType": cast("literals.InstanceTypeType", launch.instance_type),
         "UserData": base64.b64encode(launch.data).decode(),
     }
+    if launch.profile:
+        request["IamInstanceProfile"] = {"Name": launch.profile}
     if launch.secret:
         tag: type_defs.TagTypeDef = {"Key": _SECRET_TAG, "Value": launch.secret}
         request["TagSpecifications"] = [{"ResourceType": "instance", "Tags": [tag]}]
@@ -97,5 +105,9 @@ def _request(launch: Launch) -> type_defs.RequestLaunchTemplateDataTypeDef:
 def _launch(data: type_defs.ResponseLaunchTemplateDataTypeDef) -> Launch:
     tags = {t["Key"]: t["Value"] for s in data.get("TagSpecifications", ()) for t in s["Tags"]}
     return Launch(
-        base64.b64decode(data.get("UserData", "")), tags.get(_SECRET_TAG), data.get("ImageId")
+        base64.b64decode(data.get("UserData", "")),
+        tags.get(_SECRET_TAG),
+        data.get("ImageId"),
+        data.get("InstanceType"),
+        data.get("IamInstanceProfile", {}).get("Name"),
     )

@@ -5,6 +5,7 @@ Each instance is an account of its own, so several can share a process.
 
 from __future__ import annotations
 
+import base64
 import dataclasses
 import functools
 import json
@@ -17,6 +18,8 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import boto3
 from botocore import config
+from moto.autoscaling import models as scaling_models
+from moto.iam import models as iam_models
 from moto.moto_server import werkzeug_app
 from werkzeug import test, wrappers
 
@@ -27,8 +30,12 @@ if TYPE_CHECKING:
     from mypy_boto3_ssm import SSMClient
 
 REGION = "us-east-1"
+ZONE = f"{REGION}a"
+INSTANCE_PROFILE = "nodes"
 WORKER = "worker"
 """The caller whose keys are in `env`."""
+NODE = "node"
+"""The caller whose keys the metadata service gives out. It may do nothing."""
 
 _LAB = "lab"
 _SCOPE = re.compile(r"Credential=([^/]+)/\d+/([^/]+)/([^/]+)/")
@@ -40,6 +47,7 @@ _FAULTS = {
     server.Fault.THROTTLE: (("RequestLimitExceeded", 503), ("ThrottlingException", 400)),
     server.Fault.DENY: (("UnauthorizedOperation", 403), ("AccessDeniedException", 400)),
 }
+_RESTRICTED = {NODE: server.Fault.DENY}
 
 _moto_lock = threading.RLock()
 
@@ -63,9 +71,14 @@ class AwsCloud(server.Cloud):
         self.account = f"{secrets.randbelow(10**12):012}"
         self._callers: dict[str, str] = {}
         self._roles: dict[str, _Role] = {}
+        self.refreshes: list[str] = []
+        """The Auto Scaling group of each instance refresh that was started."""
         self._corrections = corrections.Corrections(self.account)
         self._lab, self._worker = self.add_user(_LAB), self.add_user(WORKER)
         self.url = self._serve(self._handle)
+        iam_models.iam_backends[self.account]["aws"].create_instance_profile(
+            INSTANCE_PROFILE, "/", []
+        )
 
     @property
     def env(self) -> dict[str, str]:
@@ -76,6 +89,16 @@ class AwsCloud(server.Cloud):
             "AWS_EC2_METADATA_DISABLED": "true",
             "AWS_CONFIG_FILE": os.devnull,
             "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+        }
+
+    @functools.cached_property
+    def env_on_ec2(self) -> dict[str, str]:
+        """For a worker with no keys, on an instance whose metadata service is on loopback."""
+        service = self._serve(functools.partial(_instance_metadata, self.add_user(NODE)))
+        keyless = {name: value for name, value in self.env.items() if "ACCESS_KEY" not in name}
+        return keyless | {
+            "AWS_EC2_METADATA_DISABLED": "false",
+            "AWS_EC2_METADATA_SERVICE_ENDPOINT": service,
         }
 
     @functools.cached_property
@@ -115,6 +138,19 @@ class AwsCloud(server.Cloud):
         found = self.ssm.get_parameters(Names=[name], WithDecryption=True)["Parameters"]
         return found[0]["Value"].encode() if found else None
 
+    def instances_of(self, group: str) -> list[str]:
+        """This and `latest_user_data` make no request, so that they can be asked often."""
+        with _moto_lock:
+            found = scaling_models.autoscaling_backends[self.account][
+                REGION
+            ].autoscaling_groups.get(group)
+            return [state.instance.id for state in found.instance_states] if found else []
+
+    def latest_user_data(self, template: str) -> bytes:
+        with _moto_lock:
+            found = self._corrections.template(REGION, {"LaunchTemplateName": template})
+            return base64.b64decode(str(found.latest_version().data["UserData"])) if found else b""
+
     def _handle(self, request: wrappers.Request) -> wrappers.Response:
         scope = _SCOPE.search(request.headers.get("Authorization", ""))
         key, region, service = scope.groups() if scope else ("", REGION, "ec2")
@@ -131,8 +167,10 @@ class AwsCloud(server.Cloud):
         body = request.get_data(as_text=True)
         form = json.loads(body) if service == "ssm" else dict(urllib.parse.parse_qsl(body))
         action = form.get("Action") or request.headers["X-Amz-Target"].partition(".")[2]
-        if caller != _LAB and (fault := self._admit(action)):
+        if caller != _LAB and (fault := self._admit(action) or _RESTRICTED.get(caller)):
             raise corrections.AwsError(*_FAULTS[fault][service != "ec2"])
+        if "InstanceRefresh" in action:
+            return self._refresh(action, form)
         forward = functools.partial(self._forward, request, service)
         with _moto_lock:
             if service == "ec2":
@@ -147,6 +185,15 @@ class AwsCloud(server.Cloud):
                 resource = next((form[name] for name in names if name in form), "")
                 self.writes.append(server.Write(action, resource, caller))
         return response
+
+    def _refresh(self, action: str, form: corrections.Form) -> wrappers.Response:
+        """moto has no instance refresh. Here one is noted, and is over at once."""
+        result = "<InstanceRefreshes/>"
+        if action == "StartInstanceRefresh":
+            self.refreshes.append(form["AutoScalingGroupName"])
+            result = f"<InstanceRefreshId>{len(self.refreshes)}</InstanceRefreshId>"
+        body = f"<{action}Response><{action}Result>{result}</{action}Result></{action}Response>"
+        return wrappers.Response(body, content_type="text/xml")
 
     def _assume_role(
         self, caller: str, form: corrections.Form, forward: corrections.Forward
@@ -179,6 +226,13 @@ def _session() -> boto3.Session:
 @functools.cache
 def _moto(service: Any) -> Any:
     return werkzeug_app.create_backend_app(service)
+
+
+def _instance_metadata(keys: Keys, request: wrappers.Request) -> wrappers.Response:
+    if not request.path.endswith(f"/security-credentials/{NODE}"):
+        return wrappers.Response(NODE)  # it serves as the session's token and as the role's name
+    credentials = {"AccessKeyId": keys.id, "SecretAccessKey": keys.secret, "Token": NODE}
+    return wrappers.Response(json.dumps(credentials | {"Expiration": "2999-01-01T00:00:00Z"}))
 
 
 def _check_parameter_size(form: corrections.Form) -> None:

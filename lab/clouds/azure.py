@@ -5,18 +5,20 @@ import pathlib
 import ssl
 import tempfile
 import threading
-import uuid
 
 from werkzeug import wrappers
 
-from lab.clouds import certificates, compute, entra, rest, server, vault
+from lab.clouds import certificates, compute, entra, resource_manager, rest, server, vault
 
-SUBSCRIPTION = "22222222-2222-4222-8222-222222222222"
+SUBSCRIPTION = resource_manager.SUBSCRIPTION
 WORKER = "worker"
 """The caller whose client secret is in `env`."""
 RETRY_AFTER_SECONDS = 2
 
 _VAULT_AUDIENCE = "https://vault.azure.net"
+_PUBLIC_AUDIENCE = "https://management.core.windows.net"
+# As in a sovereign cloud, which gets each version of the API late.
+_VAULT_API_VERSIONS = ("7.0", "7.1", "7.2", "7.3", "7.4")
 _IDENTITY_PATH = "/metadata/identity/oauth2/token"
 _FAULTS = {
     server.Fault.HANG: (503, "ServiceUnavailable", {}),
@@ -33,8 +35,7 @@ class AzureCloud(server.Cloud):
         self.lock = threading.RLock()
         self.directory = entra.Directory()
         self._worker = self.directory.register(WORKER)
-        self._scale_sets: dict[str, compute.ScaleSet] = {}
-        self._operations: dict[str, compute.Operation] = {}
+        self.resources = resource_manager.ResourceManager()
         folder = pathlib.Path(self._servers.enter_context(tempfile.TemporaryDirectory()))
         self.ca_file = folder / "ca.pem"
         self.url = self._serve(self._handle, _tls(self.ca_file, folder / "key.pem"))
@@ -71,12 +72,8 @@ class AzureCloud(server.Cloud):
     def add_scale_set(
         self, group: str, name: str, data: bytes, tags: dict[str, str]
     ) -> compute.ScaleSet:
-        path = (
-            f"/subscriptions/{SUBSCRIPTION}/resourceGroups/{group}"
-            f"/providers/Microsoft.Compute/virtualMachineScaleSets/{name}"
-        )
-        self._scale_sets[path.lower()] = compute.ScaleSet(path, tags, [data])
-        return self._scale_sets[path.lower()]
+        id = resource_manager.scale_set_id(group, name)
+        return self.resources.add(compute.ScaleSet(id, tags, [data]))
 
     def stored(self, name: str) -> bytes | None:
         secret = self.vault.secrets.get(name)
@@ -92,6 +89,8 @@ class AzureCloud(server.Cloud):
         path = request.path.strip("/").split("/")
         if path[1:] == ["oauth2", "v2.0", "token"]:
             return self.directory.sign_in(path[0], request.form)
+        if path[-1] in ("instance", "openid-configuration"):
+            return entra.discovery(request.host)
         try:
             return self._serve_api(request, path)
         except rest.AzureError as error:
@@ -99,13 +98,14 @@ class AzureCloud(server.Cloud):
 
     def _serve_api(self, request: wrappers.Request, path: list[str]) -> wrappers.Response:
         in_vault = path[0] in ("secrets", "deletedsecrets")
-        caller = self._authenticate(request, _VAULT_AUDIENCE if in_vault else self.url)
+        management = self.url if request.host_url.startswith(self.url) else _PUBLIC_AUDIENCE
+        caller = self._authenticate(request, _VAULT_AUDIENCE if in_vault else management)
         if fault := self._admit(request.method):
             raise rest.AzureError(*_FAULTS[fault])
         if "api-version" not in request.args:
             raise rest.AzureError(400, "MissingApiVersionParameter")
         with self.lock:
-            response = self._secrets(request, path) if in_vault else self._compute(request, path)
+            response = self._secrets(request, path) if in_vault else self.resources.answer(request)
             if request.method != "GET":
                 resource = path[1] if in_vault else request.path
                 self.writes.append(server.Write(request.method, resource, caller))
@@ -118,27 +118,9 @@ class AzureCloud(server.Cloud):
             raise rest.AzureError(401, "Unauthorized", {"WWW-Authenticate": challenge})
         return caller
 
-    def _compute(self, request: wrappers.Request, path: list[str]) -> wrappers.Response:
-        if operation := self._operations.get(path[-1]):
-            return rest.answer(operation.view())
-        scale_set = self._scale_sets.get(request.path.lower())
-        if scale_set is None:
-            raise rest.AzureError(404, "ResourceNotFound")
-        if request.method == "GET":
-            return rest.answer(scale_set.view())
-        if request.method != "PATCH":
-            raise rest.AzureError(405, "MethodNotAllowed")
-        name = str(uuid.uuid4())
-        self._operations[name] = scale_set.patch(
-            request.get_json(), request.headers.get("If-Match")
-        )
-        status_url = (
-            f"{self.url}/subscriptions/{SUBSCRIPTION}/providers/Microsoft.Compute/locations"
-            f"/westeurope/operations/{name}?api-version={request.args['api-version']}"
-        )
-        return rest.answer(scale_set.view(), headers={"Azure-AsyncOperation": status_url})
-
     def _secrets(self, request: wrappers.Request, path: list[str]) -> wrappers.Response:
+        if request.args["api-version"] not in _VAULT_API_VERSIONS:
+            raise rest.AzureError(400, "BadParameter")
         match request.method, path:
             case "GET", ["secrets", name]:
                 return rest.answer(self.vault.get(name))

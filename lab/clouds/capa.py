@@ -1,5 +1,6 @@
 """A pool on AWS, kept by a stand-in for CAPA v2.11."""
 
+import dataclasses
 from typing import Any, Literal
 
 from lab import controlplane, scene
@@ -8,6 +9,15 @@ from lab.support import kube, objects
 from lab.support.objects import Json
 
 IDENTITY_NAMESPACE = "capa-system"
+
+
+def pool_spec() -> Json:
+    template = {
+        "ami": {"id": autoscaling.FIRST_AMI},
+        "instanceType": autoscaling.INSTANCE_TYPE,
+        "iamInstanceProfile": aws.INSTANCE_PROFILE,
+    }
+    return {"minSize": 0, "maxSize": 1000, "awsLaunchTemplate": template}
 
 
 class AwsPool(pool.CloudPool):
@@ -83,8 +93,7 @@ class AwsPool(pool.CloudPool):
         return {"kind": kind, "name": name}
 
     def _pool_spec(self) -> Json:
-        template = {"ami": {"id": autoscaling.FIRST_AMI}, "instanceType": "t3.large"}
-        return {"minSize": 0, "maxSize": 1000, "awsLaunchTemplate": template}
+        return pool_spec()
 
     def _create_resource(self, data: bytes) -> None:
         first = autoscaling.Launch(data, f"{self.namespace}/{self.name}")
@@ -97,15 +106,20 @@ class AwsPool(pool.CloudPool):
             objects.secret_data(secret)["value"],
             f"{self.namespace}/{objects.name_of(secret)}",
             _ami(own),
+            objects.dig(own, "spec.awsLaunchTemplate.instanceType"),
+            objects.dig(own, "spec.awsLaunchTemplate.iamInstanceProfile"),
         )
         latest = self.group.versions()[-1]
         if latest == wanted:
             return
         self.group.add_version(wanted, prune=True)
-        if latest.ami != wanted.ami:
-            self._rollouts.append(f"the AMI changed from {latest.ami} to {wanted.ami}")
-        elif latest.secret not in (None, wanted.secret):
-            self._rollouts.append(f"the Secret changed from {latest.secret} to {wanted.secret}")
+        # A version without the Secret's tag is from an older CAPA, and is no reason to refresh.
+        comparable = dataclasses.replace(
+            latest, data=wanted.data, secret=latest.secret or wanted.secret
+        )
+        if comparable != wanted:
+            self.group.start_refresh()
+            self._rollouts.append(f"an instance refresh from {latest} to {wanted}")
 
 
 def _ami(machine_pool: Json) -> str:

@@ -5,8 +5,8 @@ import hashlib
 from typing import Any, Literal
 
 from lab import controlplane, scene, upstream
-from lab.clouds import azure, certificates, entra, pool, server
-from lab.support import kinds, objects
+from lab.clouds import azure, certificates, compute, entra, pool, server
+from lab.support import kinds, kube, objects
 from lab.support.objects import Json
 
 HASH_TAG = "capz-custom-data-hash"
@@ -20,6 +20,48 @@ _IDENTITY_TYPES = {
     "managed": "UserAssignedMSI",
 }
 
+NEW_IMAGE = objects.nest("spec.template.image.marketplace.version", "2.0.0")
+"""A patch of an AzureMachinePool."""
+
+
+def cluster_spec(
+    story: scene.Scene,
+    cloud: azure.AzureCloud,
+    management: controlplane.Management,
+    cluster: str,
+    identity: str = "secret",
+) -> Json:
+    """It creates the identity that it refers to."""
+    namespace, name = story.namespace, f"{cluster}-identity"
+    application = cloud.directory.register(name)
+    story.secrets[application.secret] = "the cluster's Azure client secret"
+    material = application.secret.encode()
+    if identity == "certificate":
+        pair = certificates.self_signed()
+        material = pair.key + pair.certificate
+    data = {"clientSecret": objects.encode(material)}
+    management.create("Secret", namespace, name, {"data": data})
+    spec = {
+        "type": _IDENTITY_TYPES[identity],
+        "tenantID": entra.TENANT,
+        "clientID": application.client_id,
+        "clientSecret": {"name": name, "namespace": namespace},
+        "allowedNamespaces": {"list": [namespace]},
+    }
+    management.create("AzureClusterIdentity", namespace, name, {"spec": spec})
+    return {
+        "location": compute.LOCATION,
+        "subscriptionID": azure.SUBSCRIPTION,
+        "resourceGroup": namespace,
+        "identityRef": {"kind": "AzureClusterIdentity", "name": name},
+    }
+
+
+def pool_spec() -> Json:
+    image = {"marketplace": compute.FIRST_IMAGE}
+    template = {"vmSize": compute.SIZE, "osDisk": {"osType": "Linux"}, "image": image}
+    return {"location": compute.LOCATION, "template": template}
+
 
 class AzurePool(pool.CloudPool):
     """With `hash_tag`, CAPZ is v1.21.2 or later and delivers new data only when it scales up.
@@ -27,6 +69,10 @@ class AzurePool(pool.CloudPool):
     Without it, CAPZ keeps the hash in an annotation and delivers every change; like the oldest
     such versions, it also takes a tag that it does not know for a new model. The `managed`
     identity is one that only CAPZ can use, so the worker falls back on its own.
+
+    With `nodes`, every instance joins, and CAPZ does all that follows from that: it surges for a
+    new image, deletes what is outdated or surplus, and follows or lowers a capacity that it did not
+    set. Otherwise an instance from `launch` is only a probe of the user data, which CAPZ ignores.
     """
 
     cluster_kind = "AzureCluster"
@@ -42,10 +88,11 @@ class AzurePool(pool.CloudPool):
         identity: Literal["secret", "certificate", "managed"] = "secret",
         hash_tag: bool = True,
         flexible: bool = False,
+        nodes: bool = False,
         **options: Any,
     ) -> None:
         self.cloud, self._identity = cloud, identity
-        self._hash_tag, self._flexible = hash_tag, flexible
+        self._hash_tag, self._flexible, self._nodes = hash_tag, flexible, nodes
         story.secrets[cloud.env["AZURE_CLIENT_SECRET"]] = "the worker's Azure client secret"
         super().__init__(story, name, **options)
 
@@ -60,37 +107,17 @@ class AzurePool(pool.CloudPool):
     def versions(self) -> list[bytes]:
         return list(self.scale_set.models)
 
+    def change_image(self) -> None:
+        """Ask for a new image, which is a reason to replace every instance."""
+        self.cluster.management.kube.patch(self.pool.infrastructure_path, NEW_IMAGE)
+
     def _cluster_spec(self) -> Json:
-        management, name = self.cluster.management, f"{self.cluster.name}-identity"
-        application = self.cloud.directory.register(name)
-        self.scene.secrets[application.secret] = "the cluster's Azure client secret"
-        material = application.secret.encode()
-        if self._identity == "certificate":
-            pair = certificates.self_signed()
-            material = pair.key + pair.certificate
-        data = {"clientSecret": objects.encode(material)}
-        management.create("Secret", self.namespace, name, {"data": data})
-        identity = {
-            "type": _IDENTITY_TYPES[self._identity],
-            "tenantID": entra.TENANT,
-            "clientID": application.client_id,
-            "clientSecret": {"name": name, "namespace": self.namespace},
-            "allowedNamespaces": {"list": [self.namespace]},
-        }
-        management.create("AzureClusterIdentity", self.namespace, name, {"spec": identity})
-        return {
-            "location": "westeurope",
-            "subscriptionID": azure.SUBSCRIPTION,
-            "resourceGroup": self.namespace,
-            "identityRef": {"kind": "AzureClusterIdentity", "name": name},
-        }
+        return cluster_spec(
+            self.scene, self.cloud, self.cluster.management, self.cluster.name, self._identity
+        )
 
     def _pool_spec(self) -> Json:
-        return {
-            "location": "westeurope",
-            "orchestrationMode": "Flexible" if self._flexible else "Uniform",
-            "template": {"vmSize": "Standard_D2s_v3", "osDisk": {"osType": "Linux"}},
-        }
+        return pool_spec() | {"orchestrationMode": "Flexible" if self._flexible else "Uniform"}
 
     def _create_resource(self, data: bytes) -> None:
         self.scale_set = self.cloud.add_scale_set(self.namespace, self.name, data, self._tags(data))
@@ -107,25 +134,51 @@ class AzurePool(pool.CloudPool):
         data = objects.secret_data(secret)["value"]
         noted = objects.dig(own, "metadata.annotations", {}).get(HASH_ANNOTATION)
         changed = not self._hash_tag and noted != _hash(data)
+        replicas: int = objects.dig(pool, "spec.replicas", 1)
+        external = (
+            objects.dig(pool, "metadata.annotations", {}).get(_SCALED_OUTSIDE, "false") != "false"
+        )
+        marketplace = objects.dig(own, "spec.template.image.marketplace")
+        image = {key: marketplace[key] for key in compute.FIRST_IMAGE}
         with self.cloud.lock:
             if self.scale_set.operation.running:
                 raise upstream.controller.ReconcileError("an operation is in flight")
-            surge = not self._hash_tag and self.scale_set.tags != self._tags(data)
-            missing = self._instances_missing(pool)
-            if surge:
+            found = len(self.scale_set.instances)
+            capacity = self._capacity(replicas, image, external=external)
+            retagged = not self._hash_tag and self.scale_set.tags != self._tags(data)
+            if retagged:
                 self._rollouts.append("the scale set's tags changed")
-            if changed or surge or missing:
-                self.scale_set.update(data, self._tags(data))
-            for _ in range(missing):
-                self.scale_set.launch()
+            if changed or retagged or capacity > found or image != self.scale_set.image:
+                self.scale_set.update(data, self._tags(data), image)
+                self.scale_set.scale(capacity)
         if changed:
             self._note_hash(management, data)
+        if self._nodes:
+            self._follow_instances(pool, replicas, external=external)
 
-    def _instances_missing(self, pool: Json) -> int:
-        if _SCALED_OUTSIDE in objects.dig(pool, "metadata.annotations", {}):
-            return 0
-        replicas: int = objects.dig(pool, "spec.replicas", 1)
-        return max(replicas - len(self.scale_set.instances), 0)
+    def _capacity(self, replicas: int, image: Json, *, external: bool) -> int:
+        """What a PUT would carry. It comes from `replicas`, as read before the scale set was."""
+        instances = self.scale_set.instances
+        if not self._nodes:
+            return len(instances) if external else max(replicas, len(instances))
+        return replicas + (not external and any(each.image != image for each in instances))
+
+    def _follow_instances(self, pool: Json, replicas: int, *, external: bool) -> None:
+        """Only instances that have a Node count as surplus. Outdated ones go first, then the
+        oldest.
+        """
+        listed = objects.dig(pool, "spec.providerIDList", [])
+        with self.cloud.lock:
+            ready = [each for each in self.scale_set.instances if each.provider_id in listed]
+            ready.sort(key=lambda each: each.image == self.scale_set.image)
+            for each in [] if external else ready[: max(len(ready) - replicas, 0)]:
+                self.scale_set.delete(each)
+            living = [each.provider_id for each in self.scale_set.instances]
+        for provider_id in set(living) - set(listed):
+            with kube.ignoring(409):
+                self.pool.register_node(provider_id)
+        spec = {"providerIDList": living or None, **({"replicas": len(living)} if external else {})}
+        self.pool.patch({"spec": spec})
 
     def _tags(self, data: bytes) -> dict[str, str]:
         owned = {OWNER_TAG + self.cluster.name: "owned"}

@@ -8,6 +8,9 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
 
+AZURE_HOSTS = ("login.microsoftonline.com", "management.azure.com")
+"""CAPZ cannot be given other names, so a proxy leads these to the stand-in."""
+
 
 @dataclasses.dataclass(frozen=True)
 class Pair:
@@ -18,7 +21,8 @@ class Pair:
 def self_signed() -> Pair:
     key = rsa.generate_private_key(public_exponent=65537, key_size=2048)
     name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "lab-azure")])
-    loopback = x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address("127.0.0.1"))])
+    loopback = x509.IPAddress(ipaddress.ip_address("127.0.0.1"))
+    hosts = x509.SubjectAlternativeName([loopback, *map(x509.DNSName, AZURE_HOSTS)])
     now, day = dt.datetime.now(dt.UTC), dt.timedelta(days=1)
     certificate = (
         x509.CertificateBuilder()
@@ -28,7 +32,7 @@ def self_signed() -> Pair:
         .serial_number(x509.random_serial_number())
         .not_valid_before(now - day)
         .not_valid_after(now + 30 * day)
-        .add_extension(loopback, critical=False)
+        .add_extension(hosts, critical=False)
         .sign(key, hashes.SHA256())
     )
     pem = serialization.Encoding.PEM

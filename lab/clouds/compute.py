@@ -2,20 +2,30 @@
 
 import base64
 import dataclasses
+import datetime as dt
+import itertools
 import time
+from collections.abc import Iterator
 
 from lab.clouds import rest
+from lab.support import objects
 from lab.support.objects import Json
 
 MAX_MODELS = 10
+SIZE = "Standard_D2s_v3"
+LOCATION = "westeurope"
+FIRST_IMAGE = {"publisher": "lab", "offer": "lab", "sku": "lab", "version": "1.0.0"}
 
 _MAX_CUSTOM_DATA = 65_535
+# An update takes Azure a while, and us no time. The instances' clock makes up for that.
+_UPDATE_TIME = dt.timedelta(seconds=10)
 
 
 @dataclasses.dataclass
 class Operation:
     ends: float = 0.0
     error: str | None = None
+    polls: int = 0
 
     @property
     def running(self) -> bool:
@@ -29,6 +39,22 @@ class Operation:
         return {"status": "Succeeded"}
 
 
+@dataclasses.dataclass(frozen=True)
+class Instance:
+    id: str
+    model: int
+    image: Json
+    created: dt.datetime
+
+    @property
+    def number(self) -> str:
+        return self.id.rpartition("/")[2]
+
+    @property
+    def provider_id(self) -> str:
+        return f"azure://{self.id}"
+
+
 @dataclasses.dataclass
 class ScaleSet:
     id: str
@@ -37,14 +63,18 @@ class ScaleSet:
     """The custom data of every model so far, oldest first."""
     upgrade_mode: str | None = "Manual"
     orchestration_mode: str = "Uniform"
-    instances: list[int] = dataclasses.field(default_factory=list)
-    """The model that each instance was made from."""
+    image: Json = dataclasses.field(default_factory=FIRST_IMAGE.copy)
+    identity: Json | None = dataclasses.field(default_factory=lambda: {"type": "SystemAssigned"})
+    instances: list[Instance] = dataclasses.field(default_factory=list)
+    """Oldest first."""
     rollouts: list[str] = dataclasses.field(default_factory=list)
+    """Each surge, each loss of an instance, and whatever else could restart one."""
     operation: Operation = dataclasses.field(default_factory=Operation)
     operation_seconds: float = 0.0
     next_error: str | None = None
     """The code with which the next update fails, after it was accepted."""
     revision: int = 1
+    _numbers: Iterator[int] = dataclasses.field(default_factory=itertools.count, repr=False)
 
     @property
     def etag(self) -> str:
@@ -56,51 +86,115 @@ class ScaleSet:
         properties: Json = {
             "provisioningState": "Updating" if self.operation.running else status,
             "orchestrationMode": self.orchestration_mode,
-            "virtualMachineProfile": {"osProfile": {"adminUsername": "capi"}},
+            "virtualMachineProfile": {
+                "osProfile": {"adminUsername": "capi"},
+                "storageProfile": {"imageReference": self.image},
+            },
         }
         if self.upgrade_mode:
             properties["upgradePolicy"] = {"mode": self.upgrade_mode}
         return {
             "id": self.id,
             "name": self.id.rpartition("/")[2],
-            "location": "westeurope",
+            "location": LOCATION,
             "etag": self.etag,
             "tags": self.tags,
-            "sku": {"name": "Standard_D2s_v3", "capacity": len(self.instances)},
+            "sku": {"name": SIZE, "capacity": len(self.instances)},
             "properties": properties,
+            **({"identity": self.identity} if self.identity else {}),
         }
+
+    def instance_view(self, instance: Instance) -> Json:
+        name = f"{self.id.rpartition('/')[2]}-{instance.number}"
+        properties = {
+            "provisioningState": "Succeeded",
+            "latestModelApplied": instance.model == len(self.models) - 1,
+            "timeCreated": instance.created.isoformat(),
+            "osProfile": {"computerName": name},
+            "storageProfile": {"imageReference": instance.image},
+        }
+        return {"id": instance.id, "instanceId": instance.number, "properties": properties}
+
+    def instance(self, number: str) -> Instance:
+        found = next((each for each in self.instances if each.number == number), None)
+        if found is None:
+            raise rest.AzureError(404, "NotFound")
+        return found
 
     def patch(self, body: Json, if_match: str | None) -> Operation:
         if if_match not in (None, "*", self.etag):
             raise rest.AzureError(412, "PreconditionFailed")
-        if self.operation.running:
-            raise rest.AzureError(409, "Conflict")
-        profile = body.get("properties", {}).get("virtualMachineProfile", {})
-        data = base64.b64decode(profile.get("osProfile", {}).get("customData", ""))
-        if len(data) > _MAX_CUSTOM_DATA:
-            raise rest.AzureError(400, "InvalidParameter")
+        profile = objects.dig(body, "properties.virtualMachineProfile", {})
+        data = _custom_data(profile)
         if "sku" in body or profile.keys() - {"osProfile"}:
             self.rollouts.append("an update changed more than the custom data")
-        self.operation = Operation(time.monotonic() + self.operation_seconds, self.next_error)
-        self.next_error = None
-        if self.operation.error is None:
-            self.update(data or None, body.get("tags"))
+        if self._begin().error is None:
+            self.update(data, body.get("tags"))
         return self.operation
 
-    def update(self, data: bytes | None, tags: dict[str, str] | None) -> None:
+    def put(self, body: Json) -> Operation:
+        """What the body leaves out is kept."""
+        profile = objects.dig(body, "properties.virtualMachineProfile", {})
+        data = _custom_data(profile)
+        if self._begin().error is None:
+            self.identity = body.get("identity", self.identity)
+            image = objects.dig(profile, "storageProfile.imageReference")
+            self.update(data, body.get("tags"), image)
+            self.scale(body["sku"]["capacity"])
+        return self.operation
+
+    def update(
+        self, data: bytes | None, tags: dict[str, str] | None, image: Json | None = None
+    ) -> None:
         """Tags are replaced as a whole."""
         self.revision += 1
         if tags is not None:
             self.tags = tags
-        if data is not None and data != self.models[-1]:
+        data, image = data or self.models[-1], image or self.image
+        if [data] != self.models[-1:] or image != self.image:
             self.models.append(data)
+            self.image = image
             if self.upgrade_mode in ("Automatic", "Rolling") and self.instances:
                 self.rollouts.append(f"a new model in upgrade mode {self.upgrade_mode}")
 
+    def scale(self, capacity: int) -> None:
+        """Azure takes the newest instances away, and drains none."""
+        before = len(self.instances)
+        if capacity < before:
+            self.rollouts.append(f"the capacity was lowered from {before} to {capacity}")
+            del self.instances[capacity:]
+        elif capacity > before and any(each.image != self.image for each in self.instances):
+            self.rollouts.append(f"a surge from {before} to {capacity}")
+        for _ in range(before, capacity):
+            self.launch()
+
     def launch(self) -> bytes:
         latest = len(self.models) - 1
-        if self.orchestration_mode == "Uniform" and len({*self.instances, latest}) > MAX_MODELS:
+        in_use = {latest, *(each.model for each in self.instances)}
+        if self.orchestration_mode == "Uniform" and len(in_use) > MAX_MODELS:
             raise rest.AzureError(409, "OperationNotAllowed")
-        self.instances.append(latest)
+        id = f"{self.id}/virtualMachines/{next(self._numbers)}"
+        self.instances.append(
+            Instance(id, latest, self.image, objects.now() + latest * _UPDATE_TIME)
+        )
         self.revision += 1
         return self.models[latest]
+
+    def delete(self, instance: Instance) -> None:
+        self.instances.remove(instance)
+        self.rollouts.append(f"instance {instance.number} was deleted")
+        self.revision += 1
+
+    def _begin(self) -> Operation:
+        if self.operation.running:
+            raise rest.AzureError(409, "Conflict")
+        self.operation = Operation(time.monotonic() + self.operation_seconds, self.next_error)
+        self.next_error = None
+        return self.operation
+
+
+def _custom_data(profile: Json) -> bytes | None:
+    data = base64.b64decode(objects.dig(profile, "osProfile.customData", ""))
+    if len(data) > _MAX_CUSTOM_DATA:
+        raise rest.AzureError(400, "InvalidParameter")
+    return data or None

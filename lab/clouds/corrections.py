@@ -2,6 +2,7 @@
 
 import base64
 import binascii
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -11,6 +12,7 @@ from werkzeug import wrappers
 Form = dict[str, str]
 Forward = Callable[[Form], wrappers.Response]
 
+_DESCRIBE = "DescribeLaunchTemplateVersions"
 _MAX_USER_DATA = 16_384
 _MAX_CLIENT_TOKEN = 128
 _MAX_PAGE = 200
@@ -29,15 +31,15 @@ class Corrections:
 
     def answer(self, region: str, form: Form, forward: Forward) -> wrappers.Response:
         _check_user_data(form.get("LaunchTemplateData.UserData", ""))
-        template = self._template(region, form)
+        template = self.template(region, form)
         if template and form["Action"] == "CreateLaunchTemplateVersion":
             return self._once(form, lambda: _create_version(template, form, forward))
-        listing = form["Action"] == "DescribeLaunchTemplateVersions"
+        listing = form["Action"] == _DESCRIBE
         if template and listing and "LaunchTemplateVersion.1" not in form:
             return _list_versions(template, form, forward)
         return forward(form)
 
-    def _template(self, region: str, form: Form) -> Any:
+    def template(self, region: str, form: Form) -> Any:
         backend = models.ec2_backends[self._account][region]
         by_name = backend.launch_template_name_to_ids.get(form.get("LaunchTemplateName", ""), "")
         return backend.launch_templates.get(form.get("LaunchTemplateId", by_name))
@@ -80,6 +82,18 @@ def _create_version(template: Any, form: Form, forward: Forward) -> wrappers.Res
         version.data = {**inherited, **version.data}
         if encoded := form.get("LaunchTemplateData.UserData"):
             version.data["UserData"] = utils.parse_user_data(encoded)
+        return _as_created(template, version.number, form, forward)
+    return response
+
+
+def _as_created(template: Any, number: int, form: Form, forward: Forward) -> wrappers.Response:
+    """The answer to a creation shows the whole version, with what it has inherited."""
+    which = {"LaunchTemplateId": template.id, "LaunchTemplateVersion.1": str(number)}
+    response = forward(which | {"Action": _DESCRIBE, "Version": form["Version"]})
+    text = response.get_data(as_text=True).replace(_DESCRIBE, form["Action"])
+    text = re.sub(r"<launchTemplateVersionSet>\s*<item>", "<launchTemplateVersion>", text)
+    text = re.sub(r"</item>\s*</launchTemplateVersionSet>", "</launchTemplateVersion>", text)
+    response.set_data(text)
     return response
 
 

@@ -23,6 +23,19 @@ class Application:
     secret: str = dataclasses.field(repr=False)
 
 
+def discovery(host: str) -> wrappers.Response:
+    """One answer serves both instance discovery and the tenant's OpenID configuration."""
+    tenant = f"https://{host}/{TENANT}"
+    return rest.answer(
+        {
+            "tenant_discovery_endpoint": f"{tenant}/v2.0/.well-known/openid-configuration",
+            "authorization_endpoint": f"{tenant}/oauth2/v2.0/authorize",
+            "token_endpoint": f"{tenant}/oauth2/v2.0/token",
+            "issuer": f"{tenant}/v2.0",
+        }
+    )
+
+
 class Directory:
     def __init__(self) -> None:
         self.sign_ins: list[tuple[str, str]] = []
@@ -44,7 +57,8 @@ class Directory:
         if not asserted and form.get("client_secret") != application.secret:
             return rest.answer({"error": "invalid_client"}, 401)
         self.sign_ins.append((application.name, "assertion" if asserted else "secret"))
-        return self.issue(application.name, form["scope"].removesuffix("/.default"))
+        scope = next(each for each in form["scope"].split() if each.endswith("/.default"))
+        return self.issue(application.name, scope.removesuffix("/.default").rstrip("/"))
 
     def issue(self, caller: str, audience: str) -> wrappers.Response:
         bearer = secrets.token_urlsafe()

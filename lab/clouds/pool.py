@@ -1,6 +1,7 @@
 """What a pool on AWS and one on Azure share: their objects, and their provider's control loop."""
 
 import abc
+import random
 import threading
 from collections.abc import Callable
 from typing import Any, ClassVar
@@ -124,14 +125,16 @@ class _Provider(upstream.Controller):
         visit: Callable[[controlplane.Management], None],
     ) -> None:
         super().__init__(management, pool.namespace)
-        self.kinds = ("MachinePool", pool.pool_kind, *pool.also_watched)
+        self._resynced = ("MachinePool", pool.pool_kind)
+        """Each has its own timer, so the provider looks twice in a period, at drifting times."""
+        self.kinds = (*self._resynced, *pool.also_watched)
         self._pool, self._visit = pool, visit
 
     def changed(self, kind: str, obj: Json) -> None:
         relevant = self._pool.cluster.name if kind == "Cluster" else self._pool.name
         if objects.name_of(obj) == relevant:
-            self.enqueue(self._pool.pool_kind, self._pool.name)
+            self.enqueue(kind if kind in self._resynced else self._pool.pool_kind, self._pool.name)
 
     def reconcile(self, kind: str, name: str) -> float:
         self._visit(self.management)
-        return self._pool.resync
+        return self._pool.resync * random.uniform(0.9, 1.1)

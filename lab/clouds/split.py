@@ -16,11 +16,15 @@ from lab.support import process, programs, userdata
 _SCRIPT = "/etc/tokenkeeper/fetch-discovery.sh"
 
 
-def apply(pool: owners.Pool, printed: str) -> None:
-    """Apply the manifests that `tokenkeeper split` printed."""
-    kube = pool.management.kube
-    for manifest in yaml.safe_load_all(printed):
-        kube.patch(kube.path_of(manifest), manifest)
+def apply(pool: owners.Pool, manifests: str) -> None:
+    """Run `kubectl apply`, as on what `tokenkeeper split` printed."""
+    with tempfile.TemporaryDirectory(prefix="tokenkeeper-kubectl-") as folder:
+        Path(folder, "manifests.yaml").write_text(manifests)
+        command = [str(programs.find("kubectl")), "apply", "--validate=false", "-f", folder]
+        env = {"KUBECONFIG": str(pool.management.kubeconfig), "HOME": folder}
+        result = process.run(command, env=env)
+    if result.returncode:
+        raise process.ProcessError(f"kubectl apply failed: {result.stderr}")
 
 
 def render_again(pool: owners.Pool, printed: str) -> None:

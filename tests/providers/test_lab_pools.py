@@ -50,6 +50,30 @@ def test_capz_with_the_hash_tag_delivers_data_only_when_it_scales_up(scene, azur
     assert (built.launch(), built.rollouts) == (changed, [])
 
 
+@pytest.mark.extended
+def test_capz_surges_deletes_a_surplus_and_without_the_tag_lowers_a_capacity(scene, azure_cloud):
+    def add(name, **options):
+        built = capz.AzurePool(scene, azure_cloud, name, nodes=True, replicas=1, **options)
+        wait.until(built.pool.instances, "the first instance")
+        built.controller.stop()
+        return built
+
+    autoscaled = {"annotations": {"cluster.x-k8s.io/replicas-managed-by": "autoscaler"}}
+    rolled, grown = add("rolled"), add("grown")
+    followed, lowered = add("followed", **autoscaled), add("lowered", hash_tag=False, **autoscaled)
+    rolled.change_image()
+    for each in (grown, followed, lowered):
+        each.launch()
+        change_data(each)
+    for each in (rolled, grown, followed, lowered) * 2:
+        each.reconcile()
+
+    assert rolled.rollouts == ["a surge from 1 to 2", "instance 0 was deleted"]
+    assert grown.rollouts == ["instance 0 was deleted"]
+    assert (followed.rollouts, followed.pool.read()["spec"]["replicas"]) == ([], 2)
+    assert lowered.rollouts == ["the capacity was lowered from 2 to 1"]
+
+
 def test_the_provider_follows_a_move(scene, aws_cloud):
     built = capa.AwsPool(scene, aws_cloud, scene.namespace, identity="static")
     move = scene.move()
