@@ -19,6 +19,7 @@ _HOUR = dt.timedelta(hours=1)
 Positive = Annotated[Duration, Field(gt=dt.timedelta(0))]
 DnsLabel = Annotated[str, Field(pattern=r"^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$")]
 HttpsUrl = Annotated[str, Field(pattern=r"^https://[^\s/]+(/\S*)?$")]
+KmsKey = Annotated[str, Field(pattern=r"^[A-Za-z0-9][-A-Za-z0-9:/_]*$")]
 
 
 class Mode(enum.StrEnum):
@@ -67,6 +68,8 @@ class Settings(pydantic.BaseModel):
     """Accept a proxy-url in a workload cluster's kubeconfig Secret."""
     aws_identity_namespace: DnsLabel = "capa-system"
     """The namespace of the Secrets that AWSClusterStaticIdentities name."""
+    aws_kms_key: KmsKey | None = None
+    """The KMS key of split pools' SSM parameters: an alias, a key ID or an ARN."""
     azure_endpoint: HttpsUrl | None = None
     """The Resource Manager URL, in place of the cluster's cloud's."""
     azure_authority: HttpsUrl | None = None

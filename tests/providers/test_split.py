@@ -1,6 +1,9 @@
 import asyncio
 import json
+import os
+import shutil
 import stat
+import subprocess
 
 import pytest
 import yaml
@@ -8,6 +11,7 @@ import yaml
 from activities import providers
 from lab.clouds import split as converting
 from lab.clouds.server import Fault
+from lab.support import objects
 from tokenkeeper import annotations, reasons, split, stores
 from tokenkeeper.split import fetch
 
@@ -15,10 +19,9 @@ TOKEN = "abcdef.0123456789abcdef"
 SSM = stores.parse("aws-ssm:/tokenkeeper/prod/web")
 AWS_CLUSTER = {"kind": "AWSCluster", "spec": {"region": "us-gov-west-1"}}
 TOPOLOGY_LABEL = {"topology.cluster.x-k8s.io/pool-name": "web"}
-TOPOLOGY = {"version": "v1.34.0", "workers": {"machinePools": [{"name": "web", "class": "web"}]}}
 
 
-def render(store=SSM, infrastructure=AWS_CLUSTER, labels=None, spec=None):
+def render(store=SSM, infrastructure=AWS_CLUSTER, labels=None, spec=None, machines=None, **options):
     def live(kind, spec, **metadata):
         metadata |= {"name": "web", "namespace": "team", "uid": "1"}
         return {"apiVersion": "x/v1beta2", "kind": kind, "metadata": metadata, "spec": spec}
@@ -31,9 +34,10 @@ def render(store=SSM, infrastructure=AWS_CLUSTER, labels=None, spec=None):
     return split.render(
         pool=live("MachinePool", {"template": {"spec": {"bootstrap": {}}}}, labels=labels),
         config=live("KubeadmConfig", spec, annotations=copy),
-        cluster=live("Cluster", {"topology": TOPOLOGY}),
         infrastructure=infrastructure,
+        pool_infrastructure={"spec": machines or {}},
         store=store,
+        **options,
     )
 
 
@@ -70,29 +74,112 @@ def test_a_script_holds_no_template_syntax(kind):
     assert not [mark for mark in ("{{", "{%", "{#") if mark in fetch.script(kind)]
 
 
+UNSPLITTABLE = {
+    "osDisk.osType": {"machines": objects.nest("template.osDisk.osType", "Windows")},
+    "imageLookupBaseOS": {
+        "machines": objects.nest("awsLaunchTemplate.imageLookupBaseOS", "windows-2019")
+    },
+    "criSocket": {
+        "spec": objects.nest("joinConfiguration.nodeRegistration.criSocket", "npipe:////./pipe/c")
+    },
+    "its files": {"spec": {"files": [{"path": "C:/k/azure.json"}]}},
+    "its commands": {"spec": {"postKubeadmCommands": ["PowerShell.exe -File start.ps1"]}},
+    "neither cloud-config nor Ignition": {"spec": {"format": "bottlerocket"}},
+    "a discovery.file of its own": {
+        "spec": objects.nest("joinConfiguration.discovery.file.kubeConfigPath", "/etc/admin.conf")
+    },
+}
+
+
+@pytest.mark.parametrize("cause", UNSPLITTABLE)
+def test_a_pool_that_could_not_run_the_script_is_refused_with_the_cause(cause):
+    with pytest.raises(reasons.UsageError, match=f"MachinePool team/web.*{cause}"):
+        render(**UNSPLITTABLE[cause])
+
+
+def test_the_output_says_who_can_decrypt_the_parameter():
+    assert "default key restricts nobody" in render()
+    assert "alias/joins, allow the nodes kms:Decrypt" in render(kms_key="alias/joins")
+
+
+def printed_for(pool):
+    live = {"infrastructure": AWS_CLUSTER, "pool_infrastructure": {}, "store": SSM}
+    return split.render(pool=pool.read(), config=pool.config(), **live)
+
+
 def test_the_api_server_accepts_the_manifests(any_scene):
     management, cluster = any_scene.management, any_scene.cluster
     for data_format in ("cloud-config", "ignition"):
         pool = cluster.add_pool(data_format, format=data_format)
-        live = {"config": pool.config(), "infrastructure": AWS_CLUSTER, "store": SSM}
-        text = split.render(pool=pool.read(), cluster=cluster.read(), **live)
+        text = printed_for(pool)
         converting.apply(pool, text)
         discovery = pool.config()["spec"]["joinConfiguration"]["discovery"]
         assert discovery == {"file": {"kubeConfigPath": fetch.DISCOVERY_PATH}}
         converting.render_again(pool, text)
 
-    legacy = any_scene.api_version == "v1beta1"
-    cluster_class = {"class": "c"} if legacy else {"classRef": {"name": "c"}}
-    cluster.patch({"spec": {"topology": TOPOLOGY | cluster_class}})
     pool.patch({"metadata": {"labels": TOPOLOGY_LABEL}})
-    text = split.render(pool=pool.read(), cluster=cluster.read(), **live)
-    template, annotated = yaml.safe_load_all(text)
-    made = management.create(
-        template["kind"], pool.namespace, template["metadata"]["name"], template
-    )
-    assert made["spec"]["template"]["spec"]["joinConfiguration"]["discovery"] == discovery
-    (entry,) = cluster.patch(annotated)["spec"]["topology"]["workers"]["machinePools"]
-    assert entry["metadata"]["annotations"] == {annotations.STORE: str(SSM)}
+    template = yaml.safe_load(printed_for(pool))
+    name = template["metadata"]["name"]
+    made = management.create(template["kind"], pool.namespace, name, template)["spec"]["template"]
+    assert made["spec"]["joinConfiguration"]["discovery"] == discovery
+    assert made["metadata"]["annotations"] == {annotations.STORE: str(SSM)}
+
+
+@pytest.mark.extended
+def test_applying_the_output_converts_a_pool_and_keeps_the_size_that_it_has_by_then(scene):
+    for managed_by in (None, "false", "autoscaler"):
+        notes = {"cluster.x-k8s.io/replicas-managed-by": managed_by} if managed_by else {}
+        pool = scene.cluster.add_pool(f"by-{managed_by or 'none'}", replicas=5, annotations=notes)
+        # Its owner applied it with `replicas`, so an apply without that field would delete it.
+        declared = {key: pool.read()[key] for key in ("apiVersion", "kind", "spec")}
+        metadata = {"name": pool.name, "namespace": pool.namespace}
+        converting.apply(pool, yaml.safe_dump(declared | {"metadata": metadata}))
+        text = printed_for(pool)
+        pool.scale(20)
+
+        converting.apply(pool, text)
+
+        assert pool.read()["spec"].get("replicas") == 20
+        assert pool.config()["metadata"]["annotations"][annotations.STORE] == str(SSM)
+        assert not pool.token()
+
+
+def add_program(path, body):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(f"#!/bin/sh\n{body}\n")
+    path.chmod(0o755)
+
+
+def run_script(script, folder, **env):
+    """With only the tools that the script needs, and those that the test has put in `bin`."""
+    (folder / "bin").mkdir(exist_ok=True)
+    for tool in ("base64", "cat", "date", "dirname", "mkdir", "mktemp", "mv", "rm", "sed", "tr"):
+        if not (folder / "bin" / tool).exists():
+            (folder / "bin" / tool).symlink_to(shutil.which(tool, path=os.defpath))
+    env |= {"PATH": str(folder / "bin"), "TOKENKEEPER_DISCOVERY_FILE": str(folder / "file")}
+    command = ["/bin/sh", "-c", script, "fetch", "a", "b", "c"]
+    return subprocess.run(command, env=env, capture_output=True, timeout=60, check=False)
+
+
+@pytest.mark.parametrize("place", ["/opt/bin/builder-env/bin", "/usr/local/sbin"])
+def test_the_script_finds_the_aws_cli_where_image_builder_puts_it(place, tmp_path):
+    add_program(tmp_path / f"image{place}/aws", "echo fetched")
+    in_image = fetch.script(stores.Kind.AWS_SSM).replace(":/", f":{tmp_path}/image/")
+    result = run_script(in_image, tmp_path, TOKENKEEPER_FETCH_SECONDS="0")
+    assert result.returncode == 0, result.stderr
+    assert (tmp_path / "file").read_text() == "fetched\n"
+
+
+def test_a_hanging_azure_fetch_leaves_kubeadm_a_minute_of_the_bootstrap_extensions_five(tmp_path):
+    clock = tmp_path / "clock"
+    clock.write_text("0")
+    add_program(tmp_path / "bin/date", f"cat {clock}")
+    add_program(tmp_path / "bin/sleep", f"echo $(($(date) + $1)) >{clock}")
+    slow = 'while [ "$1" != --max-time ]; do shift; done; sleep "$2"'
+    add_program(tmp_path / "bin/curl", f"""{slow}; echo '"access_token": "t"'""")
+    result = run_script(fetch.script(stores.Kind.AZURE_KEY_VAULT), tmp_path)
+    assert b"gave up" in result.stderr
+    assert 120 < int(clock.read_text()) <= 240
 
 
 @pytest.fixture(params=["aws", "azure"])

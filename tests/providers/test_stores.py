@@ -90,6 +90,16 @@ async def test_a_label_that_blocks_a_new_version_is_named(
     assert "label" in str(await refused(store.write(management.second), Reason.CLOUD_REJECTED))
 
 
+@pytest.mark.parametrize("cloud", ["aws"], indirect=True)
+async def test_every_version_of_a_parameter_is_under_the_operators_key(management, cloud, address):
+    management.settings["aws_kms_key"] = "alias/joins"
+    store = await providers.store(management.pool(), address)
+    for data in (management.first, management.second):
+        await store.write(data)
+    versions = cloud.ssm.get_parameter_history(Name=address.name)["Parameters"]
+    assert [version["KeyId"] for version in versions] == ["alias/joins"] * 2
+
+
 @pytest.mark.parametrize("cloud", ["azure"], indirect=True)
 async def test_a_deleted_secret_of_someone_elses_is_not_recovered(
     management, cloud, address, store, refused

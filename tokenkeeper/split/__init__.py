@@ -1,4 +1,4 @@
-"""What `tokenkeeper split` prints: the manifests that take the token out of a pool's user data."""
+"""What `tokenkeeper split` prints: the manifest that takes the token out of a pool's user data."""
 
 from typing import Any
 
@@ -6,25 +6,27 @@ import yaml
 
 from tokenkeeper import stores, tokens
 from tokenkeeper.documents import Json
-from tokenkeeper.split import clouds, fetch, manifests, steps
+from tokenkeeper.split import clouds, fetch, manifests, refusals, steps
 
 
 def render(
-    *, pool: Json, config: Json, cluster: Json, infrastructure: Json, store: stores.Address
+    *,
+    pool: Json,
+    config: Json,
+    infrastructure: Json,
+    pool_infrastructure: Json,
+    store: stores.Address,
+    kms_key: str | None = None,
 ) -> str:
-    """Multi-document YAML under a comment with the steps. Raises UsageError for a wrong store."""
-    setup = clouds.setup(store, infrastructure)
+    """YAML under a comment with the steps. Raises UsageError for a pool that cannot be split."""
+    refusals.check(pool, config, pool_infrastructure)
+    setup = clouds.setup(store, infrastructure, kms_key)
     spec = manifests.config_spec(config, store, fetch.command(*setup.arguments))
-    if name := manifests.topology_name(pool):
-        documents = [
-            manifests.config_template(config, spec),
-            manifests.topology_cluster(cluster, name, store),
-        ]
-    else:
-        documents = [manifests.kubeadm_config(config, spec), manifests.machine_pool(pool, store)]
-    advice = f"{steps.describe(pool, config, from_class=bool(name))}\n{setup.access}"
-    body = yaml.dump_all(
-        documents, Dumper=_Dumper, explicit_start=True, sort_keys=False, width=4096
+    from_class = manifests.is_from_class(pool)
+    make = manifests.config_template if from_class else manifests.kubeadm_config
+    advice = f"{steps.describe(pool, config, from_class=from_class)}\n{setup.access}"
+    body = yaml.dump(
+        make(config, spec, store), Dumper=_Dumper, explicit_start=True, sort_keys=False, width=4096
     )
     return _without_token(_comment(advice) + body, config)
 

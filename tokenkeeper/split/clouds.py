@@ -19,11 +19,11 @@ class Setup:
     """The narrowest grants for the nodes and for the worker, as text."""
 
 
-def setup(store: stores.Address, infrastructure: Json) -> Setup:
+def setup(store: stores.Address, infrastructure: Json, kms_key: str | None) -> Setup:
     spec = infrastructure.get("spec", {})
     match store.kind, infrastructure.get("kind"):
         case stores.Kind.AWS_SSM, "AWSCluster":
-            return _ssm(store, spec)
+            return _ssm(store, spec, kms_key)
         case stores.Kind.AZURE_KEY_VAULT, "AzureCluster":
             return _key_vault(store, spec)
     raise reasons.UsageError(
@@ -33,7 +33,7 @@ def setup(store: stores.Address, infrastructure: Json) -> Setup:
     )
 
 
-def _ssm(store: stores.Address, spec: Json) -> Setup:
+def _ssm(store: stores.Address, spec: Json, kms_key: str | None) -> Setup:
     region = spec.get("region", "")
     if not _REGION.fullmatch(region):
         raise reasons.UsageError("The AWSCluster has no valid spec.region.")
@@ -50,10 +50,22 @@ def _ssm(store: stores.Address, spec: Json) -> Setup:
     )
     return Setup(
         (store.name, region),
-        "The machine image needs the AWS CLI; image-builder's have it, but check Flatcar.\n"
+        "The machine image needs the AWS CLI, which image-builder's have.\n"
         f"The IAM policy for the nodes' instance profile:\n{nodes}\n"
         "The IAM policy for the identity that the worker uses for this cluster, beside its\n"
-        f"policy for launch templates (docs/clouds.md):\n{worker}",
+        f"policy for launch templates (docs/clouds.md):\n{worker}\n{_key_advice(kms_key)}",
+    )
+
+
+def _key_advice(kms_key: str | None) -> str:
+    if kms_key is None:
+        return (
+            "The account's default key restricts nobody: whoever may read this parameter, or a\n"
+            "path above it, can join a node. Set the worker's aws_kms_key to a key of your own."
+        )
+    return (
+        f"In the policy of the KMS key {kms_key}, allow the nodes kms:Decrypt, and\n"
+        "the worker's identity kms:Decrypt, kms:Encrypt and kms:GenerateDataKey."
     )
 
 
@@ -70,8 +82,11 @@ def _key_vault(store: stores.Address, spec: Json) -> Setup:
     return Setup(
         (store.vault, store.name, domain),
         "The scale set's upgrade mode must be Manual until the new user data is published.\n"
-        "The scale set needs a managed identity. If it has several, add the client ID of one\n"
-        "to the end of the pre-kubeadm command.\n"
+        "The scale set needs a managed identity, which CAPZ adds to an existing set only when it\n"
+        "next scales it up. If it has several, add the client ID of one to the end of the\n"
+        "pre-kubeadm command.\n"
+        "Each rotation adds a version, and a secret with more than 500 cannot be backed up.\n"
+        "Leave this one out of the vault's backups: the worker can always make it again.\n"
         f"  vault=$(az keyvault show --name {vault} --query id --output tsv)\n"
         "The role for the identity that the worker uses for this cluster, beside its role\n"
         "for scale sets (docs/clouds.md):\n"

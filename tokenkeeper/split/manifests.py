@@ -1,26 +1,26 @@
-"""The objects of a converted pool, made from the live ones without what controllers wrote."""
+"""The config of a converted pool, made from the live one without what controllers wrote.
+
+The MachinePool is never printed, and so the store is named on the config. Applying a MachinePool
+could resize it: with `replicas` to a size that is out of date, and without to the default.
+"""
 
 import copy
 
-from tokenkeeper import annotations, reasons, stores
+from tokenkeeper import annotations, stores
 from tokenkeeper.documents import Json
 from tokenkeeper.split import fetch
 
 _TOPOLOGY_NAME = "topology.cluster.x-k8s.io/pool-name"
 _CLONED_FROM = "cluster.x-k8s.io/cloned-from-name"
-_SCALED_OUTSIDE = "cluster.x-k8s.io/replicas-managed-by"
-# The first two are copies of the whole object, token included.
+# They are copies of the whole object, token included.
 _LIVE_ANNOTATIONS = (
     "cluster.x-k8s.io/conversion-data",
     "kubectl.kubernetes.io/last-applied-configuration",
-    annotations.FINGERPRINT,
 )
 
 
-def topology_name(pool: Json) -> str | None:
-    """The pool's name in its Cluster's topology, if it comes from a ClusterClass."""
-    labels: dict[str, str] = pool["metadata"].get("labels") or {}
-    return labels.get(_TOPOLOGY_NAME)
+def is_from_class(pool: Json) -> bool:
+    return _TOPOLOGY_NAME in (pool["metadata"].get("labels") or {})
 
 
 def config_spec(config: Json, store: stores.Address, command: str) -> Json:
@@ -41,60 +41,29 @@ def config_spec(config: Json, store: stores.Address, command: str) -> Json:
     return spec | {"files": [*files, script], "preKubeadmCommands": [*commands, command]}
 
 
-def kubeadm_config(config: Json, spec: Json) -> Json:
+def kubeadm_config(config: Json, spec: Json, store: stores.Address) -> Json:
     """The null makes one `kubectl apply` swap the kinds of discovery: kubeadm refuses both."""
-    manifest = _declared(config | {"spec": spec})
-    manifest["spec"]["joinConfiguration"]["discovery"]["bootstrapToken"] = None
-    return manifest
+    live = config["metadata"]
+    metadata = {key: live[key] for key in ("name", "namespace", "labels") if live.get(key)}
+    notes = {k: v for k, v in (live.get("annotations") or {}).items() if k not in _LIVE_ANNOTATIONS}
+    spec = copy.deepcopy(spec)
+    spec["joinConfiguration"]["discovery"]["bootstrapToken"] = None
+    return {
+        "apiVersion": config["apiVersion"],
+        "kind": config["kind"],
+        "metadata": metadata | {"annotations": notes | {annotations.STORE: str(store)}},
+        "spec": spec,
+    }
 
 
-def machine_pool(pool: Json, store: stores.Address) -> Json:
-    manifest = _declared(pool)
-    spec = manifest["spec"]
-    spec.pop("providerIDList", None)
-    spec["template"]["spec"]["bootstrap"].pop("dataSecretName", None)
-    if _SCALED_OUTSIDE in manifest["metadata"].get("annotations", {}):
-        spec.pop("replicas", None)
-    _annotate(manifest, store)
-    return manifest
-
-
-def config_template(config: Json, spec: Json) -> Json:
+def config_template(config: Json, spec: Json, store: stores.Address) -> Json:
     """A new one, because the store's name in it is one pool's and the old one may be shared."""
     metadata = config["metadata"]
     name = (metadata.get("annotations") or {}).get(_CLONED_FROM, metadata["name"])
+    template = {"metadata": {"annotations": {annotations.STORE: str(store)}}, "spec": spec}
     return {
         "apiVersion": config["apiVersion"],
         "kind": "KubeadmConfigTemplate",
         "metadata": {"name": f"{name}-split", "namespace": metadata["namespace"]},
-        "spec": {"template": {"spec": spec}},
+        "spec": {"template": template},
     }
-
-
-def topology_cluster(cluster: Json, name: str, store: stores.Address) -> Json:
-    manifest = _declared(cluster)
-    workers = manifest["spec"].get("topology", {}).get("workers", {})
-    entry = next((p for p in workers.get("machinePools", ()) if p["name"] == name), None)
-    if entry is None:
-        raise reasons.UsageError(
-            f"The topology of Cluster {cluster['metadata']['name']} has no machine pool {name}."
-        )
-    _annotate(entry, store)
-    return manifest
-
-
-def _declared(live: Json) -> Json:
-    metadata = live["metadata"]
-    notes = metadata.get("annotations") or {}
-    kept = {key: metadata.get(key) for key in ("name", "namespace", "labels")}
-    kept["annotations"] = {k: v for k, v in notes.items() if k not in _LIVE_ANNOTATIONS}
-    return {
-        "apiVersion": live["apiVersion"],
-        "kind": live["kind"],
-        "metadata": {key: value for key, value in kept.items() if value},
-        "spec": copy.deepcopy(live["spec"]),
-    }
-
-
-def _annotate(holder: Json, store: stores.Address) -> None:
-    holder.setdefault("metadata", {}).setdefault("annotations", {})[annotations.STORE] = str(store)

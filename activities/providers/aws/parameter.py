@@ -57,6 +57,9 @@ class Parameter:
         return {tag["Key"]: tag["Value"] for tag in answer["TagList"]}
 
     async def _put(self, data: bytes, **how: Any) -> None:
+        if key := self._pool.settings.aws_kms_key:
+            how["KeyId"] = key  # each version that does not name one gets the account's default
+
         def put() -> None:
             try:
                 self._ssm.put_parameter(

@@ -20,6 +20,7 @@ from tokenkeeper.reasons import KnownError, Reason
 MAX_BYTES = 18_750
 """What fits into a secret's 25 kB once it is encoded."""
 
+_API_VERSION = "7.4"  # sovereign clouds lag the SDK's default; the fetch script asks for the same
 _CONTENT_TYPE = "application/yaml; encoding=base64url"
 
 
@@ -77,6 +78,7 @@ class Secret:
             yield aio.SecretClient(
                 self._vault,
                 connection,
+                api_version=_API_VERSION,
                 verify_challenge_resource=not self._configured,
                 **connection.options,
             )

@@ -3,8 +3,12 @@
 # TOKENKEEPER_VAULT_ENDPOINT override the endpoints.
 identity=${TOKENKEEPER_IDENTITY_ENDPOINT:-http://169.254.169.254/metadata/identity/oauth2/token}
 
+# CAPZ deletes an instance whose bootstrap extension has waited five minutes for the join. This
+# leaves kubeadm about a minute and a half of them, even if the last attempt hangs.
+patience=180
+
 get() {
-  curl --silent --show-error --fail --globoff --max-time 20 --get "$@"
+  curl --silent --show-error --fail --globoff --max-time 15 --get "$@"
 }
 
 field() {

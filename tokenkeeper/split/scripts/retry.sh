@@ -1,6 +1,6 @@
 # kubeadm runs even if this fails, and reads the file only once, so the retrying happens here.
 file=${TOKENKEEPER_DISCOVERY_FILE:-/run/tokenkeeper/discovery.yaml}
-deadline=$(($(date +%s) + ${TOKENKEEPER_FETCH_SECONDS:-600}))
+deadline=$(($(date +%s) + ${TOKENKEEPER_FETCH_SECONDS:-$patience}))
 
 umask 077
 mkdir -p "$(dirname "$file")" && partial=$(mktemp "$file.XXXXXX") || exit 1

@@ -19,7 +19,7 @@ async def split(
     context: options.Context = None,
     flags: config.Flags = config.NO_FLAGS,
 ) -> None:
-    """Print the manifests that take the token out of a pool's user data. It changes nothing.
+    """Print the manifest that takes the token out of a pool's user data. It changes nothing.
 
     Args:
         store: aws-ssm:<parameter> or azure-key-vault:<secret URL>.
@@ -34,15 +34,17 @@ async def split(
         cluster = management.cluster_of(pool)
         if cluster is None or cluster.infrastructure is None:
             raise UsageError(f"The Cluster of {key.title} is missing, or names no infrastructure.")
+        if pool.infrastructure is None:
+            raise UsageError(f"{key.title} names no infrastructure.")
         references = {
             "pool": owners.Reference(KINDS["MachinePool"], "MachinePool", key.name),
             "config": owners.Reference(KINDS["KubeadmConfig"], "KubeadmConfig", pool.config),
-            "cluster": owners.Reference(KINDS["Cluster"], "Cluster", pool.cluster),
             "infrastructure": cluster.infrastructure,
+            "pool_infrastructure": pool.infrastructure,
         }
         objects = {}
         for role, reference in references.items():
             if (found := await management.read(reference, key.namespace)) is None:
                 raise UsageError(f"{reference.kind} {key.namespace}/{reference.name} is missing.")
             objects[role] = found
-    print(manifests.render(**objects, store=address), end="")
+    print(manifests.render(**objects, store=address, kms_key=configured.aws_kms_key), end="")
