@@ -1,7 +1,7 @@
 """Cluster API's real controllers and clusterctl, in place of the lab's stand-ins.
 
 `LAB_UPSTREAM` names a folder with a subfolder for each release, such as `v1.14.0`, that holds the
-programs `core`, `kubeadm-bootstrap` and `clusterctl`.
+programs `core`, `kubeadm-bootstrap` and `clusterctl`. `clouds` adds the real CAPA and CAPZ.
 """
 
 from lab.upstream.real.managers import AGENT

@@ -1,21 +1,25 @@
 """A stand-in for the infrastructure and control plane providers that the real core waits for."""
 
+from collections.abc import Iterable
+
+from lab import controlplane
 from lab.support import kinds, kube, objects
 from lab.support.objects import Json
 from lab.upstream import controller
 from lab.upstream.real import servers
 
 _RETRY = 0.2
-_INFRASTRUCTURE = (
-    *(f"{cloud}{part}" for cloud in ("Lab", "AWS", "Azure") for part in ("Cluster", "MachinePool")),
-    "LabMachine",
-)
+_INFRASTRUCTURE = ("LabCluster", "AWSCluster", "AzureCluster", "LabMachine")
 
 
 class Providers(controller.Controller):
     """Marks each object ready once its Cluster is reachable; a LabMachine, once it has a server."""
 
-    kinds = (*_INFRASTRUCTURE, servers.CONTROL_PLANE.name)
+    def __init__(
+        self, management: controlplane.Management, namespace: str, pools: Iterable[str]
+    ) -> None:
+        super().__init__(management, namespace)
+        self.kinds = (*_INFRASTRUCTURE, *pools, servers.CONTROL_PLANE.name)
 
     def path(self, kind: str, name: str | None = None) -> str:
         if kind != (own := servers.CONTROL_PLANE).name:

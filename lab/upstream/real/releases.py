@@ -14,6 +14,7 @@ VARIABLE = "LAB_UPSTREAM"
 _PROGRAMS = ("core", "kubeadm-bootstrap", "clusterctl")
 _NAME = re.compile(r"v1\.(\d+)\.\d+")
 _FIRST_V1BETA2 = 11
+_WITH_CRD_MIGRATION = 10
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,6 +47,13 @@ class Release:
     @property
     def api_version(self) -> str:
         return "v1beta2" if self.minor >= _FIRST_V1BETA2 else "v1beta1"
+
+    @property
+    def flags(self) -> list[str]:
+        """For both of its controllers."""
+        if self.minor < _WITH_CRD_MIGRATION:
+            return []
+        return ["--skip-crd-migration-phases=StorageVersionMigration,CleanupManagedFields"]
 
     @property
     def env(self) -> dict[str, str]:

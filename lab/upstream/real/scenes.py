@@ -1,8 +1,9 @@
 """A scene in which the real controllers run, and the real clusterctl moves."""
 
 import subprocess
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import ClassVar
 
 from lab import controlplane, scene, worker
 from lab.capi import cluster, owners
@@ -18,6 +19,13 @@ class RealScene(scene.Scene):
 
     The real core takes a pool's instances from its infrastructure object: use `set_instances`.
     """
+
+    imitated_pools: ClassVar[tuple[str, ...]] = (
+        "LabMachinePool",
+        "AWSMachinePool",
+        "AzureMachinePool",
+    )
+    """The kinds that no real provider keeps, so that the lab marks them ready."""
 
     def __init__(self, lab: servers.RealLab, *, ttl: float = 12) -> None:
         super().__init__(lab, api_version=lab.release.api_version, ttl=ttl, name="real")
@@ -69,7 +77,9 @@ class RealScene(scene.Scene):
             each.management = self.target
 
     def _start_upstream(self, management: controlplane.Management) -> None:
-        self.cleanup.enter_context(providers.Providers(management, self.namespace))
+        self.cleanup.enter_context(
+            providers.Providers(management, self.namespace, self.imitated_pools)
+        )
         flags = {
             "core": [],
             "kubeadm-bootstrap": [
@@ -78,14 +88,25 @@ class RealScene(scene.Scene):
             ],
         }
         for program, own in flags.items():
-            directory = self.directory / f"{management.directory.name}-{program}"
-            manager = managers.Manager(
-                self.release, program, management, self.namespace, directory, own
-            )
-            self.managers[management, program] = manager
-            self.cleanup.callback(manager.kill)
-            manager.start()
-            manager.wait_until(manager.working)
+            path, env = self.release.directory / program, self.release.env
+            self._start_manager(path, management, flags=[*own, *self.release.flags], env=env)
+
+    def _start_manager(
+        self,
+        program: Path,
+        management: controlplane.Management,
+        *,
+        flags: Sequence[str],
+        env: Mapping[str, str],
+    ) -> None:
+        directory = self.directory / f"{management.directory.name}-{program.name}"
+        manager = managers.Manager(
+            program, management, self.namespace, directory, flags=flags, env=env
+        )
+        self.managers[management, program.name] = manager
+        self.cleanup.callback(manager.kill)
+        manager.start()
+        manager.wait_until(manager.working)
 
     def _add_authority(self, of: cluster.Cluster) -> None:
         pair = {

@@ -24,15 +24,24 @@ _UNUSED = {
     f"addons.{kinds.CORE}": ("ClusterResourceSet", "ClusterResourceSetBinding"),
     f"ipam.{kinds.CORE}": ("IPAddress", "IPAddressClaim"),
 }
+# CAPZ watches these, and fills only the first.
+_OF_CAPZ = (
+    "AzureMachinePoolMachine",
+    "AzureMachineTemplate",
+    "AzureManagedCluster",
+    "AzureManagedControlPlane",
+    "AzureManagedMachinePool",
+)
 
 
 class RealLab(lab.Lab):
     """`schemas` must hold the real CRDs of the release's API version."""
 
-    def __init__(self, release: releases.Release, schemas: Path) -> None:
+    def __init__(self, release: releases.Release, schemas: Path, *, target: bool = True) -> None:
         self.release = release
         source = "legacy" if release.api_version == "v1beta1" else "management"
-        super().__init__((source, "target", "workload", "temporal"), schemas=schemas)
+        parts = (source, "workload", "temporal", *(["target"] if target else []))
+        super().__init__(parts, schemas=schemas)
 
     def _server(self, part: str, directory: Path) -> lab.Server:
         if part in lab.MANAGEMENT_CLUSTERS:
@@ -46,6 +55,10 @@ class _Management(controlplane.Management):
         manifests = [
             *crds.manifests(self.api_version, self.schemas),
             *(crds.schemaless(kind, self.api_version) for kind in unused),
+            *(
+                crds.schemaless(kinds.Kind(name, kinds.INFRASTRUCTURE), "v1beta1")
+                for name in _OF_CAPZ
+            ),
             crds.schemaless(CONTROL_PLANE, "v1beta1"),
         ]
         self.install_crds(
