@@ -55,9 +55,7 @@ class Jobs:
         except TimeoutError:
             return plans.Outcome(job=job, problem=_timed_out(key, job)), None
         except Exception as error:
-            finding = reasons.finding_of(error, f"{job.task} for {key.title}")
-            retry_after = error.retry_after if isinstance(error, reasons.KnownError) else None
-            return plans.Outcome(job=job, problem=finding, retry_after=retry_after), None
+            return publishing.failed(job, error, f"{job.task} for {key.title}"), None
 
     async def _perform(
         self, key: owners.OwnerKey, job: plans.Job
@@ -67,7 +65,7 @@ class Jobs:
             return plans.Outcome(job=job, wrote=True), None
         pool = await pools.LivePool.load(self._management, key)
         if job.task == Task.INSPECT:
-            observed_data, found = await publishing.inspect(pool, job.store)
+            observed_data, found = await publishing.inspect(pool, job)
             return plans.Outcome(job=job, observed_data=observed_data), found
         return plans.Outcome(job=job, observed_data=await self._write(pool, job), wrote=True), None
 

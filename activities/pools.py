@@ -54,21 +54,33 @@ class LivePool:
     async def data(self) -> tuple[bytes, str]:
         return await gather.read_data(self.management, self.owner, self.data_secret)
 
+    @property
+    def limits(self) -> observation.PublishLimits:
+        return providers.limits(self.owner.infrastructure, self.management.settings)
+
+    @property
+    def is_split(self) -> bool:
+        return self.config.file_discovery and bool(observation.store(self.owner, self.config))
+
     async def template(self, data_format: str) -> base.Target:
-        described = describe(self.management, self.key, self.owner.cluster, self.cluster)
-        return await providers.template(
-            dataclasses.replace(
-                described,
-                infrastructure=self.owner.infrastructure,
-                data_secret=self.data_secret,
-                data_format=data_format,
-                paused=self.paused,
-            )
-        )
+        return await providers.template(self._described(data_format))
+
+    async def check_data_change(self) -> None:
+        await providers.check_data_change(self._described(data_format=""))
 
     async def store(self, annotation: str) -> base.Store:
         described = describe(self.management, self.key, self.owner.cluster, self.cluster)
         return await providers.store(described, stores.parse(annotation))
+
+    def _described(self, data_format: str) -> base.PoolDescription:
+        return dataclasses.replace(
+            describe(self.management, self.key, self.owner.cluster, self.cluster),
+            infrastructure=self.owner.infrastructure,
+            data_secret=self.data_secret,
+            data_format=data_format,
+            paused=self.paused,
+            replicas=self.owner.replicas,
+        )
 
 
 def describe(

@@ -3,16 +3,26 @@
 from activities import audit_log, pools
 from activities.kube import capi, secrets
 from activities.providers import base
-from tokenkeeper import annotations, discovery, plans, tokens, userdata
+from tokenkeeper import (
+    annotations,
+    discovery,
+    models,
+    plans,
+    publication,
+    reasons,
+    tokens,
+    userdata,
+)
 from tokenkeeper.reasons import KnownError, Reason
+from tokenkeeper.rules import model_budget
 
 Found = tuple[plans.ObservedUserData, tokens.Token | None]
 """What may go into Temporal, and the value that may not."""
 
 
-async def inspect(pool: pools.LivePool, store: str | None) -> Found:
-    if store:
-        file = (await (await pool.store(store)).read()).data or b""
+async def inspect(pool: pools.LivePool, job: plans.Job) -> Found:
+    if job.store:
+        file = (await (await pool.store(job.store)).read()).data or b""
         token = discovery.token_in(file)
         return _observed_data(file, token), token
     try:
@@ -22,13 +32,8 @@ async def inspect(pool: pools.LivePool, store: str | None) -> Found:
             raise
         data, data_format = b"", ""  # The template still holds a token that must stay valid.
     holding = await (await pool.template(data_format)).read()
-    held = _held_bytes(pool, holding, data)
-    if held is None:
-        return plans.ObservedUserData(digest=holding.receipt), None
-    token = userdata.find(held) or (pool.config.token if held == data else None)
-    if token is None and not pool.config.file_discovery:
-        return plans.ObservedUserData(digest=userdata.digest(held)), None
-    return _observed_data(held, token), token
+    observed_data, token = _identify(pool, holding, data)
+    return observed_data.but(facts=_facts(holding, job)), token
 
 
 async def publish(pool: pools.LivePool, job: plans.Job) -> plans.ObservedUserData:
@@ -40,8 +45,17 @@ async def publish(pool: pools.LivePool, job: plans.Job) -> plans.ObservedUserDat
         if await pool.workload.tokens.fetch(secrets.key(token.id)) is None:
             raise pools.Overtaken(f"token {token.id} is dead")
         await pool.workload.await_signature(token.id)
-    await (await pool.template(data_format)).write(data)
-    observed_data = _observed_data(data, token)
+    template = await pool.template(data_format)
+    facts = await _check_before_publishing(pool, job, template, data)
+    try:
+        await template.write(data)
+    except KnownError as problem:
+        if problem.finding.reason == Reason.PUBLISH_TAKEN_BACK:
+            audit_log.record(
+                "TakeBack", owner=pool.key, target=_title(pool), why=problem.finding.message
+            )
+        raise
+    observed_data = _observed_data(data, token).but(facts=facts)
     audit_log.record(
         "Publish", owner=pool.key, target=_title(pool), why=job.why, token=observed_data.token
     )
@@ -76,6 +90,50 @@ async def fingerprint(pool: pools.LivePool, job: plans.Job) -> None:
             await pool.management.api.patch(path, _annotated(annotations.FINGERPRINT, value))
         )
         audit_log.record("Fingerprint", owner=pool.key, target=pool.key.title, why=job.why)
+
+
+def failed(job: plans.Job, error: Exception, doing: str) -> plans.Outcome:
+    facts = error.facts if isinstance(error, base.Refusal) else None
+    return plans.Outcome(
+        job=job,
+        problem=reasons.finding_of(error, doing),
+        retry_after=error.retry_after if isinstance(error, KnownError) else None,
+        observed_data=plans.ObservedUserData(facts=facts) if facts else None,
+    )
+
+
+async def _check_before_publishing(
+    pool: pools.LivePool, job: plans.Job, template: base.Target, data: bytes
+) -> publication.Facts | None:
+    """Refuses data that would cost the pool its next instance. Returns what it had to read."""
+    fetches_token = pool.is_split and userdata.find(data) is None
+    if not fetches_token and pool.limits.max_models is None:
+        return None
+    holding = await template.read()
+    facts = _facts(holding, job)
+    if facts is None or holding.data == data or holding.receipt == userdata.digest(data):
+        return facts
+    if fetches_token and facts.lacks_identity:
+        message = f"The instances of {_title(pool)} have no identity to read their store with."
+        raise base.Refusal(Reason.NODE_IDENTITY_MISSING, message, facts)
+    if not job.needed_to_join and model_budget.only_last_is_free(pool.limits, facts):
+        message = f"The instances of {_title(pool)} may use {facts.models_in_use} models already."
+        raise base.Refusal(Reason.MODEL_LIMIT_NEAR, message, facts)
+    return facts
+
+
+def _facts(holding: base.CloudData, job: plans.Job) -> publication.Facts | None:
+    return holding.facts and models.counted(holding.facts, holding.instances, job.models)
+
+
+def _identify(pool: pools.LivePool, holding: base.CloudData, data: bytes) -> Found:
+    held = _held_bytes(pool, holding, data)
+    if held is None:
+        return plans.ObservedUserData(digest=holding.receipt), None
+    token = userdata.find(held) or (pool.config.token if held == data else None)
+    if token is None and not pool.config.file_discovery:
+        return plans.ObservedUserData(digest=userdata.digest(held)), None
+    return _observed_data(held, token), token
 
 
 def _held_bytes(pool: pools.LivePool, holding: base.CloudData, data: bytes) -> bytes | None:

@@ -25,6 +25,7 @@ async def rotate_inline(pool: pools.LivePool, job: plans.Job, *, requested: bool
         new = in_data
     else:
         await _rewritable_data(pool)
+        await pool.check_data_change()
         new = await _mint(pool, job, replaces=old.id, requested=requested)
         try:
             await _rewrite_data(await _reloaded(pool), job, in_data, new)

@@ -11,6 +11,7 @@ from tokenkeeper import (
     durations,
     observation,
     owner_state,
+    publication,
     reasons,
     records,
     settings,
@@ -73,6 +74,10 @@ class Job(records.Record):
     """The ID that a rotation gives its token, so that a retry makes no second one."""
     replaces: str | None = None
     despite_pause: bool = False
+    needed_to_join: bool = False
+    """Machines could not join without this publish, so it may use the provider's last model."""
+    models: tuple[publication.Model, ...] = ()
+    """What we know of the models in use, for counting them again."""
 
     def __str__(self) -> str:
         return f"{self.task}{' (store)' if self.store else ''}: {self.why}"
@@ -87,10 +92,14 @@ class ObservedUserData(records.Record):
     """We know which token the data holds, or that it holds none."""
     token: str | None = None
     fingerprint: str | None = None
+    facts: publication.Facts | None = None
 
 
 class Outcome(records.Record):
-    """With neither a sighting nor trouble, the job was done or found itself overtaken."""
+    """With neither observed data nor a problem, the job was done or found itself overtaken.
+
+    Beside a problem, the observed data holds only facts.
+    """
 
     job: Job
     observed_data: ObservedUserData | None = Field(default=None, alias="sighting")

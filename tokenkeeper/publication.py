@@ -1,8 +1,36 @@
 """What is stored of a pool's launch template, scale set or store. Add fields, with defaults."""
 
+import datetime as dt
+
 from pydantic import AwareDatetime, Field
 
 from tokenkeeper import reasons, records
+
+
+class Model(records.Record):
+    """The instances that were created from `first` to `last` use the same model."""
+
+    first: AwareDatetime
+    last: AwareDatetime
+
+
+class Facts(records.Record):
+    """What a provider has seen of a pool beside its user data. None of it grows with the pool."""
+
+    capacity: int | None = None
+    """The cloud's number of instances, if the provider's controller removes any surplus."""
+    surging: bool = False
+    """The controller is replacing instances, for which it adds some."""
+    lacks_identity: bool = False
+    """Instances get no cloud identity, so they could not read a store."""
+    models_in_use: int = 0
+    """An upper bound."""
+    models: tuple[Model, ...] = ()
+    """Those of them that we saw while they were the latest."""
+    data_lifetime: dt.timedelta | None = None
+    """How long the cloud keeps the user data once the provider's controller stops writing it."""
+    provider_paused: bool = False
+    """The provider's own object is paused."""
 
 
 class Publication(records.Record):
@@ -20,7 +48,13 @@ class Publication(records.Record):
     changed_at: AwareDatetime | None = None
     earlier: tuple[str, ...] = ()
     instances_by_model: tuple[tuple[str, ...], ...] = Field(default=(), alias="cohorts")
-    """Short hashes of the pool's instances, grouped by the model that they were born under."""
+    """Only release 0.1.0 writes it: short hashes of the instances, grouped by their model."""
+    facts: Facts = Facts()
+    recent_replicas: int = 0
+    """The most replicas that the pool has asked for, and may not have scaled down from yet."""
+    grown_outside: bool = False
+    """The last look found a capacity that neither `recent_replicas` nor a surge explains."""
+    provider_paused_at: AwareDatetime | None = None
     writes: tuple[AwareDatetime, ...] = ()
     problem: reasons.Finding | None = Field(default=None, alias="trouble")
     problem_writing: bool = Field(default=False, alias="trouble_writing")

@@ -25,6 +25,8 @@ class Module(Protocol):
 
     async def check_credentials(self, pool: base.PoolDescription) -> str: ...
 
+    async def check_data_change(self, pool: base.PoolDescription) -> None: ...
+
 
 @dataclasses.dataclass(frozen=True)
 class _Provider:
@@ -94,6 +96,13 @@ async def check_credentials(pool: base.PoolDescription) -> str | None:
     """Who we would act as in the pool's cloud, or None if we know no such cloud."""
     provider = _provider_of(pool)
     return await (await provider.load()).check_credentials(pool) if provider else None
+
+
+async def check_data_change(pool: base.PoolDescription) -> None:
+    """Refuses while a change of the data Secret would make the provider remove instances."""
+    provider = _provider_of(pool)
+    if provider and _is(pool.infrastructure, provider.pool_kind):
+        await (await provider.load()).check_data_change(pool)
 
 
 def _provider_of(pool: base.PoolDescription) -> _Provider | None:

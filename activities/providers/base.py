@@ -7,7 +7,7 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any, Protocol
 
-from tokenkeeper import owners, settings
+from tokenkeeper import models, owners, publication, reasons, settings
 
 
 class Reader(Protocol):
@@ -32,6 +32,7 @@ class PoolDescription:
     management: Reader
     settings: settings.Settings
     paused: bool = False
+    replicas: int = 0
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,6 +43,17 @@ class CloudData:
     """The bytes, where the cloud gives them back. Empty if it holds nothing."""
     receipt: str | None = None
     """Otherwise their `userdata.digest`, if the cloud keeps one."""
+    facts: publication.Facts | None = None
+    instances: tuple[models.Instance, ...] = ()
+    """Those that count against the provider's limit of models."""
+
+
+class Refusal(reasons.KnownError):
+    """An expected failure, with what was learned on the way to it."""
+
+    def __init__(self, reason: reasons.Reason, message: str, facts: publication.Facts) -> None:
+        super().__init__(reason, message)
+        self.facts = facts
 
 
 class Target(Protocol):

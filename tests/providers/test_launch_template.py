@@ -1,5 +1,7 @@
 import asyncio
 import dataclasses
+import datetime as dt
+import threading
 
 import pytest
 
@@ -7,6 +9,7 @@ from activities import providers
 from activities.providers.aws import launch_template
 from lab.clouds import autoscaling
 from lab.clouds.server import Fault
+from lab.support import wait
 from tokenkeeper.reasons import Reason
 
 
@@ -71,6 +74,43 @@ async def test_a_publish_that_capa_undoes_is_not_confirmed_and_can_be_repeated(
     assert group.versions()[-1].data == management.second
 
 
+@pytest.mark.parametrize("answered", [True, False], ids=["slow", "slower than our timeout"])
+async def test_a_version_that_lands_on_another_configs_is_taken_back(
+    management, group, on_aws, refused, answered
+):
+    switched = autoscaling.Launch(b"the new config's", f"team/{management.name}-v2")
+    released = threading.Event()
+
+    def switch_configs():
+        group.add_version(switched)
+        released.wait(0 if answered else 60)
+
+    on_aws.before("CreateLaunchTemplateVersion", switch_configs)
+    await refused(publish(management.pool(), management.second), Reason.PUBLISH_TAKEN_BACK)
+    released.set()
+
+    creations = 1 if answered else 2
+    wait.until(lambda: len(on_aws.writes) == creations + 1, "every request to land")
+    assert group.versions()[-1] == switched
+    assert group.launch() == switched.data
+
+
+async def test_a_template_without_an_instance_profile_is_reported(management, group):
+    assert not (await read(management.pool())).facts.lacks_identity
+    group.add_version(autoscaling.Launch(management.first, None, profile=None))
+    assert (await read(management.pool())).facts.lacks_identity
+
+
+async def test_a_denial_of_the_nodes_own_role_counts_as_having_no_credentials(
+    management, group, on_aws, without_aws_keys, monkeypatch, refused
+):
+    monkeypatch.delenv("AWS_SECRET_ACCESS_KEY")
+    for name, value in on_aws.env_on_ec2.items():
+        monkeypatch.setenv(name, value)
+    problem = await refused(read(management.pool()), Reason.CLOUD_CREDENTIALS_MISSING)
+    assert "role of its EC2 instance" in str(problem)
+
+
 async def test_two_workers_with_the_same_bytes_make_one_version(management, group):
     await asyncio.gather(
         publish(management.pool(), management.second), publish(management.pool(), management.second)
@@ -112,6 +152,17 @@ async def test_ignition_is_published_unless_it_is_in_s3(management, group, refus
     await publish(pool, management.second)
     management.machine_pool["spec"]["ignition"] = {"storageType": "ClusterObjectStore"}
     await refused(read(pool), Reason.PROVIDER_UNSUPPORTED)
+
+
+@pytest.mark.parametrize(("presigned", "hours"), [(None, 24), ("2h0m0s", 2), ("168h0m0s", 24)])
+async def test_ignition_in_s3_lasts_a_day_or_as_long_as_its_url(
+    management, group, refused, presigned, hours
+):
+    management.machine_pool["spec"]["ignition"] = {}
+    management.cluster["spec"]["s3Bucket"] = {"presignedURLDuration": presigned}
+    pool = management.pool(data_format="ignition")
+    refusal = await refused(read(pool), Reason.PROVIDER_UNSUPPORTED)
+    assert refusal.facts.data_lifetime == dt.timedelta(hours=hours)
 
 
 async def test_another_provider_is_left_to_its_controller(management, refused):

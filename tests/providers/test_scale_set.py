@@ -4,11 +4,10 @@ import math
 import pytest
 
 from activities import providers
-from activities.providers import base
 from activities.providers.azure import identities
 from lab.clouds import azure, capz, certificates, compute, rest
 from lab.clouds.server import Fault
-from tokenkeeper import userdata
+from tokenkeeper import models, publication, userdata
 from tokenkeeper.reasons import Reason
 
 
@@ -29,14 +28,14 @@ async def test_a_publish_sets_the_data_and_its_receipt_and_keeps_other_tags(mana
     scale_set.launch()
     await publish(management)
     assert scale_set.launch() == management.second
-    assert await read(management) == base.CloudData(receipt=userdata.digest(management.second))
+    assert (await read(management)).receipt == userdata.digest(management.second)
     assert (scale_set.tags["cost-centre"], scale_set.rollouts) == ("7", [])
 
 
 async def test_no_tag_is_added_where_capz_keeps_none(management, scale_set):
     del scale_set.tags[capz.HASH_TAG]
     await publish(management)
-    assert await read(management) == base.CloudData()
+    assert (await read(management)).receipt is None
     assert (scale_set.launch(), len(scale_set.tags)) == (management.second, 1)
 
 
@@ -45,10 +44,51 @@ async def test_a_matching_receipt_makes_no_update(management, scale_set, on_azur
     assert on_azure.writes == []
 
 
-async def test_a_publish_returns_only_when_the_operation_has_ended(management, scale_set):
-    scale_set.operation_seconds = 0.5
+async def test_an_operation_is_awaited_within_azures_fifteen_polls_a_minute(management, scale_set):
+    management.settings["ttl"] = "1m"
+    scale_set.operation_seconds = 4
     await publish(management)
     assert not scale_set.operation.running
+    assert scale_set.operation.polls <= 2
+
+
+async def test_a_read_reports_the_capacity_a_surge_and_a_missing_identity(management, scale_set):
+    scale_set.scale(2)
+    assert (await read(management)).facts == publication.Facts(capacity=2)
+    scale_set.update(None, None, compute.FIRST_IMAGE | {"version": "2.0.0"})
+    scale_set.identity = None
+    facts = publication.Facts(capacity=2, surging=True, lacks_identity=True)
+    assert (await read(management)).facts == facts
+
+
+@pytest.mark.parametrize(
+    ("mode", "may_list", "in_use"),
+    [("Uniform", True, 2), ("Uniform", False, 6), ("Flexible", True, 0)],
+)
+async def test_the_models_in_use_are_bounded_even_if_the_role_hides_the_instances(
+    management, scale_set, on_azure, monkeypatch, mode, may_list, in_use
+):
+    monkeypatch.setattr(on_azure.resources, "may_list_instances", may_list)
+    scale_set.orchestration_mode = mode
+    scale_set.scale(3)
+    await publish(management)
+    scale_set.scale(6)
+    holding = await read(management)
+    assert models.counted(holding.facts, holding.instances, ()).models_in_use == in_use
+
+
+async def test_data_may_not_change_while_a_capz_without_the_tag_would_lower_the_capacity(
+    management, scale_set, refused
+):
+    scale_set.scale(3)
+    management.machine_pool["metadata"]["annotations"] = {capz.HASH_ANNOTATION: "left over"}
+    await providers.check_data_change(management.pool(replicas=2))
+    del scale_set.tags[capz.HASH_TAG]
+    await providers.check_data_change(management.pool(replicas=3))
+    check = providers.check_data_change(management.pool(replicas=2))
+    await refused(check, Reason.CAPACITY_ABOVE_REPLICAS)
+    management.secrets.clear()
+    await providers.check_data_change(management.pool(replicas=2))
 
 
 @pytest.mark.parametrize(

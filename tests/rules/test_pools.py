@@ -1,13 +1,10 @@
 """4 and 11 to 15 for a pool. Numbers are minutes past noon."""
 
-import dataclasses
-
 import pytest
 
 from tests.rules.builders import NEW, OLD, SPARE, at, held, node, pool, secret
 from tokenkeeper.observation import Origin
 from tokenkeeper.plans import ObservedUserData, Outcome
-from tokenkeeper.rules import contexts
 
 AZURE = "AzureMachinePool"
 POOL = "machinepool/ns/owner"
@@ -121,23 +118,6 @@ def test_a_scale_set_keeps_its_token_until_republishing_is_due():
     }
     assert kept.then(minute=1434, **next_day).task == "Inspect"
     assert kept.then(minute=1435, **next_day).task == "Publish"
-
-
-@pytest.mark.parametrize(("living", "near_model_limit"), [(7, False), (8, True)])
-def test_a_scale_set_near_its_limit_of_models_keeps_its_token(living, near_model_limit):
-    ids = [f"id-{n}" for n in range(8)]
-    instances_by_model = tuple((contexts.short_hash(id),) for id in ids)
-    known = healthy(AZURE, settings={"azure_republish_after": "1m"})
-    remembered = known.state.but(
-        template=known.state.template.but(instances_by_model=instances_by_model)
-    )
-    due = dataclasses.replace(known, state=remembered).then(
-        **ROTATED, provider_ids=tuple(ids[:living])
-    )
-    assert (due.task == "Publish") is not near_model_limit
-    assert (
-        "ModelLimitNear" in {each.reason for each in due.plan.status.findings}
-    ) is near_model_limit
 
 
 AT_ONCE = {

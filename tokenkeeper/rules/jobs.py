@@ -8,7 +8,7 @@ from tokenkeeper import plans
 from tokenkeeper.observation import Origin
 from tokenkeeper.plans import Task
 from tokenkeeper.publication import Publication
-from tokenkeeper.rules import hand_back, model_budget, publications, writes
+from tokenkeeper.rules import capacity, data_expiry, hand_back, model_budget, publications, writes
 from tokenkeeper.rules.contexts import Context, Requeue
 from tokenkeeper.rules.needs import Need
 from tokenkeeper.rules.phases import Phase, Publish
@@ -25,6 +25,9 @@ class _DueJob:
     store: str | None = None
     token: str | None = None
     replaces: str | None = None
+    needed_to_join: bool = False
+    slack: dt.timedelta = dt.timedelta(0)
+    """How long it waits for a reconcile that happens anyway, before it asks for its own."""
 
 
 def choose(context: Context, needed: Mapping[str, Need]) -> tuple[list[plans.Job], list[Requeue]]:
@@ -36,7 +39,10 @@ def choose(context: Context, needed: Mapping[str, Need]) -> tuple[list[plans.Job
     ]
     if due := [_job(context, due_job) for at, due_job in due_jobs if at <= context.now]:
         return due, []
-    return [], [Requeue(at, f"{due_job.task.lower()}: {due_job.why}") for at, due_job in due_jobs]
+    requeues = [Requeue(at + job.slack, f"{job.task.lower()}: {job.why}") for at, job in due_jobs]
+    if (expiry := data_expiry.expires_at(context)) and expiry > context.now:
+        requeues.append(Requeue(expiry, "the user data may expire"))
+    return [], requeues
 
 
 def _job(context: Context, due_job: _DueJob) -> plans.Job:
@@ -49,6 +55,8 @@ def _job(context: Context, due_job: _DueJob) -> plans.Job:
         token=due_job.token,
         replaces=due_job.replaces,
         despite_pause=not context.unpaused,
+        needed_to_join=due_job.needed_to_join,
+        models=() if due_job.store else context.state.template.facts.models,
     )
 
 
@@ -79,7 +87,7 @@ def _wanted_jobs(context: Context, needed: Mapping[str, Need]) -> Iterator[_DueJ
         return
     if hand_back.wanted(context):
         if hand_back.must_publish_first(context):
-            yield _DueJob(Task.PUBLISH, "handing back", context.now)
+            yield _DueJob(Task.PUBLISH, "handing back", context.now, needed_to_join=True)
         return
     yield from _urgent_inspections(context, needed)
     if context.mode is Mode.FULL and context.may.publish is not Publish.NEVER:
@@ -87,6 +95,7 @@ def _wanted_jobs(context: Context, needed: Mapping[str, Need]) -> Iterator[_DueJ
         yield from _rotation(context, needed)
         yield from _publication(context, needed)
         yield from _annotations(context)
+    yield from _capacity_inspections(context)
     yield from _routine_inspections(context)
 
 
@@ -119,13 +128,21 @@ def _urgent_inspections(context: Context, needed: Mapping[str, Need]) -> Iterato
                 yield _DueJob(Task.INSPECT, f"token {place.token} is dead", context.now, store)
 
 
+def _capacity_inspections(context: Context) -> Iterator[_DueJob]:
+    checked_at = context.state.template.checked_at
+    if capacity.unseen_since_pause(context):
+        yield _DueJob(Task.INSPECT, "the pool was unpaused", context.now)
+    elif checked_at and capacity.may_have_grown(context):
+        soon = checked_at + context.settings.retry_delay
+        yield _DueJob(Task.INSPECT, "it has more instances than replicas", soon)
+
+
 def _routine_inspections(context: Context) -> Iterator[_DueJob]:
+    period = context.settings.provider_resync
     for store, place in _places(context):
         if place.checked_at is None:
             continue
-        yield _DueJob(
-            Task.INSPECT, "routine", place.checked_at + context.settings.provider_resync, store
-        )
+        yield _DueJob(Task.INSPECT, "routine", place.checked_at + period, store, slack=period / 2)
         for id in set(place.candidates) - {place.token}:
             until = context.state.tokens[id].current_until
             if until is not None and until > place.checked_at and not place.hash_unavailable:
@@ -208,9 +225,10 @@ def _publication(context: Context, needed: Mapping[str, Need]) -> Iterator[_DueJ
         # The provider may have published just before the pause.
         yield _DueJob(Task.INSPECT, "the pool was paused", context.now)
     elif not template.known:
-        yield _DueJob(Task.PUBLISH, "its token is unknown", context.now)
+        yield _DueJob(Task.PUBLISH, "its token is unknown", context.now, needed_to_join=True)
     elif template.token and _lost(context, template.token, needed):
-        yield _DueJob(Task.PUBLISH, f"token {template.token} is dead", context.now)
+        why = f"token {template.token} is dead"
+        yield _DueJob(Task.PUBLISH, why, context.now, needed_to_join=True)
     elif on_change and context.limits.republish_after is None:
         yield _DueJob(Task.PUBLISH, "the data Secret has changed", context.now)
     elif on_change and context.limits.republish_after:
@@ -221,6 +239,8 @@ def _rationed_publication(
     context: Context, template: Publication, republish_after: dt.timedelta
 ) -> Iterator[_DueJob]:
     """For a provider that declares a cost for each write."""
+    if model_budget.only_last_is_free(context.limits, template.facts):
+        return
     secret = context.secret(context.state.data_token)
     if template.token is None or (
         context.data and context.data.fingerprint != template.fingerprint

@@ -80,7 +80,9 @@ def _adopt_stamped(context: Context) -> Context:
     """Take over what another worker, or a lost workflow, was holding."""
     secrets = context.seen.workload.secrets.values() if context.seen.workload else ()
     split = bool(
-        context.owner and context.owner.store and context.config and context.config.file_discovery
+        observation.store(context.owner, context.config)
+        and context.config
+        and context.config.file_discovery
     )
     rotated = context.hints.outcome.job.token if context.hints.outcome else None
     for secret in secrets:

@@ -4,9 +4,9 @@ import datetime as dt
 
 from tokenkeeper import observation, plans, stores
 from tokenkeeper.plans import Task
-from tokenkeeper.publication import Publication
+from tokenkeeper.publication import Facts, Publication
 from tokenkeeper.reasons import KnownError, Reason
-from tokenkeeper.rules import model_budget
+from tokenkeeper.rules import capacity, model_budget
 from tokenkeeper.rules.contexts import Context
 from tokenkeeper.rules.phases import Phase
 from tokenkeeper.settings import Mode
@@ -15,6 +15,8 @@ _REMEMBERED = 8
 _LONGEST_WAIT = 6  # times provider_resync
 
 _NO_ACCESS = frozenset({Reason.PROVIDER_UNSUPPORTED, Reason.CLOUD_CREDENTIALS_MISSING})
+_TOLD_BY_FACTS = frozenset({Reason.MODEL_LIMIT_NEAR, Reason.NODE_IDENTITY_MISSING})
+"""Refusals that the rules repeat by themselves, for as long as the facts stay as they are."""
 _TRANSIENT = frozenset(
     {
         Reason.CLOUD_THROTTLED,
@@ -22,6 +24,7 @@ _TRANSIENT = frozenset(
         Reason.CLOUD_BUSY,
         Reason.CLOUD_RESOURCE_MISSING,
         Reason.ROLLOUT_PENDING,
+        Reason.CAPACITY_ABOVE_REPLICAS,
         Reason.MANAGEMENT_UNREACHABLE,
         Reason.WORKLOAD_UNREACHABLE,
         Reason.INTERNAL_ERROR,
@@ -32,8 +35,11 @@ _TRANSIENT = frozenset(
 def track_publications(context: Context) -> Context:
     if not context.is_pool or context.phase is Phase.HANDED_OVER:
         return context
-    context = model_budget.track_models(_follow_store(context))
-    if outcome := context.hints.outcome:
+    context = model_budget.adopt_stored_groups(_follow_store(context))
+    outcome = context.hints.outcome
+    facts = outcome.observed_data.facts if outcome and outcome.observed_data else None
+    context = capacity.track_capacity(_with_facts(context, facts), just_seen=facts is not None)
+    if outcome:
         context = _absorb(context, outcome)
     elif _management_write_dropped(context):
         context = context.remember(
@@ -88,8 +94,14 @@ def behind(context: Context) -> bool:
 
 
 def can_catch_up(context: Context) -> bool:
-    """Publishing data whose token does not work would only make things worse."""
-    return behind(context) and context.valid(context.boot_token)
+    """Publishing data whose token does not work, or cannot be fetched, would make things worse."""
+    unfetchable = store_unreadable(context) and context.state.data_token is None
+    return behind(context) and context.valid(context.boot_token) and not unfetchable
+
+
+def store_unreadable(context: Context) -> bool:
+    """The pool is split, and its instances have no identity."""
+    return bool(context.state.store_address) and context.state.template.facts.lacks_identity
 
 
 def rotation_suspended(context: Context) -> bool:
@@ -100,6 +112,8 @@ def rotation_suspended(context: Context) -> bool:
     if not context.limits.wakes_on_annotation and context.mode is not Mode.FULL:
         return True
     if template.hash_unavailable and model_budget.near_limit(context):
+        return True
+    if capacity.unseen_since_pause(context) or capacity.would_be_lowered(context):
         return True
     if template.problem is None or template.failing_since is None:
         return False
@@ -128,7 +142,7 @@ def _follow_store(context: Context) -> Context:
     in_previous_store = {
         id: at for id, at in was.in_previous_store.items() if at in in_use and id != was.store.token
     }
-    address = _store_address(context.owner) if context.config.file_discovery else None
+    address = _store_address(context) if context.config.file_discovery else None
     if address == was.store_address:
         return context.remember(in_previous_store=in_previous_store)
     if was.store_address is None:
@@ -145,12 +159,21 @@ def _follow_store(context: Context) -> Context:
     )
 
 
-def _store_address(owner: observation.Owner) -> str | None:
+def _store_address(context: Context) -> str | None:
     """A malformed annotation could hold anything, so it is not remembered."""
+    annotation = observation.store(context.owner, context.config)
     try:
-        return str(stores.parse(owner.store)) if owner.store else None
+        return str(stores.parse(annotation)) if annotation else None
     except KnownError:
         return None
+
+
+def _with_facts(context: Context, facts: Facts | None) -> Context:
+    if facts is None:
+        return context
+    template = context.state.template
+    paused_at = (template.provider_paused_at or context.now) if facts.provider_paused else None
+    return context.remember(template=template.but(facts=facts, provider_paused_at=paused_at))
 
 
 def _absorb(context: Context, outcome: plans.Outcome) -> Context:
@@ -165,6 +188,8 @@ def _absorb(context: Context, outcome: plans.Outcome) -> Context:
         return context
     place = "store" if job.store else "template"
     publication: Publication = getattr(context.state, place)
+    if outcome.problem and outcome.problem.reason in _TOLD_BY_FACTS:
+        return context.remember(**{place: publication.but(retry_at=_soon(context))})
     if outcome.problem:
         return context.remember(**{place: _failed(context, publication, outcome)})
     if job.task == Task.ERASE:
@@ -268,7 +293,10 @@ def _still_cannot_write(
 ) -> bool:
     """Being able to read does not show that a refused write would now succeed."""
     caught_up = context.data is not None and observed_data.digest == context.data.digest
-    return was.problem_writing and not caught_up and not no_access(was)
+    withheld = store_unreadable(context) or model_budget.only_last_is_free(
+        context.limits, was.facts
+    )
+    return was.problem_writing and not (caught_up or withheld or no_access(was))
 
 
 def _returned(context: Context, was: Publication, observed_data: plans.ObservedUserData) -> bool:
@@ -288,7 +316,7 @@ def _changed(
     earlier = (
         tuple(filter(None, (*was.earlier, was.digest))) if context.limits.hash_may_revert else ()
     )
-    return (was if first else model_budget.with_new_model(was)).but(
+    return was.but(
         known=known,
         token=observed_data.token if known else None,
         fingerprint=observed_data.fingerprint if known else None,

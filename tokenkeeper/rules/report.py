@@ -8,7 +8,7 @@ from tokenkeeper.reasons import Reason, State
 from tokenkeeper.rules import joins, needs, publications, renewals, verdicts
 from tokenkeeper.rules.contexts import Context
 from tokenkeeper.rules.phases import Phase
-from tokenkeeper.rules.verdicts import copies
+from tokenkeeper.rules.verdicts import clouds, copies
 from tokenkeeper.settings import Mode
 from tokenkeeper.status import Role
 
@@ -86,9 +86,11 @@ def _token(context: Context, id: str, need: needs.Need) -> statuses.TokenStatus:
 def _can_join(context: Context) -> bool | None:
     if context.seen.workload is None or context.phase in (Phase.DELETED, Phase.HANDED_OVER):
         return None
-    if context.config and context.config.token_malformed:
+    if (context.config and context.config.token_malformed) or clouds.join_broken(context):
         return False
     if not context.is_pool and joins.joined(context):
+        return None
+    if clouds.join_in_doubt(context):
         return None
     template, store = context.state.template, context.state.store
     token = context.boot_token

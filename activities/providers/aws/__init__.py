@@ -1,20 +1,29 @@
 """AWS: the launch templates of AWSMachinePools, and SSM Parameter Store."""
 
+import datetime as dt
+
+from activities.kube import capi
 from activities.providers import base, objects
 from activities.providers.aws import identities, launch_template, parameter, sdk
-from tokenkeeper import stores
+from tokenkeeper import durations, publication, stores
 from tokenkeeper.documents import Json
-from tokenkeeper.reasons import KnownError, Reason
+from tokenkeeper.reasons import Reason
+
+_S3_EXPIRY = dt.timedelta(days=1)  # the lifecycle rule that CAPA puts on its bucket
 
 
 async def template(pool: base.PoolDescription) -> base.Target:
     machine_pool = await objects.infrastructure(pool, pool.infrastructure)
     name = machine_pool["metadata"]["name"]
     if _keeps_data_in_s3(pool, machine_pool):
-        raise KnownError(
+        raise base.Refusal(
             Reason.PROVIDER_UNSUPPORTED,
             f"AWSMachinePool {pool.namespace}/{name} keeps its Ignition data in S3, "
             "which only its own controller writes.",
+            publication.Facts(
+                data_lifetime=await _lifetime_in_s3(pool),
+                provider_paused=capi.PAUSED in (machine_pool["metadata"].get("annotations") or {}),
+            ),
         )
     return launch_template.LaunchTemplate(pool, name, await sdk.ec2(await identities.access(pool)))
 
@@ -26,6 +35,22 @@ async def store(pool: base.PoolDescription, address: stores.Address) -> base.Sto
 async def check_credentials(pool: base.PoolDescription) -> str:
     sts = await sdk.sts(await identities.access(pool))
     return (await sdk.call("identify the caller", sts.get_caller_identity))["Arn"]
+
+
+async def check_data_change(pool: base.PoolDescription) -> None:
+    """CAPA removes no instance for new user data."""
+
+
+async def _lifetime_in_s3(pool: base.PoolDescription) -> dt.timedelta:
+    """A presigned URL in the launch template can expire before the object does."""
+    cluster = await objects.infrastructure(pool, pool.cluster_infrastructure)
+    try:
+        presigned = durations.parse(
+            capi.dig(cluster, "spec", "s3Bucket", "presignedURLDuration") or ""
+        )
+    except ValueError:
+        return _S3_EXPIRY
+    return min(presigned, _S3_EXPIRY)
 
 
 def _keeps_data_in_s3(pool: base.PoolDescription, machine_pool: Json) -> bool:

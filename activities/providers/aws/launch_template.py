@@ -13,6 +13,7 @@ import structlog
 
 from activities.providers import base, objects
 from activities.providers.aws import sdk
+from tokenkeeper import publication
 from tokenkeeper.reasons import KnownError, Reason
 
 if TYPE_CHECKING:
@@ -25,6 +26,7 @@ VERSIONS_KEPT = 2
 
 _TAG_PREFIX = "sigs.k8s.io/cluster-api-provider-aws/"
 _PAGE = 200
+_RESENDS = 2
 _READ_BACK_DELAYS = (0.0, 0.2, 0.5, 1.0)  # reads are eventually consistent
 
 _log = structlog.get_logger()
@@ -36,6 +38,7 @@ class _Version:
     number: int
     secret: str | None
     """The data Secret that CAPA made it from, as namespace/name."""
+    has_profile: bool
     data: bytes = dataclasses.field(repr=False)
 
 
@@ -47,7 +50,9 @@ class LaunchTemplate:
         self._title = f"launch template {name}"
 
     async def read(self) -> base.CloudData:
-        return base.CloudData(data=(await self._latest(await self._owned_id())).data)
+        latest = await self._latest(await self._owned_id())
+        facts = publication.Facts(lacks_identity=not latest.has_profile)
+        return base.CloudData(data=latest.data, facts=facts)
 
     async def write(self, data: bytes) -> None:
         objects.require_size(data, MAX_BYTES, self._title)
@@ -55,8 +60,10 @@ class LaunchTemplate:
         if latest.data == data:
             return
         self._require_no_rollout(latest)
-        number = await self._add_version(latest, data)
-        await self._confirm(latest.template_id, number, data)
+        added = await self._add_version(latest, data)
+        if not self._is_from_our_secret(added):
+            raise await self._take_back(added)
+        await self._confirm(latest.template_id, added.number, data)
         try:
             await self._prune(latest.template_id)
         except KnownError as problem:  # the data is published, and the next write prunes again
@@ -94,27 +101,55 @@ class LaunchTemplate:
             )
         return latest
 
+    def _is_from_our_secret(self, version: _Version) -> bool:
+        return version.secret in (None, f"{self._pool.namespace}/{self._pool.data_secret}")
+
     def _require_no_rollout(self, latest: _Version) -> None:
-        if latest.secret not in (None, f"{self._pool.namespace}/{self._pool.data_secret}"):
+        if not self._is_from_our_secret(latest):
             raise KnownError(
                 Reason.ROLLOUT_PENDING,
                 f"The {self._title} was made from another Secret than {self._pool.data_secret}, "
                 "so CAPA has a rollout to start.",
             )
 
-    async def _add_version(self, latest: _Version, data: bytes) -> int:
+    async def _add_version(self, latest: _Version, data: bytes) -> _Version:
         """AWS resolves `$Latest` itself, so a version that CAPA has just added is not undone."""
         attempt = f"{latest.template_id}/{latest.number}/".encode() + data
-        answer = await sdk.call(
-            f"add a version to {self._title}",
-            self._ec2.create_launch_template_version,
-            LaunchTemplateId=latest.template_id,
-            SourceVersion="$Latest",
-            VersionDescription=DESCRIPTION,
-            ClientToken=hashlib.sha256(attempt).hexdigest(),
-            LaunchTemplateData={"UserData": base64.b64encode(data).decode()},
+
+        async def create() -> _Version:
+            answer = await sdk.call(
+                f"add a version to {self._title}",
+                self._ec2.create_launch_template_version,
+                LaunchTemplateId=latest.template_id,
+                SourceVersion="$Latest",
+                VersionDescription=DESCRIPTION,
+                ClientToken=hashlib.sha256(attempt).hexdigest(),
+                LaunchTemplateData={"UserData": base64.b64encode(data).decode()},
+            )
+            return _version(answer["LaunchTemplateVersion"])
+
+        # A request that got no answer may still land, on top of anything. Sent again with the same
+        # ClientToken, it makes no second version, and tells us which one it made.
+        for _ in range(_RESENDS):
+            try:
+                return await create()
+            except KnownError as problem:
+                if problem.finding.reason != Reason.CLOUD_UNAVAILABLE:
+                    raise
+        return await create()
+
+    async def _take_back(self, added: _Version) -> KnownError:
+        """Our version put the old config's data on top of the one that CAPA is rolling out."""
+        await self._delete(
+            f"take version {added.number} back from", added.template_id, [added.number]
         )
-        return answer["LaunchTemplateVersion"]["VersionNumber"]
+        return KnownError(
+            Reason.PUBLISH_TAKEN_BACK,
+            f"The pool changed its KubeadmConfig while we added version {added.number} to "
+            f"{self._title}, so we deleted that version.",
+            f"Replace any instance that was launched from version {added.number}: "
+            "it has the old config.",
+        )
 
     async def _confirm(self, template_id: str, number: int, data: bytes) -> None:
         for delay in _READ_BACK_DELAYS:
@@ -131,16 +166,17 @@ class LaunchTemplate:
             )
 
     async def _prune(self, template_id: str) -> None:
-        action = f"prune {self._title}"
-        ours = await sdk.call(action, self._our_versions, template_id)
-        old = sorted(ours)[:-VERSIONS_KEPT][:_PAGE]
-        if old:
-            await sdk.call(
-                action,
-                self._ec2.delete_launch_template_versions,
-                LaunchTemplateId=template_id,
-                Versions=[str(number) for number in old],
-            )
+        ours = await sdk.call(f"prune {self._title}", self._our_versions, template_id)
+        if old := sorted(ours)[:-VERSIONS_KEPT][:_PAGE]:
+            await self._delete("prune", template_id, old)
+
+    async def _delete(self, verb: str, template_id: str, numbers: Iterable[int]) -> None:
+        await sdk.call(
+            f"{verb} {self._title}",
+            self._ec2.delete_launch_template_versions,
+            LaunchTemplateId=template_id,
+            Versions=[str(number) for number in numbers],
+        )
 
     def _our_versions(self, template_id: str) -> list[int]:
         pages = self._ec2.get_paginator("describe_launch_template_versions").paginate(
@@ -164,6 +200,7 @@ def _version(described: type_defs.LaunchTemplateVersionTypeDef) -> _Version:
         template_id=described["LaunchTemplateId"],
         number=described["VersionNumber"],
         secret=instance_tags.get(f"{_TAG_PREFIX}bootstrap-data-secret"),
+        has_profile=any(launch.get("IamInstanceProfile", {}).values()),
         data=base64.b64decode(launch.get("UserData", "")),
     )
 

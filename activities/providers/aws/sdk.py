@@ -53,6 +53,8 @@ _NO_CREDENTIALS = (
     exceptions.SSOError,
     exceptions.TokenRetrievalError,
 )
+_INSTANCE_ROLE = "iam-role"  # botocore's name for credentials from the metadata service
+_AS_NODE = "TokenkeeperAsNode"  # marks the answers to requests that were signed with those
 
 # A hanging cloud fills these threads, and not the event loop's own.
 _threads = concurrent.futures.ThreadPoolExecutor(32, thread_name_prefix="aws")
@@ -101,7 +103,10 @@ async def call(
     except exceptions.ClientError as error:
         code = error.response.get("Error", {}).get("Code", "")
         status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
-        raise failures.problem(_answered(code, status), action, code) from None
+        reason = _answered(code, status)
+        if reason is Reason.CLOUD_DENIED and _AS_NODE in error.response:
+            raise _only_node_role(action) from None
+        raise failures.problem(reason, action, code) from None
     except exceptions.ParamValidationError:
         raise KnownError(
             Reason.CLOUD_REJECTED,
@@ -117,6 +122,19 @@ def _answered(code: str, status: int) -> Reason:
         if code.startswith(prefixes):
             return reason
     return failures.by_status(status)
+
+
+def _only_node_role(action: str) -> KnownError:
+    """Every Pod on EC2 finds its node's role, so a denial of that is no sign of a mistake."""
+    return KnownError(
+        Reason.CLOUD_CREDENTIALS_MISSING,
+        f"The worker has only the role of its EC2 instance, which may not {action}.",
+        "Give the worker credentials of its own, or the cluster an identity with a Secret.",
+    )
+
+
+def _mark_as_node(parsed: dict[str, Any], **_: object) -> None:
+    parsed[_AS_NODE] = True
 
 
 def _unanswered(error: exceptions.BotoCoreError) -> Reason:
@@ -140,9 +158,10 @@ def _client(service: Literal["ec2", "ssm", "sts"], access: Access) -> Any:
     )
     keys = access.keys
     with _session_lock:
-        if keys is None and _session().get_credentials() is None:
+        own = None if keys else _session().get_credentials()
+        if keys is None and own is None:
             raise exceptions.NoCredentialsError  # a client made now would never look again
-        return _session().client(
+        client = _session().client(
             service,
             region_name=access.region,
             config=once,
@@ -150,3 +169,6 @@ def _client(service: Literal["ec2", "ssm", "sts"], access: Access) -> Any:
             aws_secret_access_key=keys.secret if keys else None,
             aws_session_token=keys.session_token if keys else None,
         )
+    if own and own.method == _INSTANCE_ROLE:
+        client.meta.events.register("after-call", _mark_as_node)
+    return client

@@ -1,8 +1,17 @@
 """Azure: the scale sets of AzureMachinePools, and Key Vault."""
 
+from activities.kube import capi
 from activities.providers import base, objects
 from activities.providers.azure import identities, scale_set, sdk, vault
 from tokenkeeper import stores
+from tokenkeeper.reasons import KnownError, Reason
+
+_HASH_ANNOTATION = "sigs.k8s.io/cluster-api-provider-azure-vmss-custom-data-hash"
+_WORTH_WAITING_FOR = (
+    Reason.CAPACITY_ABOVE_REPLICAS,
+    Reason.CLOUD_THROTTLED,
+    Reason.CLOUD_UNAVAILABLE,
+)
 
 
 async def template(pool: base.PoolDescription) -> base.Target:
@@ -19,3 +28,19 @@ async def check_credentials(pool: base.PoolDescription) -> str:
     async with sdk.connect(access, "sign in") as connection:
         await connection.get_token(access.cloud.management_scope)
     return str(access.identity)
+
+
+async def check_data_change(pool: base.PoolDescription) -> None:
+    """CAPZ up to v1.21.1, which keeps its hash in an annotation, answers new data with a PUT.
+
+    That PUT has the replicas that it read before it looked at the scale set as its capacity.
+    """
+    try:
+        machine_pool = await objects.infrastructure(pool, pool.infrastructure)
+        if capi.dig(machine_pool, "metadata", "annotations", _HASH_ANNOTATION):
+            target = scale_set.ScaleSet(pool, machine_pool, await identities.access(pool))
+            await target.require_no_surplus()
+    except KnownError as problem:
+        # A scale set that we may never read must not keep a dead token from being replaced.
+        if problem.finding.reason in _WORTH_WAITING_FOR:
+            raise

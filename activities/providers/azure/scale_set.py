@@ -2,15 +2,16 @@
 
 import base64
 import contextlib
+import http
 import re
 from collections.abc import AsyncIterator
 
 from azure import core
+from azure.core import exceptions
 from azure.mgmt.compute import aio, models
-from azure.mgmt.compute.aio import operations
 
 from activities.providers import base, objects
-from activities.providers.azure import identities, sdk
+from activities.providers.azure import identities, instances, sdk
 from tokenkeeper import userdata
 from tokenkeeper.documents import Json
 from tokenkeeper.reasons import KnownError, Reason
@@ -21,14 +22,12 @@ HASH_TAG = "capz-custom-data-hash"
 _OWNER_TAG = "sigs.k8s.io_cluster-api-provider-azure_cluster_"
 _API_VERSION = "2024-07-01"  # it has etags, and sovereign clouds may lag the SDK's default
 _SETTLED = ("Succeeded", "Failed", "Canceled")  # a stale token can itself cause Failed
-_POLL_SECONDS = 1  # unless Azure sends Retry-After
+_POLL_SECONDS = 5  # unless Azure sends Retry-After; it allows 15 polls a minute
 _PROVIDER_ID = re.compile(
     r"azure:///subscriptions/([-0-9a-f]{36})/resourceGroups/([-\w.()]{0,89}[-\w()])"
     r"/providers/Microsoft\.Compute/virtualMachineScaleSets/([a-z0-9][-\w.]{0,63})",
     re.IGNORECASE,
 )
-
-_Operations = operations.VirtualMachineScaleSetsOperations
 
 
 class ScaleSet:
@@ -41,19 +40,37 @@ class ScaleSet:
         self._title = f"scale set {self._group}/{self._name}"
 
     async def read(self) -> base.CloudData:
-        async with self._scale_sets("read") as scale_sets:
-            return base.CloudData(receipt=_receipt(await self._owned(scale_sets)))
+        async with self._client("read") as client:
+            found = await self._owned(client)
+            listed = await self._list_instances(client, found)
+        return base.CloudData(
+            receipt=_receipt(found),
+            facts=instances.facts(found, listed),
+            instances=instances.with_models(found, listed),
+        )
+
+    async def require_no_surplus(self) -> None:
+        async with self._client("read") as client:
+            found = await self._owned(client)
+        capacity = instances.capacity(found)
+        if _receipt(found) is None and capacity > self._pool.replicas:
+            raise KnownError(
+                Reason.CAPACITY_ABOVE_REPLICAS,
+                f"The {self._title} has {capacity} instances and its pool {self._pool.replicas} "
+                "replicas, so this version of CAPZ would answer a new token by removing some.",
+                "Wait until CAPZ has made the two equal, or set spec.replicas to the capacity.",
+            )
 
     async def write(self, data: bytes) -> None:
         objects.require_size(data, MAX_BYTES, self._title)
         digest = userdata.digest(data)
-        async with self._scale_sets("update") as scale_sets:
-            found = await self._owned(scale_sets)
+        async with self._client("update") as client:
+            found = await self._owned(client)
             if _receipt(found) == digest and _is_settled(found):
                 return
             self._require_manual_upgrades(found)
             await self._require_idle(found)
-            operation = await scale_sets.begin_update(
+            operation = await client.virtual_machine_scale_sets.begin_update(
                 self._group,
                 self._name,
                 models.VirtualMachineScaleSetUpdate(_patch(found, data)),
@@ -67,7 +84,7 @@ class ScaleSet:
             raise KnownError(Reason.CLOUD_BUSY, f"Another update of {self._title} followed ours.")
 
     @contextlib.asynccontextmanager
-    async def _scale_sets(self, verb: str) -> AsyncIterator[_Operations]:
+    async def _client(self, verb: str) -> AsyncIterator[aio.ComputeManagementClient]:
         cloud = self._access.cloud
         async with sdk.connect(self._access, f"{verb} {self._title}") as connection:
             yield aio.ComputeManagementClient(
@@ -76,13 +93,29 @@ class ScaleSet:
                 base_url=cloud.management,
                 credential_scopes=[cloud.management_scope],
                 **connection.options,
-            ).virtual_machine_scale_sets
+            )
 
-    async def _owned(self, scale_sets: _Operations) -> Json:
-        model = await scale_sets.get(self._group, self._name, params={"api-version": _API_VERSION})
+    async def _owned(self, client: aio.ComputeManagementClient) -> Json:
+        model = await client.virtual_machine_scale_sets.get(
+            self._group, self._name, params={"api-version": _API_VERSION}
+        )
         found = model.as_dict()
         objects.require_tag(found.get("tags") or {}, _OWNER_TAG + self._pool.cluster, self._title)
         return found
+
+    async def _list_instances(self, client: aio.ComputeManagementClient, found: Json) -> list[Json]:
+        """Empty if our role covers only the scale set itself, as release 0.1.0's did."""
+        if not instances.capacity(found):
+            return []
+        pages = client.virtual_machine_scale_set_vms.list(
+            self._group, self._name, params={"api-version": _API_VERSION}
+        )
+        try:
+            return [each.as_dict() async for each in pages]
+        except exceptions.HttpResponseError as error:
+            if error.status_code != http.HTTPStatus.FORBIDDEN:
+                raise
+            return []
 
     def _require_manual_upgrades(self, found: Json) -> None:
         properties = found["properties"]

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 
+from tokenkeeper import durations
 from tokenkeeper.publication import Publication
 from tokenkeeper.reasons import Reason, State
-from tokenkeeper.rules import model_budget, publications
+from tokenkeeper.rules import capacity, data_expiry, model_budget, publications
 from tokenkeeper.rules.contexts import Context
 from tokenkeeper.rules.phases import Phase
 from tokenkeeper.rules.verdicts.base import Needed, Verdict, verdict
@@ -35,13 +36,75 @@ def check(context: Context, needed: Needed) -> Iterator[Verdict]:
             f"In keep mode nothing updates the {limits.resource} of {title}, so it cannot rotate."
         )
         yield verdict(State.BLOCKED, Reason.PUBLISH_DISABLED, message, "Use full mode.")
-    if model_budget.near_limit(context) and publications.behind(context):
-        message = (
-            f"The {limits.resource} of {title} may use {model_budget.in_use(context)} of its "
-            f"{limits.max_models} models, so its token stays."
+    yield from _of_boot(context)
+    yield from _of_size(context)
+
+
+def join_broken(context: Context) -> bool:
+    """The cloud launches machines that fetch their token, and they have no identity to do so."""
+    template = context.state.template
+    return publications.store_unreadable(context) and template.known and template.token is None
+
+
+def join_in_doubt(context: Context) -> bool:
+    return data_expiry.may_have_expired(context)
+
+
+def _of_boot(context: Context) -> Iterator[Verdict]:
+    title, resource = context.seen.key.title, context.limits.resource
+    if publications.store_unreadable(context):
+        yield verdict(
+            State.BLOCKED,
+            Reason.NODE_IDENTITY_MISSING,
+            f"The {resource} of {title} gives its instances no cloud identity, so they cannot "
+            "fetch a token from the store. We publish no user data that needs them to.",
+            "Give it a managed identity or an instance profile that may read the store.",
         )
-        remedy = "Upgrade or remove its oldest instances."
-        yield verdict(None, Reason.MODEL_LIMIT_NEAR, message, remedy)
+    if (lifetime := context.state.template.facts.data_lifetime) and join_in_doubt(context):
+        yield verdict(
+            State.BLOCKED,
+            Reason.IGNITION_DATA_EXPIRED,
+            f"The Ignition data of {title} may have expired: the cloud keeps it for "
+            f"{durations.show(lifetime)}, and the provider does not write it again while paused.",
+            "Unpause the Cluster and the pool's infrastructure object.",
+        )
+
+
+def _of_size(context: Context) -> Iterator[Verdict]:
+    template, title, limits = context.state.template, context.seen.key.title, context.limits
+    surplus = (
+        f"The {limits.resource} of {title} has a capacity of {template.facts.capacity}, "
+        f"which is {capacity.surplus(context)} above the pool's replicas"
+    )
+    if capacity.will_be_trimmed(context):
+        yield verdict(
+            None,
+            Reason.SCALED_FROM_OUTSIDE,
+            f"{surplus}. Once the new nodes are Ready, the provider deletes as many as surplus: "
+            "by default the oldest.",
+            "If an autoscaler sizes it, annotate the MachinePool with "
+            "cluster.x-k8s.io/replicas-managed-by. Otherwise scale it through spec.replicas.",
+        )
+    if capacity.would_be_lowered(context):
+        yield verdict(
+            None,
+            Reason.CAPACITY_ABOVE_REPLICAS,
+            f"{surplus}. The provider would answer new data by lowering it, so the token stays.",
+            "Wait until the provider has made the two equal, or set spec.replicas to the capacity.",
+        )
+    if model_budget.near_limit(context) and (
+        publications.behind(context) or template.hash_unavailable
+    ):
+        last = model_budget.only_last_is_free(limits, template.facts)
+        yield verdict(
+            None,
+            Reason.MODEL_LIMIT_NEAR,
+            f"The {limits.resource} of {title} may use "
+            f"{min(model_budget.in_use(context), limits.max_models or 0)} of its "
+            f"{limits.max_models} models, so its {'user data' if last else 'token'} stays.",
+            "Upgrade or remove its oldest instances. If the worker may not list them, it counts a "
+            "model for each: grant it the role in docs/clouds.md.",
+        )
 
 
 def _published_dead(context: Context) -> bool:
