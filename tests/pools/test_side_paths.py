@@ -4,7 +4,7 @@ import threading
 
 import pytest
 
-from lab.clouds import split
+from lab.clouds import capz, split
 from lab.support import kinds, objects, wait
 from tests.pools import sites
 
@@ -128,3 +128,15 @@ def test_ignition_in_s3_is_reported_once_a_pause_has_outlasted_its_url(site):
     assert not site.wait_for(asg, state="Blocked", reason="IgnitionDataExpired").get("can_join")
     asg.cluster.unpause()
     site.wait_for(asg, state="Ready", can_join=True)
+
+
+def test_a_pool_with_a_discovery_file_of_its_own_is_left_alone(site):
+    cluster = site.scene.cluster
+    spec = {"spec": capz.pool_spec()}
+    infrastructure = cluster.management.create("AzureMachinePool", cluster.namespace, "own", spec)
+    own = cluster.add_pool("own", infrastructure=infrastructure, config=sites.FILE_DISCOVERY)
+
+    explained = site.cli("explain", own.ref).stdout
+
+    assert "NotManaged" in explained
+    assert "Blocked" not in explained

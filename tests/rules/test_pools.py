@@ -227,3 +227,17 @@ def test_a_token_whose_rotation_was_overtaken_may_have_been_published():
     assert (
         "Hold spare0 60" in rotating.then(outcome=Outcome(job=rotating.plan.job), **theirs).writes
     )
+
+
+OWN_FILE = {"token": None, "config": {"file_discovery": True}}
+
+
+@pytest.mark.parametrize("provider", [AZURE, "AWSMachinePool"])
+def test_a_pool_with_a_discovery_file_of_its_own_is_not_ours(provider):
+    own = pool(provider, **OWN_FILE, secrets=[], fingerprint=None)
+    assert (own.verdict, own.task, own.plan.done) == ("Unknown/NotManaged", None, True)
+
+
+def test_the_token_in_the_cloud_outlasts_a_change_to_a_discovery_file():
+    changed = healthy(AZURE).then(**OWN_FILE)
+    assert (changed.writes, changed.plan.done) == (["Hold oldold 60"], False)

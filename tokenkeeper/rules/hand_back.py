@@ -1,5 +1,6 @@
 """When an owner is left to Cluster API, and what must be true before its workflow ends."""
 
+from tokenkeeper import observation
 from tokenkeeper.reasons import Finding, Reason
 from tokenkeeper.rules import publications
 from tokenkeeper.rules.contexts import Context
@@ -8,9 +9,10 @@ from tokenkeeper.settings import Mode
 
 
 def unmanaged(context: Context) -> bool:
-    """Out of scope, or switched off with no obstacle."""
+    """Out of scope, switched off with no obstacle, or joining without any token."""
     out_of_scope = context.owner is not None and context.seen.cluster is None
-    return out_of_scope or (context.wanted_mode is Mode.OFF and obstacle(context) is None)
+    switched_off = context.wanted_mode is Mode.OFF and obstacle(context) is None
+    return out_of_scope or switched_off or _has_own_discovery(context)
 
 
 def obstacle(context: Context) -> Finding | None:
@@ -44,3 +46,11 @@ def must_publish_first(context: Context) -> bool:
         return False
     allowed = context.phase is Phase.ACTIVE and context.mode is Mode.FULL
     return context.is_pool and allowed and publications.can_catch_up(context)
+
+
+def _has_own_discovery(context: Context) -> bool:
+    """As under AKS. A token from before the pool had it may still be in the cloud, and is kept."""
+    config = context.config
+    if config is None or not config.file_discovery or observation.store(context.owner, config):
+        return False
+    return not context.state.tokens and context.state.store_address is None
