@@ -60,7 +60,7 @@ class Recorder:
         finding = Finding(reason=now.reason, message=now.message, remedy=now.remedy)
         for risk in risks:
             self._warn(owner, seen.key, risk)
-        if _needs_a_person(now):
+        if now.needs_a_person:
             self._warn(owner, seen.key, finding, again=changed)
             if seen.cluster:
                 self._warn(_Involved("Cluster", now.cluster, seen.cluster.uid), seen.key, finding)
@@ -134,14 +134,9 @@ class Recorder:
             )
 
 
-def _needs_a_person(now: status.Status) -> bool:
-    """A machine that is late may yet join, but a MachineHealthCheck will not wait for it."""
-    return now.state == State.BLOCKED or now.reason == Reason.TOKEN_UNUSED
-
-
 def _log_transition(key: owners.OwnerKey, now: status.Status, *, done: bool) -> None:
     routine = done or now.reason == Reason.OWNER_DELETED
-    worrying = (now.state in _WARNINGS or _needs_a_person(now)) and not routine
+    worrying = (now.state in _WARNINGS or now.needs_a_person) and not routine
     (log.warning if worrying else log.info)(
         f"{now.message} {now.remedy}".strip(), owner=str(key), state=now.state, reason=now.reason
     )

@@ -152,6 +152,7 @@ class Gatherer:
             digest=userdata.digest(value),
             fingerprint=userdata.fingerprint(value),
             token=token,
+            discovery=userdata.discovery(value),
             initializes=is_machine and token is None and b"InitConfiguration" in value,
         )
         if is_machine:
@@ -177,7 +178,9 @@ class Gatherer:
         # Read after the Secrets, because `revoke` and `restore` write the list first.
         revoked = await workload.revocations.among(ids, live=failing)
         signed = await workload.signed(id for id in found if found[id].armed)
-        requests = await _requests(seen, workload, ids)
+        access, requests = await asyncio.gather(
+            _access(seen, workload), _requests(seen, workload, ids)
+        )
         seen, candidates = await self._nodes(seen, workload, requests or ())
         last = [*found.values(), *(deletion.secret for deletion in deletions.values())]
         return dataclasses.replace(
@@ -191,6 +194,8 @@ class Gatherer:
                 signed=signed,
                 nodes=candidates,
                 requests=requests,
+                deleted_nodes=_deleted_nodes(seen.owner, workload),
+                access=access,
             ),
             values={**{s.id: s.token for s in last if s.token}, **seen.values, **booting},
             copied=await self._copied(seen, {s.id for s in last}, remembered.tokens),
@@ -221,10 +226,14 @@ class Gatherer:
         if owner is None or not nodes.wanted_by(owner):
             return seen, ()
         index = workload.nodes
-        found = index.of(owner, (request.node for request in requests))
+        if seen.data and seen.data.initializes:
+            found = index.of_first_machine(owner)
+        else:
+            found = index.of(owner, (request.node for request in requests))
         if found is None:
             return _with_problems(seen, *filter(None, [index.problem])), None
-        own = {node for node in found if node.provider_id in owner.provider_ids}
+        ids = set(owner.provider_ids)
+        own = {node for node in found if node.provider_id in ids}
         others = set(found) - own
         if owner.key.kind is Kind.POOL and len(own) < owner.replicas:
             others = set(index.unmatched()) - own
@@ -274,6 +283,20 @@ async def _requests(
         return ()
     await workload.nodes.wait()
     return workload.nodes.requests.made_with(ids)
+
+
+async def _access(seen: Observation, workload: Workload) -> observation.JoinAccess:
+    token = (seen.data and seen.data.token) or (seen.config and seen.config.token)
+    if seen.owner is None:
+        return observation.JoinAccess()
+    prober = workload.prober(token.id if token else None)
+    await prober.wait()
+    return prober.access
+
+
+def _deleted_nodes(owner: observation.Owner | None, workload: Workload) -> frozenset[str]:
+    listed = owner.provider_ids if owner and owner.key.kind is Kind.POOL else ()
+    return workload.nodes.deleted_among(listed) if listed else frozenset()
 
 
 def _cluster_name(

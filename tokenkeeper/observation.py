@@ -34,6 +34,7 @@ class Cluster:
     mode: str | None = None
     infrastructure: owners.Reference | None = None
     probe_failing: bool = False
+    endpoint: str | None = None
 
 
 @dataclasses.dataclass(frozen=True, slots=True, kw_only=True)
@@ -56,6 +57,7 @@ class Owner:
     provisioned_at: dt.datetime | None = None
     provider_ids: tuple[str, ...] = ()
     addresses: tuple[str, ...] = ()
+    """And host names. They are clues for a diagnosis, and prove nothing."""
     node_refs: int = 0
     replicas: int = 1
     externally_scaled: bool = False
@@ -76,9 +78,19 @@ class Config:
     """A hash of its spec, which changes with every edit and not with the token."""
     paused: bool = False
     ready: bool = False
+    condition: str | None = None
+    """Why it is not ready, in its controller's words."""
     data_secret: str | None = None
     template: owners.Reference | None = None
     store: str | None = None
+
+
+@dataclasses.dataclass(frozen=True, slots=True, kw_only=True)
+class Discovery:
+    """How bootstrap data tells kubeadm to find and trust the cluster, where that can be read."""
+
+    endpoint: str | None = None
+    ca_hashes: tuple[str, ...] = ()
 
 
 @dataclasses.dataclass(frozen=True, slots=True, kw_only=True)
@@ -89,6 +101,7 @@ class Data:
     digest: str
     fingerprint: str
     token: tokens.Token | None = None
+    discovery: Discovery | None = None
     initializes: bool = False
 
 
@@ -176,6 +189,23 @@ class CertificateRequest:
 
 
 @dataclasses.dataclass(frozen=True, slots=True, kw_only=True)
+class JoinAccess:
+    """What a workload cluster lets a joining machine do. None, or empty, where we cannot tell."""
+
+    address: str = ""
+    """Where we asked."""
+    anonymous_status: int | None = None
+    """The HTTP status with which an anonymous read of cluster-info was answered."""
+    ca_hashes: tuple[str, ...] = ()
+    groups: tuple[str, ...] = ()
+    """The token's extra groups, for which the rest was asked."""
+    reads_config: bool | None = None
+    requests_certificate: bool | None = None
+    auto_approved: bool | None = None
+    """kube-controller-manager would approve its request. Some clusters have another approver."""
+
+
+@dataclasses.dataclass(frozen=True, slots=True, kw_only=True)
 class Workload:
     """The part of a workload cluster that concerns one owner."""
 
@@ -190,6 +220,9 @@ class Workload:
     """Nodes that are, or may be, the owner's. None if they cannot be read."""
     requests: tuple[CertificateRequest, ...] | None = ()
     """Those made with the owner's tokens, oldest first. None if they cannot be read."""
+    deleted_nodes: frozenset[str] = frozenset()
+    """Those of the owner's providerIDs whose Node a watch saw go."""
+    access: JoinAccess = JoinAccess()
 
 
 @dataclasses.dataclass(frozen=True, slots=True, kw_only=True)

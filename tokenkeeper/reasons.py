@@ -70,8 +70,21 @@ class Reason(enum.StrEnum):
     SIGNATURE_MISSING = "SignatureMissing"
     CLOCK_SKEW = "ClockSkew"
 
-    # No nodeRef.
+    # The other links of a join.
+    BOOTSTRAP_DATA_OVERDUE = "BootstrapDataOverdue"
+    ENDPOINT_DIFFERS = "EndpointDiffers"
+    CLUSTER_INFO_FORBIDDEN = "ClusterInfoForbidden"
+    CA_HASH_MISMATCH = "CAHashMismatch"
+    CLUSTER_CONFIG_FORBIDDEN = "ClusterConfigForbidden"
+    CERTIFICATE_REQUEST_FORBIDDEN = "CertificateRequestForbidden"
     TOKEN_UNUSED = "TokenUnused"
+    CERTIFICATE_PENDING = "CertificatePending"
+    CERTIFICATE_DENIED = "CertificateDenied"
+    CERTIFICATE_UNSIGNED = "CertificateUnsigned"
+    NODE_NOT_REGISTERED = "NodeNotRegistered"
+    INSTANCES_NOT_JOINING = "InstancesNotJoining"
+
+    # No nodeRef.
     JOIN_DEADLINE_PASSED = "JoinDeadlinePassed"
     NODE_LACKS_PROVIDER_ID = "NodeLacksProviderID"
     NODE_UNINITIALIZED = "NodeUninitialized"

@@ -35,6 +35,20 @@ class TokenStatus(records.Record):
         return self.expires if self.needed and not lasts else None
 
 
+class Result(enum.StrEnum):
+    PASSED = "passed"
+    BROKEN = "broken"
+    UNKNOWN = "unknown"
+
+
+class Check(records.Record):
+    """One link of a join."""
+
+    link: str
+    result: Result
+    detail: str = ""
+
+
 class Status(records.Record):
     kind: str
     namespace: str
@@ -63,9 +77,20 @@ class Status(records.Record):
     settings: dict[str, str] | None = None
     """Those that it was judged by, where they differ from the defaults."""
 
+    @property
+    def needs_a_person(self) -> bool:
+        """A machine that is late may yet join, but a MachineHealthCheck will not wait for it."""
+        return self.state == reasons.State.BLOCKED or self.reason == reasons.Reason.TOKEN_UNUSED
+
     def renewal_deadline(self) -> dt.datetime | None:
         """The nearest expiry, by the management cluster's clock, of a token whose need lasts longer
         than that.
         """
         expiries = [token.renew_by for token in self.tokens if token.renew_by]
         return min(expiries) - dt.timedelta(seconds=self.clock_skew_seconds) if expiries else None
+
+
+class CheckedStatus(Status):
+    """What `explain` and `audit` print. The checks are too long to store in every reconcile."""
+
+    checks: tuple[Check, ...] = ()

@@ -6,9 +6,11 @@ The data is never parsed: cloud-config may hold jinja, and a round trip would re
 import base64
 import binascii
 import hashlib
+import itertools
 import re
+import urllib.parse
 
-from tokenkeeper import tokens
+from tokenkeeper import observation, tokens
 
 MAX_BYTES = 1024 * 1024
 
@@ -20,12 +22,38 @@ _TOKEN_KEY = re.compile(rb"(?:\s|%20)token(?::|%3A)(?: |%20){1,8}(?:[\"']|%22|%2
 _DISCOVERY_SPAN = 4096
 # Bottlerocket's TOML carries the cloud-config as base64.
 _ENCODED = re.compile(rb"user-data *= *\"([A-Za-z0-9+/]+={0,2})\"")
+_ENDPOINT = re.compile(r"^ *apiServerEndpoint: *[\"']?([-.:\w\[\]]{1,260})[\"']? *$", re.MULTILINE)
+_HASHES = re.compile(r"^ *caCertHashes: *((?:\n *- .*)+)", re.MULTILINE)
+_HASH = re.compile(r"- [\"']?(sha256:[0-9a-f]{64})[\"']?")
 
 
 def find(data: bytes) -> tokens.Token | None:
     """The discovery token, unless there is none or the data leaves a doubt which it is."""
     found = _locate(data)
     return found[0] if found else None
+
+
+def discovery(data: bytes) -> observation.Discovery | None:
+    """What stands beside the token. A value that a template fills in at boot is left out."""
+    found = _locate(data)
+    if found is None:
+        return None
+    _, offset, blob = found
+    plain = data if blob is None else base64.b64decode(data[blob])
+    start = plain.rfind(b"bootstrapToken", 0, offset)
+    _, *lines = urllib.parse.unquote(plain[start : offset + _DISCOVERY_SPAN]).splitlines()
+    indent = re.split(r"\S", next(iter(lines), ""))[0]
+    block = "\n".join(itertools.takewhile(lambda line: line.startswith(indent), lines))
+    endpoint, listed = _ENDPOINT.search(block), _HASHES.search(block)
+    pins = (
+        [_HASH.fullmatch(line.strip()) for line in listed[1].lower().splitlines()[1:]]
+        if listed
+        else []
+    )
+    return observation.Discovery(
+        endpoint=endpoint[1].lower() if endpoint else None,
+        ca_hashes=tuple(pin[1] for pin in pins if pin) if all(pins) else (),
+    )
 
 
 def replace(data: bytes, token: tokens.Token) -> bytes:

@@ -17,6 +17,7 @@ TOKEN_PATH = ("joinConfiguration", "discovery", "bootstrapToken", "token")
 PAUSED = "cluster.x-k8s.io/paused"
 _DELETE_FOR_MOVE = "clusterctl.cluster.x-k8s.io/delete-for-move"
 _REPLICAS_MANAGED_BY = "cluster.x-k8s.io/replicas-managed-by"
+_MAX_COMPLAINT = 300
 _CONTROL_PLANE = "cluster.x-k8s.io/control-plane"
 _TOKEN_FIELD = ("fieldsV1", "f:spec", *(f"f:{step}" for step in TOKEN_PATH))
 # CABPK's bootstrap controller, we, and those that only carry a value over.
@@ -47,6 +48,7 @@ def cluster(item: Json) -> observation.Cluster:
         mode=notes.get(annotations.MODE),
         infrastructure=_reference(dig(item, "spec", "infrastructureRef")),
         probe_failing=probe.get("status") == "False",
+        endpoint=_endpoint(dig(item, "spec", "controlPlaneEndpoint") or {}),
     )
 
 
@@ -64,7 +66,7 @@ def machine(item: Json) -> observation.Owner | None:
         ),
         provisioned_at=time(since) if since else None,
         provider_ids=tuple(filter(None, [spec.get("providerID")])),
-        addresses=internal_addresses(status),
+        addresses=host_clues(item["metadata"]["name"], *addresses(status)),
         control_plane=_CONTROL_PLANE in (dig(item, "metadata", "labels") or {}),
         node_refs=int(bool(dig(status, "nodeRef", "name"))),
     )
@@ -103,6 +105,7 @@ def config(item: Json) -> observation.Config:
         revision=_revision(item.get("spec") or {}),
         paused=PAUSED in _annotations(item),
         ready=bool(status.get("ready") or dig(status, "initialization", "dataSecretCreated")),
+        condition=_complaint(_condition(item, "DataSecretAvailable")),
         data_secret=status.get("dataSecretName") or metadata["name"],
         template=_template(item),
         store=_annotations(item).get(annotations.STORE),
@@ -115,10 +118,33 @@ def template_token(item: Json) -> tokens.Token | None:
     return tokens.Token.parse(str(dig(spec, *TOKEN_PATH)))
 
 
-def internal_addresses(status: Json) -> tuple[str, ...]:
-    """Host names get shortened, and an external address may be a shared gateway's."""
-    addresses = status.get("addresses") or ()
-    return tuple(sorted(a["address"] for a in addresses if a.get("type") == "InternalIP"))
+def addresses(status: Json, *types: str) -> list[str]:
+    """Those of these types, or of any."""
+    return [
+        a["address"] for a in status.get("addresses") or () if not types or a.get("type") in types
+    ]
+
+
+def host_clues(*names: str) -> tuple[str, ...]:
+    """Each address or host name, and each host name without its domain, as a kubelet may
+    have it.
+    """
+    whole = {name.lower() for name in names if name}
+    short = {name.partition(".")[0] for name in whole}
+    return tuple(sorted(whole | {name for name in short if name and not name.isdecimal()}))
+
+
+def _endpoint(endpoint: Json) -> str | None:
+    host, port = str(endpoint.get("host") or "").lower(), endpoint.get("port")
+    return (f"[{host}]:{port}" if ":" in host else f"{host}:{port}") if host and port else None
+
+
+def _complaint(condition: Json) -> str | None:
+    """A controller's error may quote what it was given."""
+    if condition.get("status") in (None, "True"):
+        return None
+    said = condition.get("message") or condition.get("reason") or ""
+    return tokens.redact(str(said))[:_MAX_COMPLAINT] or None
 
 
 def _owner(kind: owners.Kind, item: Json, spec: Json, **fields: Any) -> observation.Owner | None:

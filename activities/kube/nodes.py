@@ -11,6 +11,8 @@ from tokenkeeper.documents import Json
 
 _UNINITIALIZED = "node.cloudprovider.kubernetes.io/uninitialized"
 _CONTROL_PLANE = "node-role.kubernetes.io/control-plane"
+_PROVIDED_IP = "alpha.kubernetes.io/provided-node-ip"
+_DELETIONS_KEPT = 10_000
 _MATCHED = ("cluster.x-k8s.io/machine", "cluster.x-k8s.io/owner-name")
 
 
@@ -20,7 +22,7 @@ def read(item: Json) -> observation.Node:
         name=item["metadata"]["name"],
         created=capi.time(item["metadata"]["creationTimestamp"]),
         provider_id=spec.get("providerID") or None,
-        addresses=capi.internal_addresses(item.get("status") or {}),
+        addresses=_addresses(item),
         ready=any(
             (each.get("type"), each.get("status")) == ("Ready", "True")
             for each in capi.dig(item, "status", "conditions") or ()
@@ -29,6 +31,18 @@ def read(item: Json) -> observation.Node:
         uninitialized=any(taint.get("key") == _UNINITIALIZED for taint in spec.get("taints") or ()),
         matched=any(annotation in notes for annotation in _MATCHED),
     )
+
+
+def _addresses(item: Json) -> tuple[str, ...]:
+    """Until its cloud controller has run, a kubelet may report only its name and its --node-ip.
+
+    An external address may be a shared gateway's, so it counts only if there is no internal one.
+    """
+    status, metadata = item.get("status") or {}, item["metadata"]
+    provided = (capi.dig(metadata, "annotations", _PROVIDED_IP) or "").split(",")
+    ips = capi.addresses(status, "InternalIP") or capi.addresses(status, "ExternalIP")
+    names = capi.addresses(status, "Hostname", "InternalDNS")
+    return capi.host_clues(metadata["name"], *names, *ips, *provided)
 
 
 def clues(provider_ids: Iterable[str | None], addresses: Iterable[str]) -> Iterator[str]:
@@ -40,6 +54,10 @@ def clues(provider_ids: Iterable[str | None], addresses: Iterable[str]) -> Itera
 def wanted_by(owner: observation.Owner) -> bool:
     """A nodeRef proves nothing, since it may name the Node of a host's earlier life."""
     return owner.key.kind is owners.Kind.MACHINE or bool(owner.provider_ids or owner.replicas)
+
+
+def _may_be_the_first(node: observation.Node) -> bool:
+    return node.control_plane and node.provider_id is None and not node.matched
 
 
 class Nodes:
@@ -65,6 +83,8 @@ class Nodes:
             on_health=lambda: on_change(None),
         )
         self._by_clue = self._informer.index(lambda _, n: clues([n.provider_id], n.addresses))
+        self._unidentified = self._informer.index(lambda _, node: [_may_be_the_first(node)])
+        self._deleted: dict[str, None] = {}
         self._tried = asyncio.Event()
         self._loaded = False
         self._task = asyncio.create_task(self._run())
@@ -97,12 +117,26 @@ class Nodes:
         keys |= {key for name in names if (key := ("", name)) in self._informer.items}
         return tuple(self._informer.items[key] for key in sorted(keys))
 
+    def of_first_machine(self, owner: observation.Owner) -> tuple[observation.Node, ...] | None:
+        """No request names its Node, so any control plane Node with no providerID may be it."""
+        return self.of(owner, (name for _, name in self._unidentified[True]))
+
+    def exists(self, name: str) -> bool:
+        return ("", name) in self._informer.items
+
+    def deleted_among(self, provider_ids: Iterable[str]) -> frozenset[str]:
+        return frozenset(self._deleted.keys() & provider_ids)
+
     def unmatched(self) -> Iterator[observation.Node]:
         return (node for node in self._informer.items.values() if not node.matched)
 
     def _changed(self, change: informers.Change[observation.Node]) -> None:
+        if change.old and change.old.provider_id and change.new is None:
+            self._deleted[change.old.provider_id] = None
+            if len(self._deleted) > _DELETIONS_KEPT:
+                del self._deleted[next(iter(self._deleted))]
         for node in filter(None, (change.old, change.new) if self._loaded else ()):
-            self._on_change(node)
+            self._on_change(None if _may_be_the_first(node) else node)
             for token_id in self.requests.tokens_of(node.name):
                 self._on_use(token_id)
 

@@ -8,10 +8,9 @@ from collections.abc import Iterable, Iterator
 from typing import Protocol, Self
 
 from activities.kube import api as apis
-from activities.kube import informers, nodes, revocations, secrets
-from tokenkeeper import observation, reasons, settings
+from activities.kube import informers, join_access, nodes, revocations, secrets
+from tokenkeeper import cabpk, observation, reasons, settings
 
-_CLUSTER_INFO = "/api/v1/namespaces/kube-public/configmaps/cluster-info"
 _SIGNATURE = "jws-kubeconfig-"
 _SIGNER_PAUSE = 0.2
 
@@ -60,6 +59,7 @@ class Workload:
         self._quiet: set[str] = set()
         self._loaded = False
         self._nodes: nodes.Nodes | None = None
+        self._probers: dict[tuple[str, ...], join_access.Prober] = {}
         self._signed: set[str] = set()
         self._signed_at = -float("inf")
         self._signed_lock = asyncio.Lock()
@@ -78,6 +78,8 @@ class Workload:
     async def close(self) -> None:
         if self._nodes:
             self._nodes.close()
+        for prober in self._probers.values():
+            prober.close()
         await self.api.close()
 
     def now(self) -> dt.datetime:
@@ -103,6 +105,17 @@ class Workload:
         self._nodes.used_at = time.monotonic()
         return self._nodes
 
+    def prober(self, token_id: str | None) -> join_access.Prober:
+        """Tokens with the same groups share one. A token that is gone would come back with ours."""
+        secret = self.secret(token_id) if token_id else None
+        groups = secret.groups if secret else (cabpk.TOKEN_GROUP,)
+        if groups not in self._probers:
+            self._probers[groups] = join_access.Prober(
+                self.api, self._settings, groups, self._listener.health_changed
+            )
+        self._probers[groups].used_at = time.monotonic()
+        return self._probers[groups]
+
     @contextlib.contextmanager
     def quietly(self, token_id: str) -> Iterator[None]:
         """A change of our own making wakes nobody."""
@@ -113,7 +126,7 @@ class Workload:
             self._quiet.discard(token_id)
 
     async def cluster_info(self) -> dict[str, str]:
-        return dict((await self.api.get(_CLUSTER_INFO) or {}).get("data") or {})
+        return dict((await self.api.get(join_access.CLUSTER_INFO) or {}).get("data") or {})
 
     async def signed(self, ids: Iterable[str]) -> frozenset[str]:
         """Those that cluster-info has a signature for. Many reconciles share one read."""
@@ -159,6 +172,9 @@ class Workload:
         if self._nodes and time.monotonic() - self._nodes.used_at > hold.total_seconds():
             self._nodes.close()
             self._nodes = None
+        for groups, prober in list(self._probers.items()):
+            if time.monotonic() - prober.used_at > hold.total_seconds():
+                self._probers.pop(groups).close()
         old = self.now() - hold
         self.inherit({id: gone for id, gone in self.deletions.items() if gone.at > old})
 

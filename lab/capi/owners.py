@@ -92,11 +92,14 @@ class Owner:
         self.patch(objects.nest(kinds.machine_field(self.kind, "bootstrap.dataSecretName"), name))
 
     def boot(self, user_data: bytes | None = None) -> controlplane.Join:
-        """Run kubeadm with the token in the user data; by default, in the data Secret's."""
-        token = userdata.token(self.user_data() if user_data is None else user_data)
+        """Run kubeadm with the user data's token and CA hashes; by default, the data Secret's."""
+        data = self.user_data() if user_data is None else user_data
+        token = userdata.token(data)
         if token is None:
             return controlplane.Join(False, "the user data holds no bootstrap token")
-        return self.cluster.workload.join(token)
+        given = userdata.discovery(data)["bootstrapToken"]
+        fields = given.keys() & {"caCertHashes", "unsafeSkipCAVerification"}
+        return self.cluster.workload.join(token, {field: given[field] for field in fields})
 
     def wipe_status(self) -> None:
         """Drop the status of the owner and its config, as a move or a restore does."""

@@ -2,7 +2,7 @@
 
 import contextlib
 import ssl
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from lab.controlplane import kubeadm, pki, server
@@ -78,8 +78,8 @@ class Workload(server.ApiServer):
         }
         return self.kube.create(NODES, node)
 
-    def join(self, token: str) -> kubeadm.Join:
-        """Run kubeadm's token discovery."""
+    def join(self, token: str, trust: Json | None = None) -> kubeadm.Join:
+        """Run kubeadm's token discovery. `trust` replaces its fields about the CA."""
         # A real node retries for minutes, so the signer's short lag must not decide the verdict.
         with contextlib.suppress(wait.WaitError):
             wait.until(
@@ -90,7 +90,7 @@ class Workload(server.ApiServer):
         discovery = {
             "apiServerEndpoint": self.endpoint,
             "token": token,
-            "caCertHashes": [self.authority.pin],
+            **(trust or {"caCertHashes": [self.authority.pin]}),
         }
         return kubeadm.join({"bootstrapToken": discovery})
 
@@ -115,6 +115,27 @@ class Workload(server.ApiServer):
         request = self.request_certificate(token, node)
         wait.until(lambda: self.is_issued(request), f"a certificate for {node}")
         return request
+
+    def decide_request(self, request: str, decision: str, reason: str = "ByHand") -> None:
+        """`decision` is Approved or Denied."""
+        conditions = [{"type": decision, "status": "True", "reason": reason}]
+        path = f"{CERTIFICATE_REQUESTS}/{request}/approval"
+        self.kube.patch(path, {"status": {"conditions": conditions}})
+
+    @contextlib.contextmanager
+    def without_binding(self, name: str, namespace: str | None = None) -> Iterator[None]:
+        """Take one of kubeadm's bindings away for a while. Use a private workload."""
+        (binding,) = (
+            each
+            for each in kubeadm.cluster_objects(self.endpoint, self._cluster_entry())
+            if each["kind"].endswith("Binding")
+            and (each["metadata"]["name"], each["metadata"].get("namespace")) == (name, namespace)
+        )
+        self.kube.delete(self.kube.path_of(binding))
+        try:
+            yield
+        finally:
+            self.kube.apply(binding)
 
     def join_with_file(self, path: Path) -> kubeadm.Join:
         """Run kubeadm's file discovery. The server remembers a good token for up to 10 s."""

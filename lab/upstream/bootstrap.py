@@ -146,9 +146,10 @@ class Bootstrap(controller.Controller):
         if not objects.dig(scope.config, "spec.joinConfiguration.discovery.file"):
             token = token or self._create_token(scope)
             discovery = {
-                "token": token,
                 "apiServerEndpoint": scope.workload.endpoint,
                 "caCertHashes": [scope.workload.authority.pin],
+                **objects.dig(scope.config, "spec.joinConfiguration.discovery.bootstrapToken", {}),
+                "token": token,
             }
             patch = objects.nest("spec.joinConfiguration.discovery.bootstrapToken", discovery)
         self._store(scope, objects.merge(scope.config, patch)["spec"])

@@ -49,7 +49,11 @@ def assert_has(model, expected):
         ("Machine", {"status.nodeRef.name": "n"}, {"node_refs": 1, "has_status": True}),
         ("Machine", {"status.nodeRef": {}}, {"node_refs": 0}),
         ("Machine", {"spec.providerID": "a:///1"}, {"provider_ids": ("a:///1",)}),
-        ("Machine", {"status.addresses": ADDRESSES}, {"addresses": ("10.0.0.2",)}),
+        (
+            "Machine",
+            {"status.addresses": ADDRESSES},
+            {"addresses": ("10.0.0.2", "192.0.2.1", "host", "it")},
+        ),
         ("Machine", {"status.conditions": [{"type": "Paused"}]}, {"has_status": False}),
         ("Machine", {"status.v1beta2.conditions": [{"type": "Paused"}]}, {"has_status": False}),
         ("Machine", {"metadata.annotations": {kinds.PAUSED: ""}}, {"paused": True}),
@@ -106,7 +110,7 @@ def test_an_owner_without_a_kubeadm_config_is_no_owner(version, kind, reference)
     [
         ({}, {"paused": False, "probe_failing": False, "mode": None}),
         ({"spec.paused": True}, {"paused": True}),
-        ({"metadata.annotations": {kinds.PAUSED: ""}}, {"paused": True}),
+        ({"metadata.annotations": {kinds.PAUSED: ""}}, {"paused": False}),
         ({"metadata.annotations": {"capi-tokenkeeper/mode": "keep"}}, {"mode": "keep"}),
         ({"status.conditions": PROBE_FAILING}, {"probe_failing": True}),
         ({"status.v1beta2.conditions": PROBE_FAILING}, {"probe_failing": True}),

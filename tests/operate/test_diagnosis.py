@@ -71,12 +71,11 @@ def test_each_cause_of_a_missing_node_ref_is_named(calm_scene):
 
 
 def test_ready_nodes_without_a_provider_id_are_explained_and_their_tokens_stop_working(scene):
-    machines = [
-        scene.cluster.add_machine(f"cp-{n}", provisioned=True, control_plane=True) for n in range(3)
-    ]
+    machines = [scene.cluster.add_machine(f"m-{n}", provisioned=True) for n in range(3)]
     assert machines[0].boot()
     scene.start_worker()
     for machine in machines:
+        scene.workload.obtain_certificate(machine.token(), f"{scene.namespace}-{machine.name}")
         machine.register_node(provider_id=False)
 
     def warnings():

@@ -21,6 +21,7 @@ from tokenkeeper.rules import (
     lifecycle,
     moves,
     needs,
+    progress,
     publications,
     report,
     schedule,
@@ -64,4 +65,5 @@ def track(context: contexts.Context) -> contexts.Context:
     context = lifecycle.track_tokens(context)  # which tokens that copy names, and their Secrets
     context = publications.track_publications(context)  # which of those the cloud may hold
     context = joins.track_join(context)  # which a Machine has used
+    context = progress.track_progress(context)  # how far the others have got
     return needs.track_needs(context)  # which have been replaced, or have lost their owner

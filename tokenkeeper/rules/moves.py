@@ -124,7 +124,9 @@ def _follow_copy(context: Context) -> Context:
 
     paused = not context.unpaused
     if owner.uid != was.uid:
-        context = context.remember(provisioned_at=None, was_handed_over=False, handed_over=False)
+        context = context.remember(
+            provisioned_at=None, certified_node=None, was_handed_over=False, handed_over=False
+        )
         since = min(owner.created + context.seen.skew, context.now) if paused else context.now
     else:
         since = context.now if paused != was.paused else was.since or context.now

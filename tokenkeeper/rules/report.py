@@ -9,8 +9,20 @@ from tokenkeeper.rules import joins, needs, publications, renewals, verdicts
 from tokenkeeper.rules.contexts import Context
 from tokenkeeper.rules.phases import Phase
 from tokenkeeper.rules.verdicts import clouds, copies
+from tokenkeeper.rules.verdicts.base import Verdict
 from tokenkeeper.settings import Mode
 from tokenkeeper.status import Role
+
+_STOPS_KUBEADM = (
+    Reason.CLUSTER_INFO_FORBIDDEN,
+    Reason.CA_HASH_MISMATCH,
+    Reason.CLUSTER_CONFIG_FORBIDDEN,
+    Reason.CERTIFICATE_REQUEST_FORBIDDEN,
+    Reason.CERTIFICATE_PENDING,
+    Reason.CERTIFICATE_DENIED,
+    Reason.CERTIFICATE_UNSIGNED,
+)
+"""Whatever the token, a machine would get no certificate."""
 
 
 def status(
@@ -19,7 +31,8 @@ def status(
     writes: tuple[plans.Write, ...],
     due: list[plans.Job],
 ) -> statuses.Status:
-    (state, first), *others = verdicts.of(context, needed)
+    found = verdicts.of(context, needed)
+    (state, first), *others = found
     live = needs.live(context, needed)
     key = context.seen.key
     changes = [job for job in due if job.task != plans.Task.INSPECT]
@@ -35,7 +48,7 @@ def status(
         reason=first.reason,
         message=first.message,
         remedy=first.remedy,
-        can_join=_can_join(context),
+        can_join=False if any(map(_breaks_the_join, found)) else _can_join(context),
         checked_at=context.now,
         clock_skew_seconds=round(context.seen.skew.total_seconds()),
         mode=context.wanted_mode,
@@ -81,6 +94,10 @@ def _token(context: Context, id: str, need: needs.Need) -> statuses.TokenStatus:
         held=secret is not None and secret.held,
         renewal=renewals.of(context, id).policy if need.live(context.now) else None,
     )
+
+
+def _breaks_the_join(verdict: Verdict) -> bool:
+    return verdict.state is State.BLOCKED and verdict.finding.reason in _STOPS_KUBEADM
 
 
 def _can_join(context: Context) -> bool | None:

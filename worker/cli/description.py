@@ -4,12 +4,14 @@ import datetime as dt
 from collections.abc import Sequence
 
 from tokenkeeper import durations
-from tokenkeeper.status import Status, TokenStatus
+from tokenkeeper.status import CheckedStatus, Result, TokenStatus
 from worker.cli import listing
 from worker.environment import terminal
 
+_RESULTS = {Result.PASSED: "passed", Result.BROKEN: "BROKEN", Result.UNKNOWN: "not known"}
 
-def show_group(title: str, statuses: Sequence[Status], total: int) -> None:
+
+def show_group(title: str, statuses: Sequence[CheckedStatus], total: int) -> None:
     """A table, and then one owner in full for each reason. `total` counts those left out too."""
     terminal.say(f"{title}: {_summary(statuses, total)}")
     if statuses:
@@ -21,7 +23,7 @@ def show_group(title: str, statuses: Sequence[Status], total: int) -> None:
         terminal.section("For the same reason", map(listing.name, alike))
 
 
-def _summary(statuses: Sequence[Status], total: int) -> str:
+def _summary(statuses: Sequence[CheckedStatus], total: int) -> str:
     if not total:
         return "it has no Machine or MachinePool with a KubeadmConfig."
     troubled, hidden = sum(bool(each.remedy) for each in statuses), total - len(statuses)
@@ -29,16 +31,16 @@ def _summary(statuses: Sequence[Status], total: int) -> str:
     return verdict + (f" Machines that have joined are not listed ({hidden})." if hidden else "")
 
 
-def _by_reason(statuses: Sequence[Status]) -> list[list[Status]]:
+def _by_reason(statuses: Sequence[CheckedStatus]) -> list[list[CheckedStatus]]:
     """Those that could not join come first. If all is well, one owner shows what was checked."""
-    groups: dict[str, list[Status]] = {}
+    groups: dict[str, list[CheckedStatus]] = {}
     for each in sorted(statuses, key=lambda each: each.can_join is not False):
         if each.remedy:
             groups.setdefault(each.reason, []).append(each)
     return list(groups.values()) or [[each] for each in statuses if each.can_join][:1]
 
 
-def show(status: Status, workflow: str = "") -> None:
+def show(status: CheckedStatus, workflow: str = "") -> None:
     fields = {
         "Owner": f"{status.kind} {status.namespace}/{status.name}",
         "Cluster": status.cluster,
@@ -51,6 +53,10 @@ def show(status: Status, workflow: str = "") -> None:
     for label, text in fields.items():
         if text:
             terminal.say(f"{label + ':':<10} {text}")
+    if status.checks:
+        terminal.heading("The join, link by link")
+        links = ((_RESULTS[each.result], each.link, each.detail) for each in status.checks)
+        terminal.table(("RESULT", "A MACHINE", "EVIDENCE"), links, indent="  ")
     now = status.checked_at
     if status.tokens:
         terminal.heading("Tokens")

@@ -6,7 +6,7 @@ import datetime as dt
 from activities.kube.management_cluster import ManagementCluster
 from activities.kube.workload import Workload
 from tokenkeeper import observation, owners
-from tokenkeeper.observation import Origin
+from tokenkeeper.observation import Origin, RequestState
 from tokenkeeper.status import TokenStatus
 from worker.cli import survey, workers
 from worker.service import predicates
@@ -29,6 +29,7 @@ class Entry:
     """It was generated for an owner, and no owner is known to have it any more."""
     roles: tuple[str, ...]
     nodes: tuple[str, ...]
+    """Those that it is known to have made. A certificate request is kept for only an hour."""
 
 
 async def claims(
@@ -60,6 +61,7 @@ async def of(
 ) -> list[Entry]:
     workload = await management.connection(*cluster).require()
     claimed = await claims(management, worker, workload, cluster)
+    await workload.nodes.wait()
     entries = []
     for secret in sorted(workload.tokens.items.values(), key=lambda s: (s.created, s.id)):
         key, token = claimed.get(secret.id) or (_stamped(management, secret), None)
@@ -76,10 +78,25 @@ async def of(
                 needed=bool(token and token.needed),
                 orphaned=key is None and secret.origin is not Origin.USER,
                 roles=token.roles if token else (),
-                nodes=(),
+                nodes=_nodes(management, workload, secret, key),
             )
         )
     return entries
+
+
+def _nodes(
+    management: ManagementCluster,
+    workload: Workload,
+    secret: observation.TokenSecret,
+    key: owners.OwnerKey | None,
+) -> tuple[str, ...]:
+    requests = workload.nodes.requests.made_with([secret.id]) or ()
+    names = {each.node for each in requests if each.state is RequestState.ISSUED}
+    machine = management.owner(key) if key and key.kind is owners.Kind.MACHINE else None
+    if machine:
+        own = (n for n in workload.nodes.of(machine) or () if n.provider_id in machine.provider_ids)
+        names |= {node.name for node in own if node.created >= secret.created}
+    return tuple(sorted(filter(workload.nodes.exists, names)))
 
 
 def _stamped(

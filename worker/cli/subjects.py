@@ -97,12 +97,14 @@ async def _of_node(
     except reasons.KnownError as problem:
         terminal.warn(f"Cluster {'/'.join(cluster)} is left out. {problem.finding.message}")
         return None
-    if item is None:
+    await workload.nodes.wait()
+    node, token_ids = nodes.read(item) if item else None, workload.nodes.requests.tokens_of(name)
+    if node is None and not token_ids:
         return None
-    node = nodes.read(item)
-    if node.provider_id and (matched := management.with_clue(*cluster, node.provider_id)):
+    if node and node.provider_id and (matched := management.with_clue(*cluster, node.provider_id)):
         return matched
     waiting = await predicates.all_wanted(management, management.in_cluster(*cluster))
     looks = await survey.Surveyor(management, clouds=False).look_at_all(waiting, worker)
-    suspects = (look.seen for look in looks)
-    return [s.key for s in suspects if s.workload and node in (s.workload.nodes or ())]
+    by_token = [look.seen.key for look in looks if token_ids & look.plan.state.tokens.keys()]
+    seen = (look.seen for look in looks)
+    return by_token or [s.key for s in seen if s.workload and node in (s.workload.nodes or ())]

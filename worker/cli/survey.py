@@ -10,8 +10,10 @@ from activities import jobs, keeper
 from activities.kube import api as apis
 from activities.kube import management_cluster
 from activities.kube.workload import Workload
-from tokenkeeper import observation, owner_state, owners, plans, reasons, settings, tokens
-from tokenkeeper.status import Status
+from tokenkeeper import observation, owner_state, owners, plans, reasons, rules, settings, tokens
+from tokenkeeper.rules import contexts
+from tokenkeeper.rules.verdicts import checklist
+from tokenkeeper.status import CheckedStatus
 from worker.cli import failures, workers
 from worker.environment import config, kubeconfigs, logs
 
@@ -24,7 +26,7 @@ class Look:
     seen: observation.Observation
     workload: Workload | None
     plan: plans.Plan
-    status: Status
+    status: CheckedStatus
     values: dict[str, tokens.Token]
     """Every value that we came upon, in the clouds too."""
 
@@ -120,7 +122,7 @@ class Surveyor:
     ) -> None:
         self._keeper = keeper.Keeper(management)
         self.jobs = jobs.Jobs(management, self._keeper)
-        self._clouds = clouds
+        self._clouds, self._settings = clouds, management.settings
 
     async def look(
         self, key: owners.OwnerKey, remembered: owner_state.OwnerState | None = None
@@ -138,7 +140,11 @@ class Surveyor:
             told = dataclasses.replace(hints, outcome=outcome)
             seen, workload, plan = await self._keeper.look(key, plan.state, told, found)
             values |= seen.values
-        return Look(seen, workload, plan, plan.status, values)
+        context = contexts.Context(
+            seen=seen, state=plan.state, hints=hints, settings=self._settings
+        )
+        status = CheckedStatus(**dict(plan.status), checks=checklist.of(rules.track(context)))
+        return Look(seen, workload, plan, status, values)
 
     async def look_at_all(
         self, keys: Iterable[owners.OwnerKey], worker: workers.Worker
@@ -146,7 +152,7 @@ class Surveyor:
         """Asks for a workflow's state only where it may know more than the clusters show."""
         keys, limit = list(keys), asyncio.Semaphore(_AT_ONCE)
         told = {key: worker.statuses[key] for key in keys if key in worker.statuses}
-        states = await worker.recall(key for key, status in told.items() if status.remedy)
+        states = await worker.recall(key for key, status in told.items() if status.needs_a_person)
 
         async def look(key: owners.OwnerKey) -> Look:
             async with limit:

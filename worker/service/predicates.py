@@ -3,14 +3,16 @@
 import asyncio
 from collections.abc import Iterable
 
-from activities.kube import nodes
+from activities.kube import join_access, nodes
 from activities.kube.management_cluster import ManagementCluster
 from activities.kube.workload import Workload
 from tokenkeeper import observation
-from tokenkeeper.observation import Origin
+from tokenkeeper.observation import Origin, RequestState
 from tokenkeeper.owners import Kind, OwnerKey
-from tokenkeeper.rules import contexts
+from tokenkeeper.rules import contexts, progress
 from tokenkeeper.settings import Mode
+
+_PASSING = (RequestState.PENDING, RequestState.APPROVED, RequestState.ISSUED)
 
 
 def pending(management: ManagementCluster, key: OwnerKey) -> bool:
@@ -19,10 +21,9 @@ def pending(management: ManagementCluster, key: OwnerKey) -> bool:
     if owner is None:
         return False
     connection = management.connection(key.namespace, owner.cluster)
-    workload = connection.workload
-    return connection.pending or bool(
-        workload and _nodes_matter(management, owner) and workload.nodes.pending
-    )
+    workload, prober = connection.workload, _prober(management, owner)
+    listing = workload and _nodes_matter(management, owner) and workload.nodes.pending
+    return connection.pending or bool(listing or (prober and prober.pending))
 
 
 def wanted(management: ManagementCluster, key: OwnerKey) -> bool:
@@ -32,6 +33,8 @@ def wanted(management: ManagementCluster, key: OwnerKey) -> bool:
     owner = _candidate(management, key)
     if owner is None or key.kind is Kind.POOL:
         return owner is not None
+    if _is_first(owner, management.config_of(owner)):
+        return _has_stray_node(management, owner)
     secret = token_secret(management, key)
     if owner.node_refs or _has_node(management, owner):
         return secret is not None and (secret.origin is Origin.GENERATED or _asked_back(secret))
@@ -67,8 +70,9 @@ def digest(management: ManagementCluster, key: OwnerKey) -> int:
         return hash(in_management)
     connection = management.connection(key.namespace, owner.cluster)
     problems = tuple(finding.reason for finding in connection.problems)
-    workload = connection.workload
-    return hash((in_management, problems, workload and workload.id, _evidence(management, owner)))
+    workload, prober = connection.workload, _prober(management, owner)
+    in_workload = (workload and workload.id, prober and prober.access, _evidence(management, owner))
+    return hash((in_management, problems, in_workload))
 
 
 def token_secret(management: ManagementCluster, key: OwnerKey) -> observation.TokenSecret | None:
@@ -79,7 +83,7 @@ def token_secret(management: ManagementCluster, key: OwnerKey) -> observation.To
 
 
 def _candidate(management: ManagementCluster, key: OwnerKey) -> observation.Owner | None:
-    """Leaves out the init Machine, which has no token, and whatever is switched off."""
+    """Leaves out whatever is switched off, and whatever has no token and nothing to explain."""
     owner = management.owner(key)
     cluster = management.cluster_of(owner) if owner else None
     config = management.config_of(owner) if owner else None
@@ -89,11 +93,30 @@ def _candidate(management: ManagementCluster, key: OwnerKey) -> observation.Owne
         return None
     if config is None:
         return owner if _config_overdue(management, cluster, owner) else None
-    return (
-        owner
-        if config.token or config.token_malformed or observation.store(owner, config)
-        else None
-    )
+    has_token = config.token or config.token_malformed or observation.store(owner, config)
+    late = _data_overdue(management, cluster, owner, config)
+    return owner if has_token or late or _is_first(owner, config) else None
+
+
+def _is_first(owner: observation.Owner, config: observation.Config | None) -> bool:
+    """The Machine that initializes its cluster, until it has a nodeRef."""
+    if config is None or owner.key.kind is not Kind.MACHINE or owner.node_refs:
+        return False
+    return config.ready and not (config.token or config.token_malformed or config.file_discovery)
+
+
+def _data_overdue(
+    management: ManagementCluster,
+    cluster: observation.Cluster,
+    owner: observation.Owner,
+    config: observation.Config,
+) -> bool:
+    """Its config says why there is no data, or has said nothing for too long."""
+    active = observation.presence(cluster, owner, config) is observation.Presence.ACTIVE
+    if config.ready or owner.data_secret or not active:
+        return False
+    age = management.api.clock.now() - owner.created
+    return bool(config.condition) or age > progress.step_patience(management.settings)
 
 
 def _is_off(
@@ -146,10 +169,23 @@ def _nodes_matter(management: ManagementCluster, owner: observation.Owner) -> bo
     return nodes.wanted_by(owner) and not (settled and not token_secret(management, owner.key))
 
 
+def _prober(management: ManagementCluster, owner: observation.Owner) -> join_access.Prober | None:
+    workload, config = _workload(management, owner), management.config_of(owner)
+    if workload is None or (owner.key.kind is Kind.MACHINE and owner.node_refs):
+        return None
+    return workload.prober(config.token.id if config and config.token else None)
+
+
 def _has_node(management: ManagementCluster, owner: observation.Owner) -> bool:
     workload = _workload(management, owner)
     found = workload.nodes.of(owner) if workload else None
     return any(node.provider_id in owner.provider_ids for node in found or ())
+
+
+def _has_stray_node(management: ManagementCluster, owner: observation.Owner) -> bool:
+    workload = _workload(management, owner)
+    found = workload.nodes.of_first_machine(owner) if workload else None
+    return bool(found) and not _has_node(management, owner)
 
 
 def _evidence(management: ManagementCluster, owner: observation.Owner) -> object:
@@ -157,10 +193,15 @@ def _evidence(management: ManagementCluster, owner: observation.Owner) -> object
     workload, config = _workload(management, owner), management.config_of(owner)
     if workload is None or not _nodes_matter(management, owner):
         return None
-    if owner.key.kind is Kind.POOL:
-        found = workload.nodes.of(owner)
-        return found and tuple((node.name, node.provider_id) for node in found)
+    if _is_first(owner, config):
+        return workload.nodes.of_first_machine(owner)
     requests = workload.nodes.requests.made_with(
         [config.token.id] if config and config.token else []
     )
-    return requests, workload.nodes.of(owner, (request.node for request in requests or ()))
+    if owner.key.kind is Kind.MACHINE:
+        return requests, workload.nodes.of(owner, (request.node for request in requests or ()))
+    # A healthy pool's requests pass in a moment, and must not each cost it reconciles.
+    prober, found = _prober(management, owner), workload.nodes.of(owner)
+    passing = _PASSING if prober and prober.access.auto_approved else (RequestState.ISSUED,)
+    stuck = next((request for request in requests or () if request.state not in passing), None)
+    return stuck, None if found is None else tuple((node.name, node.provider_id) for node in found)

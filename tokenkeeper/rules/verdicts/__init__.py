@@ -9,10 +9,20 @@ token or causes any other write.
 from collections.abc import Callable, Iterator
 
 from tokenkeeper.reasons import Reason, State
-from tokenkeeper.rules import hand_back
+from tokenkeeper.rules import hand_back, progress
 from tokenkeeper.rules.contexts import Context, Requeue
 from tokenkeeper.rules.phases import Phase
-from tokenkeeper.rules.verdicts import clouds, copies, nodes, sources, token
+from tokenkeeper.rules.verdicts import (
+    access,
+    bootstrap_data,
+    certificates,
+    clouds,
+    copies,
+    delays,
+    nodes,
+    sources,
+    token,
+)
 from tokenkeeper.rules.verdicts.base import Needed, Verdict, verdict
 
 _URGENCY = (
@@ -31,22 +41,29 @@ def _all_is_well(context: Context, needed: Needed) -> Iterator[Verdict]:
     title = context.seen.key.title
     if context.state.store_address and context.state.store.token is None:
         yield verdict(State.WAITING, Reason.AWAITING_PUBLISH, f"The store of {title} is empty.")
+    elif progress.is_initializing(context):
+        message = f"{title} initializes its cluster with no token, and is waiting for its Node."
+        yield verdict(State.WAITING, Reason.AWAITING_NODE, message)
     elif context.boot_token is None:
         yield verdict(State.WAITING, Reason.AWAITING_BOOTSTRAP, f"{title} has no token yet.")
     elif context.is_pool:
         yield verdict(State.READY, Reason.TOKEN_VALID, f"{title} has a valid token.")
     elif context.state.provisioned_at is None:
-        message = f"{title} is waiting for its infrastructure."
-        yield verdict(State.WAITING, Reason.AWAITING_INFRASTRUCTURE, message)
+        yield delays.awaiting_infrastructure(context)
     else:
-        yield verdict(State.WAITING, Reason.AWAITING_NODE, f"{title} is waiting for its Node.")
+        message = f"{title} is waiting for its Node. {delays.how_far(context)}"
+        yield verdict(State.WAITING, Reason.AWAITING_NODE, message.strip())
 
 
 CHECKS: tuple[Callable[[Context, Needed], Iterator[Verdict]], ...] = (
     sources.check,
+    bootstrap_data.check,
     nodes.check,
     token.check,
+    access.check,
+    certificates.check,
     clouds.check,
+    delays.check,
     token.check_clock,
     copies.check,
     _all_is_well,
@@ -64,7 +81,10 @@ def of(context: Context, needed: Needed) -> list[Verdict]:
 def requeues(context: Context, needed: Needed) -> Iterator[Requeue]:
     """The times at which a verdict changes with no event to say so."""
     yield from token.requeues(context, needed)
+    yield from bootstrap_data.requeues(context)
     yield from nodes.requeues(context)
+    yield from certificates.requeues(context)
+    yield from delays.requeues(context)
 
 
 def _not_kept_here(context: Context) -> Verdict | None:

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 
 from tokenkeeper import observation
 from tokenkeeper.reasons import Finding, Reason, State
-from tokenkeeper.rules import joins
+from tokenkeeper.rules import joins, progress
 from tokenkeeper.rules.contexts import Context, Requeue
-from tokenkeeper.rules.verdicts.base import Needed, Verdict, command, verdict
+from tokenkeeper.rules.verdicts.base import Needed, Verdict, verdict
 
 
 def check(context: Context, needed: Needed) -> Iterator[Verdict]:
@@ -17,8 +17,8 @@ def check(context: Context, needed: Needed) -> Iterator[Verdict]:
 
 
 def requeues(context: Context) -> Iterator[Requeue]:
-    if deadline := joins.deadline(context):
-        yield Requeue(deadline, "join_deadline")
+    if context.is_pool and (due := _unmatched_due(context)):
+        yield Requeue(due, "the Node's providerID")
     if context.owner and not context.is_pool and not context.owner.node_refs:
         for node in joins.matching_nodes(context):
             yield Requeue(_node_ref_due(context, node), "the nodeRef")
@@ -29,7 +29,6 @@ def requeues(context: Context) -> Iterator[Requeue]:
 def _of_machine(context: Context, owner: observation.Owner) -> Iterator[Verdict]:
     title = owner.key.title
     matching, strays = joins.matching_nodes(context), joins.stray_nodes(context)
-    deadline = joins.deadline(context)
     joined = joins.joined(context)
     if joined and (owner.node_refs or not (matching or strays)):
         yield verdict(State.JOINED, Reason.NODE_JOINED, f"{title} has joined.")
@@ -40,14 +39,6 @@ def _of_machine(context: Context, owner: observation.Owner) -> Iterator[Verdict]
     elif strays and not owner.node_refs:
         settling = context.now < strays[0].created + context.settings.revoke_delay
         yield Verdict(State.WAITING if settling else State.BLOCKED, _stray(owner, strays[0]))
-    elif deadline and deadline <= context.now:
-        yield verdict(
-            State.BLOCKED,
-            Reason.JOIN_DEADLINE_PASSED,
-            f"{title} is provisioned, but no Node appeared within join_deadline.",
-            "Read the machine's boot log and check its route to the API server. Then replace "
-            f"the Machine, or give it more time with `{command(context, 'restore')}`.",
-        )
     elif matching:
         message = (
             f"{title} is waiting for its host. Node {matching[0].name} is from an earlier join."
@@ -60,9 +51,14 @@ def _of_pool(context: Context, owner: observation.Owner) -> Iterator[Verdict]:
     for node in joins.matching_nodes(context):
         by_id[node.provider_id].append(node)
     yield from (_duplicated(nodes) for nodes in by_id.values() if len(nodes) > 1)
-    instances = {id.rpartition("/")[2] for id in owner.provider_ids}
+    if unmatched := progress.unmatched_pool_nodes(context):
+        due = _unmatched_due(context)
+        yield Verdict(
+            State.BLOCKED if due and due <= context.now else None, _stray(owner, unmatched[0])
+        )
+        return
     for node in joins.stray_nodes(context)[:1]:
-        if not node.provider_id or node.provider_id.rpartition("/")[2] in instances:
+        if node.provider_id is None:
             yield Verdict(None, _stray(owner, node))
             continue
         yield verdict(
@@ -72,6 +68,18 @@ def _of_pool(context: Context, owner: observation.Owner) -> Iterator[Verdict]:
             "If it is this pool's, the infrastructure provider has yet to add it to "
             "spec.providerIDList. Wait for its resync, or check that it is running.",
         )
+
+
+def _unmatched_due(context: Context) -> dt.datetime | None:
+    """None if a Node has been matched since, which shows that the pool's Nodes can be."""
+    last_join = max((node.created for node in joins.matching_nodes(context)), default=None)
+    times = [node.created for node in progress.unmatched_pool_nodes(context)]
+    times = [time for time in times if last_join is None or time > last_join]
+    if not times:
+        return None
+    since = min(times[0], context.state.no_join_since or times[0])
+    settled = times[0] + context.settings.revoke_delay
+    return max(since + progress.boot_patience(context.settings), settled)
 
 
 def _duplicated(nodes: list[observation.Node]) -> Verdict:

@@ -4,18 +4,24 @@ from collections.abc import Iterator
 
 from tokenkeeper import observation, stores
 from tokenkeeper.reasons import KnownError, Reason, State
+from tokenkeeper.rules import progress
 from tokenkeeper.rules.contexts import Context
+from tokenkeeper.rules.verdicts import bootstrap_data
 from tokenkeeper.rules.verdicts.base import Needed, Verdict, verdict
 from tokenkeeper.settings import Mode
 
 _UNSEEN = (Reason.MANAGEMENT_UNREACHABLE, Reason.WORKLOAD_UNREACHABLE, Reason.INTERNAL_ERROR)
+_NO_CLUSTER_YET = (Reason.KUBECONFIG_MISSING, Reason.WORKLOAD_UNREACHABLE)
 
 
 def check(context: Context, needed: Needed) -> Iterator[Verdict]:
     owner, config, data = context.owner, context.config, context.data
+    # A new cluster has no API server until its first Machine has booted.
+    unborn = bootstrap_data.is_awaited(context) or progress.is_initializing(context)
     for finding in context.seen.problems:
         # A move takes objects away one by one, and what is missing then is no fault.
         expected = context.moving and context.seen.workload is not None
+        expected |= unborn and finding.reason in _NO_CLUSTER_YET
         state = State.UNKNOWN if finding.reason in _UNSEEN else State.BLOCKED
         yield Verdict(None if expected else state, finding)
     if owner is None or config is None:

@@ -1,0 +1,131 @@
+"""What a workload cluster lets a joining machine do, asked once for all of its owners.
+
+Only the first answers are waited for. A question that fails, or that we may not ask, stays open.
+"""
+
+import asyncio
+import base64
+import contextlib
+import hashlib
+import http
+import time
+from collections.abc import Callable
+
+from cryptography import exceptions, x509
+from cryptography.hazmat.primitives import serialization
+
+from activities.kube import api as apis
+from activities.kube import capi
+from tokenkeeper import documents, observation, reasons, settings
+from tokenkeeper.documents import Json
+
+CLUSTER_INFO = "/api/v1/namespaces/kube-public/configmaps/cluster-info"
+
+_REVIEWS = "/apis/authorization.k8s.io/v1/subjectaccessreviews"
+_EVERY_TOKENS_GROUPS = ("system:bootstrappers", "system:authenticated")
+_CONFIG_MAP = {"verb": "get", "resource": "configmaps", "namespace": "kube-system"}
+_REQUEST = {
+    "verb": "create",
+    "group": "certificates.k8s.io",
+    "resource": "certificatesigningrequests",
+}
+_QUESTIONS = (
+    {**_CONFIG_MAP, "name": "kubeadm-config"},
+    {**_CONFIG_MAP, "name": "kubelet-config"},
+    _REQUEST,
+    {**_REQUEST, "subresource": "nodeclient"},  # what kube-controller-manager's approver asks
+)
+
+
+class Prober:
+    """Follows the access of tokens that have these extra groups, until it is closed."""
+
+    def __init__(
+        self,
+        api: apis.Api,
+        configured: settings.Settings,
+        groups: tuple[str, ...],
+        on_change: Callable[[], None],
+    ) -> None:
+        self.access = observation.JoinAccess()
+        self.used_at = time.monotonic()
+        self._api, self._settings, self._groups = api, configured, groups
+        self._on_change = on_change
+        self._tried = asyncio.Event()
+        self._task = asyncio.create_task(self._run())
+
+    @property
+    def pending(self) -> bool:
+        return not self._tried.is_set()
+
+    async def wait(self) -> None:
+        await self._tried.wait()
+
+    def close(self) -> None:
+        self._task.cancel()
+        self._tried.set()
+
+    async def _run(self) -> None:
+        while True:
+            try:
+                before, self.access = self.access, await self._probe()
+            finally:
+                self._tried.set()
+            if self.access != before:
+                self._on_change()
+            await asyncio.sleep(self._settings.intervals.resync.total_seconds())
+
+    async def _probe(self) -> observation.JoinAccess:
+        anonymous, hashes, (kubeadm, kubelet, request, approval) = await asyncio.gather(
+            self._read_anonymously(),
+            self._ca_hashes(),
+            asyncio.gather(*map(self._allowed, _QUESTIONS)),
+        )
+        return observation.JoinAccess(
+            address=self._api.address,
+            anonymous_status=anonymous,
+            ca_hashes=hashes,
+            groups=self._groups,
+            reads_config=False if False in (kubeadm, kubelet) else kubeadm and kubelet,
+            requests_certificate=request,
+            auto_approved=approval,
+        )
+
+    async def _read_anonymously(self) -> int | None:
+        """As an administrator we could read it whatever kubeadm is told."""
+        api = self._api.anonymous()
+        try:
+            return http.HTTPStatus.OK if await api.get(CLUSTER_INFO) else http.HTTPStatus.NOT_FOUND
+        except apis.ApiError as error:
+            return error.status
+        except reasons.KnownError:
+            return None
+        finally:
+            await api.close()
+
+    async def _ca_hashes(self) -> tuple[str, ...]:
+        unreadable = (documents.DocumentError, LookupError, TypeError, ValueError)
+        with contextlib.suppress(reasons.KnownError, exceptions.UnsupportedAlgorithm, *unreadable):
+            info = await self._api.get(CLUSTER_INFO) or {}
+            kubeconfig = documents.load_mapping(str(info["data"]["kubeconfig"]).encode())
+            bundle = kubeconfig["clusters"][0]["cluster"]["certificate-authority-data"]
+            return tuple(map(_pin, x509.load_pem_x509_certificates(base64.b64decode(bundle))))
+        return ()
+
+    async def _allowed(self, attributes: Json) -> bool | None:
+        spec = {"groups": [*_EVERY_TOKENS_GROUPS, *self._groups], "resourceAttributes": attributes}
+        with contextlib.suppress(reasons.KnownError):
+            answer = (await self._api.create(_REVIEWS, {"spec": spec})).get("status")
+            if capi.dig(answer, "allowed") is True:
+                return True
+            if capi.dig(answer, "allowed") is False and not capi.dig(answer, "evaluationError"):
+                return False
+        return None
+
+
+def _pin(certificate: x509.Certificate) -> str:
+    """In the form of kubeadm's `caCertHashes`."""
+    key = certificate.public_key().public_bytes(
+        serialization.Encoding.DER, serialization.PublicFormat.SubjectPublicKeyInfo
+    )
+    return f"sha256:{hashlib.sha256(key).hexdigest()}"

@@ -1,0 +1,75 @@
+"""A certificate request that was made with the owner's token, and has bought no certificate."""
+
+import shlex
+from collections.abc import Iterator
+
+from tokenkeeper.observation import CertificateRequest, RequestState
+from tokenkeeper.reasons import Reason, State
+from tokenkeeper.rules import progress
+from tokenkeeper.rules.contexts import Context, Requeue
+from tokenkeeper.rules.verdicts.base import Needed, Verdict, verdict
+
+_REFUSED = (RequestState.DENIED, RequestState.FAILED)
+
+
+def check(context: Context, needed: Needed) -> Iterator[Verdict]:
+    """A missing binding alone is no verdict, since some clusters have an approver of their own."""
+    if not progress.may_yet_join(context):
+        return
+    overdue = context.now - progress.step_patience(context.settings)
+    for request in progress.unanswered(context):
+        if request.state in _REFUSED or request.created <= overdue:
+            yield _stuck(context, request)
+            return
+
+
+def requeues(context: Context) -> Iterator[Requeue]:
+    if progress.may_yet_join(context):
+        for request in progress.unanswered(context)[:1]:
+            due = request.created + progress.step_patience(context.settings)
+            yield Requeue(due, "the certificate request")
+
+
+def _stuck(context: Context, request: CertificateRequest) -> Verdict:
+    subject = (
+        f"CertificateSigningRequest {request.name}, made for Node {request.node} with the token "
+        f"of {context.seen.key.title},"
+    )
+    why = f" ({request.reason})" if request.reason else ""
+    describe = "Read why with `kubectl describe csr` in the workload cluster"
+    match request.state:
+        case RequestState.DENIED:
+            remedy = (
+                f"{describe}, and satisfy the approver that denied it. Then replace the machine."
+            )
+            return verdict(
+                State.BLOCKED, Reason.CERTIFICATE_DENIED, f"{subject} was denied{why}.", remedy
+            )
+        case RequestState.FAILED:
+            message = f"{subject} was approved, but its signer failed{why}."
+            return verdict(State.BLOCKED, Reason.CERTIFICATE_UNSIGNED, message, f"{describe}.")
+        case RequestState.APPROVED:
+            return verdict(
+                State.BLOCKED,
+                Reason.CERTIFICATE_UNSIGNED,
+                f"{subject} is approved, but nobody has signed it.",
+                "Check that kube-controller-manager runs its csrsigning controller, and has the "
+                "CA's key. With an external CA, check the signer that stands in for it.",
+            )
+    message = f"{subject} is still pending."
+    return verdict(
+        State.BLOCKED, Reason.CERTIFICATE_PENDING, message, _how_to_approve(context, request)
+    )
+
+
+def _how_to_approve(context: Context, request: CertificateRequest) -> str:
+    workload = context.seen.workload
+    if workload and workload.access.auto_approved:
+        cause = "Check that kube-controller-manager runs its csrapproving controller."
+    else:
+        cause = (
+            "Restore the ClusterRoleBinding kubeadm:node-autoapprove-bootstrap, or check the "
+            "cluster's own approver."
+        )
+    approve = f"kubectl certificate approve {shlex.quote(request.name)}"
+    return f"{cause} If the request is your machine's, `{approve}` lets it in."

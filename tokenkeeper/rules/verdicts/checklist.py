@@ -1,0 +1,221 @@
+"""The links of a join, in order, each passed, broken or not known.
+
+A link is broken only if a verdict says so, which keeps the list and the status from disagreeing.
+"""
+
+import http
+from collections.abc import Callable
+from typing import NamedTuple
+
+from tokenkeeper import observation
+from tokenkeeper.reasons import Reason, State
+from tokenkeeper.rules import joins, needs, progress, verdicts
+from tokenkeeper.rules.contexts import Context
+from tokenkeeper.status import Check, Result
+
+_NOT_ASKED = "the workload cluster did not say"
+
+
+class Evidence(NamedTuple):
+    passed: bool
+    detail: str
+
+
+class Link(NamedTuple):
+    name: str
+    evidence: Callable[[Context], Evidence | None]
+    """None if the link is no part of this owner's join."""
+    broken_by: tuple[Reason, ...] = ()
+
+
+def of(context: Context) -> tuple[Check, ...]:
+    """Empty for an owner that is not kept here, and for a Machine that has joined."""
+    found = verdicts.of(context, needs.of(context))
+    if context.owner is None or found[0].finding.reason in (Reason.NOT_MANAGED, Reason.NODE_JOINED):
+        return ()
+    blocking = [each.finding.reason for each in found if each.state is State.BLOCKED]
+    return tuple(filter(None, (_check(context, link, blocking) for link in LINKS)))
+
+
+def _check(context: Context, link: Link, blocking: list[str]) -> Check | None:
+    if reason := next((each for each in blocking if each in link.broken_by), None):
+        return Check(link=link.name, result=Result.BROKEN, detail=reason)
+    evidence = link.evidence(context)
+    if evidence is None:
+        return None
+    result = Result.PASSED if evidence.passed else Result.UNKNOWN
+    return Check(link=link.name, result=result, detail=evidence.detail)
+
+
+def _has_data(context: Context) -> Evidence:
+    if context.data:
+        return Evidence(True, f"Secret {context.data.name}")
+    return Evidence(False, (context.config and context.config.condition) or "not rendered yet")
+
+
+def _boots(context: Context) -> Evidence:
+    if progress.requests(context) or context.state.certified_node or _nodes(context):
+        return Evidence(True, "a machine has reached the cluster")
+    if context.is_pool:
+        return Evidence(False, "no machine has been heard from")
+    if context.state.provisioned_at:
+        return Evidence(False, "provisioned, but not heard from")
+    return Evidence(False, "not provisioned, though some providers say so only after the join")
+
+
+def _finds_api_server(context: Context) -> Evidence | None:
+    discovery, cluster = _discovery(context), context.seen.cluster
+    if discovery is None:
+        return None
+    if discovery.endpoint is None or cluster is None or cluster.endpoint is None:
+        return Evidence(False, "the data or the Cluster shows no endpoint")
+    same = discovery.endpoint == cluster.endpoint
+    return Evidence(same, f"{discovery.endpoint} is {'' if same else 'not '}the Cluster's endpoint")
+
+
+def _reads_cluster_info(context: Context) -> Evidence | None:
+    if _discovery(context) is None:
+        return None
+    status = _access(context).anonymous_status
+    if status == http.HTTPStatus.OK:
+        return Evidence(True, "anonymous callers may")
+    return Evidence(
+        False, f"{_access(context).address} answered {status}" if status else _NOT_ASKED
+    )
+
+
+def _is_signed(context: Context) -> Evidence | None:
+    if _discovery(context) is None:
+        return None
+    signed = context.signed(context.boot_token)
+    return Evidence(signed, f"{'' if signed else 'not '}seen for token {context.boot_token}")
+
+
+def _trusts_ca(context: Context) -> Evidence | None:
+    discovery = _discovery(context)
+    if discovery is None:
+        return None
+    if shared := sorted(set(discovery.ca_hashes) & set(_access(context).ca_hashes)):
+        return Evidence(True, f"{shared[0][:19]}... is the cluster's")
+    return Evidence(False, "not compared" if discovery.ca_hashes else "the data shows no hash")
+
+
+def _authenticates(context: Context) -> Evidence | None:
+    if _initializes(context):
+        return None
+    token = context.boot_token
+    if context.valid(token):
+        return Evidence(True, f"token {token} is valid")
+    if token and context.state.tokens[token].spent_at:
+        return Evidence(True, f"token {token} has done its work")
+    return Evidence(False, f"token {token} is not seen to be valid" if token else "no token yet")
+
+
+def _permitted(context: Context, allowed: bool | None) -> Evidence | None:
+    if _initializes(context):
+        return None
+    if allowed is None:
+        return Evidence(False, _NOT_ASKED)
+    return Evidence(allowed, f"the token's groups may{'' if allowed else ' not, by now'}")
+
+
+def _gets_certificate(context: Context) -> Evidence | None:
+    if _initializes(context):
+        return None
+    if waiting := progress.unanswered(context):
+        return Evidence(False, f"request {waiting[0].name} is {waiting[0].state.lower()}")
+    issued = progress.last_issued(context)
+    if node := issued.node if issued else context.state.certified_node:
+        return Evidence(True, f"issued for Node {node}")
+    if context.owner and context.is_pool and not context.owner.provider_ids:
+        return Evidence(False, "the pool lists no instance")
+    if progress.requests(context) is None:
+        return Evidence(False, "its requests cannot be read, or told from others'")
+    approver = {
+        True: "; one would be approved automatically",
+        False: "; one would need an approver other than kube-controller-manager",
+        None: "",
+    }
+    return Evidence(False, f"no request is kept{approver[_access(context).auto_approved]}")
+
+
+def _registers(context: Context) -> Evidence:
+    nodes = _nodes(context)
+    return Evidence(True, f"Node {nodes[-1].name}") if nodes else Evidence(False, "no Node is seen")
+
+
+def _is_matched(context: Context) -> Evidence:
+    matched = bool(context.owner and context.owner.node_refs and _nodes(context))
+    return Evidence(matched, f"it has {'a' if matched else 'no'} nodeRef to a Node that it made")
+
+
+def _nodes(context: Context) -> list[observation.Node]:
+    if context.is_pool:
+        return joins.matching_nodes(context) or progress.unmatched_pool_nodes(context)
+    return (joins.matching_nodes(context) if joins.joined(context) else []) or joins.stray_nodes(
+        context
+    )
+
+
+def _discovery(context: Context) -> observation.Discovery | None:
+    return context.data.discovery if context.data else None
+
+
+def _access(context: Context) -> observation.JoinAccess:
+    return context.seen.workload.access if context.seen.workload else observation.JoinAccess()
+
+
+def _initializes(context: Context) -> bool:
+    return context.data is not None and context.data.initializes
+
+
+LINKS = (
+    Link(
+        "has bootstrap data",
+        _has_data,
+        (Reason.CONFIG_MISSING, Reason.BOOTSTRAP_DATA_OVERDUE, Reason.DATA_SECRET_MISSING),
+    ),
+    Link("boots", _boots),
+    Link("finds the API server", _finds_api_server),
+    Link("reads cluster-info", _reads_cluster_info, (Reason.CLUSTER_INFO_FORBIDDEN,)),
+    Link("finds its signature", _is_signed, (Reason.SIGNATURE_MISSING,)),
+    Link("trusts the CA", _trusts_ca, (Reason.CA_HASH_MISMATCH,)),
+    Link(
+        "authenticates",
+        _authenticates,
+        (
+            *(Reason.TOKEN_MALFORMED, Reason.EXPIRY_MALFORMED, Reason.TOKEN_MISMATCH),
+            *(Reason.TOKEN_DEAD, Reason.TOKEN_REVOKED, Reason.TOKEN_TOO_OLD),
+            *(Reason.USER_TOKEN_DEAD, Reason.PUBLISHED_TOKEN_DEAD),
+        ),
+    ),
+    Link(
+        "reads the cluster's config",
+        lambda context: _permitted(context, _access(context).reads_config),
+        (Reason.CLUSTER_CONFIG_FORBIDDEN,),
+    ),
+    Link(
+        "asks for a certificate",
+        lambda context: _permitted(context, _access(context).requests_certificate),
+        (Reason.CERTIFICATE_REQUEST_FORBIDDEN,),
+    ),
+    Link(
+        "gets the certificate",
+        _gets_certificate,
+        (Reason.CERTIFICATE_PENDING, Reason.CERTIFICATE_DENIED, Reason.CERTIFICATE_UNSIGNED),
+    ),
+    Link(
+        "registers a Node",
+        _registers,
+        (Reason.NODE_NOT_REGISTERED, Reason.INSTANCES_NOT_JOINING, Reason.JOIN_DEADLINE_PASSED),
+    ),
+    Link(
+        "is matched to its owner",
+        _is_matched,
+        (
+            *(Reason.NODE_UNINITIALIZED, Reason.NODE_LACKS_PROVIDER_ID, Reason.NODE_REF_OVERDUE),
+            *(Reason.PROVIDER_ID_MISMATCH, Reason.PROVIDER_ID_DUPLICATED),
+            Reason.AWAITING_INFRASTRUCTURE,
+        ),
+    ),
+)

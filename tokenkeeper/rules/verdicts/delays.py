@@ -1,0 +1,121 @@
+"""No link is known to be broken, and no Node has come: how far the machine is known to have got."""
+
+import datetime as dt
+from collections.abc import Iterator
+
+from tokenkeeper import durations
+from tokenkeeper.reasons import Reason, State
+from tokenkeeper.rules import joins, progress
+from tokenkeeper.rules.contexts import Context, Requeue
+from tokenkeeper.rules.verdicts.base import Needed, Verdict, command, verdict
+
+_REQUESTS_KEPT = dt.timedelta(hours=1)
+_READ_BOOT_LOG = "Read the machine's boot log and check its route to the API server."
+_READ_KUBELET_LOG = (
+    "Read the kubelet's log on the machine: it has its credentials, and fails later."
+)
+
+
+def check(context: Context, needed: Needed) -> Iterator[Verdict]:
+    if progress.may_yet_join(context):
+        yield from (_of_pool if context.is_pool else _of_machine)(context)
+
+
+def requeues(context: Context) -> Iterator[Requeue]:
+    if deadline := joins.deadline(context):
+        yield Requeue(deadline, "join_deadline")
+    if not progress.may_yet_join(context):
+        return
+    if since := context.state.no_join_since or _booting_since(context):
+        yield Requeue(since + progress.boot_patience(context.settings), "a sign of the join")
+    if not context.is_pool and (issued := progress.last_issued(context)):
+        yield Requeue(
+            issued.created + progress.step_patience(context.settings), f"Node {issued.node}"
+        )
+
+
+def awaiting_infrastructure(context: Context) -> Verdict:
+    """A Machine may wait for a host without limit, so this never blocks."""
+    message = f"{context.seen.key.title} is waiting for its infrastructure. {how_far(context)}"
+    born = context.state.tokens[context.boot_token or ""].born
+    remedy = (
+        "Some providers report a machine as provisioned only after its join. If this one is "
+        "running, read its boot log."
+    )
+    late = context.now >= born + context.settings.join_grace
+    return verdict(
+        State.WAITING, Reason.AWAITING_INFRASTRUCTURE, message.strip(), remedy if late else ""
+    )
+
+
+def how_far(context: Context) -> str:
+    """A sentence about a Machine that has no Node, or none if we cannot tell."""
+    requests = progress.requests(context)
+    if node := context.state.certified_node:
+        return f"Its token has bought a certificate for Node {node}."
+    if requests:
+        return f"Its token has made the certificate request {requests[-1].name}."
+    if requests is None:
+        return ""
+    born = context.state.tokens[context.boot_token or ""].born
+    lately = " in the last hour" if context.now - born > _REQUESTS_KEPT else ""
+    return f"Its token has not been used to ask for a certificate{lately}."
+
+
+def _of_machine(context: Context) -> Iterator[Verdict]:
+    title, since = context.seen.key.title, _booting_since(context)
+    deadline, issued = joins.deadline(context), progress.last_issued(context)
+    registering = issued and context.now < issued.created + progress.step_patience(context.settings)
+    if (node := context.state.certified_node) and not registering and not _has_node(context, node):
+        message = (
+            f"The token of {title} bought a certificate for Node {node}, which has not registered."
+        )
+        yield verdict(State.BLOCKED, Reason.NODE_NOT_REGISTERED, message, _READ_KUBELET_LOG)
+    if deadline and deadline <= context.now:
+        yield verdict(
+            State.BLOCKED,
+            Reason.JOIN_DEADLINE_PASSED,
+            f"{title} did not join within join_deadline. {how_far(context)}".strip(),
+            f"{_READ_BOOT_LOG} Then replace the Machine, or give it more time with "
+            f"`{command(context, 'restore')}`.",
+        )
+    elif (
+        since
+        and context.now >= since + progress.boot_patience(context.settings)
+        and _unused(context)
+    ):
+        message = f"{title} is provisioned, and has no Node. {how_far(context)}"
+        remedy = f"It may only be slow to boot. {_READ_BOOT_LOG}"
+        yield verdict(State.WAITING, Reason.TOKEN_UNUSED, message, remedy)
+
+
+def _of_pool(context: Context) -> Iterator[Verdict]:
+    since, title = context.state.no_join_since, context.seen.key.title
+    if since is None or context.now < since + progress.boot_patience(context.settings):
+        return
+    message = f"No instance of {title} has made a Node since {durations.moment(since)}."
+    requests, issued = progress.requests(context), progress.last_issued(context)
+    if issued and issued.created >= since and not _has_node(context, issued.node):
+        message += " Some got as far as a certificate."
+        yield verdict(State.BLOCKED, Reason.NODE_NOT_REGISTERED, message, _READ_KUBELET_LOG)
+        return
+    if requests is not None and not any(each.created >= since for each in requests):
+        message += " None has used the token to ask for a certificate."
+    remedy = "Read an instance's boot log, and check its route to the API server."
+    yield verdict(State.BLOCKED, Reason.INSTANCES_NOT_JOINING, message, remedy)
+
+
+def _booting_since(context: Context) -> dt.datetime | None:
+    deadline = None if context.is_pool else joins.deadline(context)
+    return deadline - context.settings.join_deadline if deadline else None
+
+
+def _unused(context: Context) -> bool:
+    silent = progress.requests(context) == [] and context.state.certified_node is None
+    return silent and not (joins.stray_nodes(context) or joins.matching_nodes(context))
+
+
+def _has_node(context: Context, name: str) -> bool:
+    """True too if Nodes cannot be read, since we then cannot say that it is missing."""
+    nodes = context.seen.workload.nodes if context.seen.workload else None
+    return nodes is None or any(node.name == name for node in nodes)
