@@ -49,7 +49,7 @@ def test_every_command_is_listed_with_its_flags(command):
 
 
 def test_every_status_field_and_state_is_listed():
-    fields = status.Status.model_fields | status.TokenStatus.model_fields
+    fields = status.CheckedStatus.model_fields | status.TokenStatus.model_fields
     names = {*(field.alias or name for name, field in fields.items()), *reasons.State}
     assert names <= quoted(section("Status"))
 
@@ -67,7 +67,8 @@ def test_every_temporal_name_is_listed():
 
 
 def test_every_metric_is_listed():
-    exported = {family.name for family in metrics.Collector().collect()}
+    families = metrics.Collector().collect()
+    exported = {each.name + ("_total" if each.type == "counter" else "") for each in families}
     listed = {row[0].strip("`") for row in rows(section("Endpoints and metrics"))}
     assert listed == {*exported, "tokenkeeper_writes_total"}
 

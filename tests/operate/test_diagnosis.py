@@ -102,7 +102,8 @@ def test_an_unlisted_pool_node_and_a_missing_signature_are_named(make_scene):
     scene = make_scene(private=["workload"])
     pool = scene.cluster.add_pool("pool", replicas=1)
     pool.register_node("lab:///not-yet-listed")
-    assert "providerIDList" in remarks(explain(scene, pool))["NodeNotListed"]["remedy"]
+    remark = wait.until(lambda: remarks(explain(scene, pool)).get("NodeNotListed"), "a remark", 90)
+    assert "providerIDList" in remark["remedy"]
 
     scene.workload.stop_controllers()
     machine = scene.cluster.add_machine("unsigned")

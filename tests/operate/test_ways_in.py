@@ -28,7 +28,7 @@ def test_a_cluster_a_deployment_and_a_node_lead_to_the_owner_that_is_stuck(calm_
     node = stray.register_node(provider_id="lab://wrong")["metadata"]["name"]
 
     def run(*arguments):
-        return scene.cli("-n", scene.namespace, *arguments, revoke_delay="0s")
+        return scene.cli("-n", scene.namespace, *arguments, join_grace="1ms")
 
     text = run("explain", "cluster", "cluster").stdout
     assert text.startswith(f"Cluster {scene.namespace}/cluster: 2 of 3 need attention.")

@@ -104,7 +104,11 @@ STORIES = {
         lambda: scaling("aws:///a", nodes=[node("aws://a", created=-6)]),
         "Blocked/ProviderIDMismatch",
     ),
-    "unless a later one was matched": (
+    "a new Node is given time to get its providerID": (
+        lambda: machine(**BOOTING, nodes=[node(None, created=0)], settings={"revoke_delay": "0s"}),
+        "Waiting/AwaitingNodeRef",
+    ),
+    "a pool's stray Node is no fault once a later one was matched": (
         lambda: scaling("a", "b", nodes=[node(None, created=-9), node("b", created=-6)]),
         "Ready/TokenValid",
     ),

@@ -10,6 +10,8 @@ from tokenkeeper.rules import joins, progress
 from tokenkeeper.rules.contexts import Context, Requeue
 from tokenkeeper.rules.verdicts.base import Needed, Verdict, verdict
 
+_SETTLING = dt.timedelta(seconds=30)
+
 
 def check(context: Context, needed: Needed) -> Iterator[Verdict]:
     if context.owner:
@@ -23,7 +25,7 @@ def requeues(context: Context) -> Iterator[Requeue]:
         for node in joins.matching_nodes(context):
             yield Requeue(_node_ref_due(context, node), "the nodeRef")
         for node in joins.stray_nodes(context):
-            yield Requeue(node.created + context.settings.revoke_delay, "the Node's providerID")
+            yield Requeue(_settled_at(context, node), "the Node's providerID")
 
 
 def _of_machine(context: Context, owner: observation.Owner) -> Iterator[Verdict]:
@@ -37,8 +39,11 @@ def _of_machine(context: Context, owner: observation.Owner) -> Iterator[Verdict]
     elif joined and matching:
         yield _matched(context, matching[0])
     elif strays and not owner.node_refs:
-        settling = context.now < strays[0].created + context.settings.revoke_delay
-        yield Verdict(State.WAITING if settling else State.BLOCKED, _stray(owner, strays[0]))
+        if context.now >= _settled_at(context, strays[0]):
+            yield Verdict(State.BLOCKED, _stray(owner, strays[0]))
+        else:
+            message = f"Node {strays[0].name} has registered, and is not yet matched to {title}."
+            yield verdict(State.WAITING, Reason.AWAITING_NODE_REF, message)
     elif matching:
         message = (
             f"{title} is waiting for its host. Node {matching[0].name} is from an earlier join."
@@ -51,16 +56,16 @@ def _of_pool(context: Context, owner: observation.Owner) -> Iterator[Verdict]:
     for node in joins.matching_nodes(context):
         by_id[node.provider_id].append(node)
     yield from (_duplicated(nodes) for nodes in by_id.values() if len(nodes) > 1)
-    if unmatched := progress.unmatched_pool_nodes(context):
-        due = _unmatched_due(context)
-        yield Verdict(
-            State.BLOCKED if due and due <= context.now else None, _stray(owner, unmatched[0])
-        )
-        return
-    for node in joins.stray_nodes(context)[:1]:
-        if node.provider_id is None:
-            yield Verdict(None, _stray(owner, node))
-            continue
+    due = _unmatched_due(context)
+    unmatched = progress.unmatched_pool_nodes(context)
+    for node in (unmatched or joins.stray_nodes(context))[:1]:
+        if context.now < _settled_at(context, node):
+            return
+        if unmatched or node.provider_id is None:
+            yield Verdict(
+                State.BLOCKED if due and due <= context.now else None, _stray(owner, node)
+            )
+            return
         yield verdict(
             None,
             Reason.NODE_NOT_LISTED,
@@ -73,13 +78,17 @@ def _of_pool(context: Context, owner: observation.Owner) -> Iterator[Verdict]:
 def _unmatched_due(context: Context) -> dt.datetime | None:
     """None if a Node has been matched since, which shows that the pool's Nodes can be."""
     last_join = max((node.created for node in joins.matching_nodes(context)), default=None)
-    times = [node.created for node in progress.unmatched_pool_nodes(context)]
-    times = [time for time in times if last_join is None or time > last_join]
-    if not times:
+    unmatched = progress.unmatched_pool_nodes(context)
+    first = next((node for node in unmatched if not last_join or node.created > last_join), None)
+    if first is None:
         return None
-    since = min(times[0], context.state.no_join_since or times[0])
-    settled = times[0] + context.settings.revoke_delay
-    return max(since + progress.boot_patience(context.settings), settled)
+    since = min(first.created, context.state.no_join_since or first.created)
+    return max(since + progress.boot_patience(context.settings), _settled_at(context, first))
+
+
+def _settled_at(context: Context, node: observation.Node) -> dt.datetime:
+    """A healthy Node too lacks its providerID until the cloud controller manager gets to it."""
+    return node.created + min(progress.step_patience(context.settings), _SETTLING)
 
 
 def _duplicated(nodes: list[observation.Node]) -> Verdict:
