@@ -16,7 +16,7 @@ _CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----([\sA-Za-z0-9+/=]+)-----
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Endpoint:
     url: str
-    authority: bytes = b""
+    authority: bytes | None = None
     """PEM certificates. Without any, the system's are trusted."""
     server_name: str | None = None
     proxy_url: str | None = dataclasses.field(default=None, repr=False)
@@ -35,8 +35,10 @@ class Endpoint:
 
     def tls(self, client_pem: bytes) -> ssl.SSLContext:
         """Trusts what kubectl trusts. Raises `ssl.SSLError` or `ValueError` for bad PEM."""
+        if self.authority is not None and not _certificates(self.authority):
+            raise documents.DocumentError("its certificate authority cannot be read")
         # Only a bundle's comments can be other than ASCII.
-        bundle = self.authority.decode("ascii", "replace").replace("\ufffd", " ")
+        bundle = (self.authority or b"").decode("ascii", "replace").replace("\ufffd", " ")
         tls = ssl.create_default_context(cadata=bundle or None)
         # Each listed certificate is an anchor, though it be an intermediate. And Python 3.13
         # would demand extensions that many a cluster's certificates lack.
@@ -78,5 +80,5 @@ def host_and_port(url: str) -> str:
     return urllib.parse.urlsplit(url).netloc.rpartition("@")[2]
 
 
-def _certificates(pem: bytes) -> set[bytes]:
-    return {b"".join(body.split()) for body in _CERTIFICATE.findall(pem)}
+def _certificates(pem: bytes | None) -> set[bytes]:
+    return {b"".join(body.split()) for body in _CERTIFICATE.findall(pem or b"")}

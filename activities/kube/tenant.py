@@ -94,9 +94,10 @@ def _endpoint(cluster: dict[str, Any]) -> endpoints.Endpoint:
     addressed = server.hostname and server.port != 0  # `port` raises if it is not a number
     if server.scheme != "https" or not addressed or server.username or server.query:
         raise documents.DocumentError("its server is not a plain https URL")
+    authority = cluster.get("certificate-authority-data")
     return endpoints.Endpoint(
         url=f"https://{server.netloc}{server.path.rstrip('/')}",
-        authority=base64.b64decode(cluster.get("certificate-authority-data", "")),
+        authority=base64.b64decode(authority) if authority else None,
         server_name=str(cluster.get("tls-server-name", "")) or None,
         proxy_url=str(cluster.get("proxy-url", "")) or None,
     )

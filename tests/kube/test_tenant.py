@@ -85,6 +85,10 @@ UNUSABLE = {
     "a port that is no number": (kubeconfig({"server": "https://localhost:x"}), "cannot be read"),
     "no credential": (kubeconfig(user={"token": ""}), "neither a client certificate nor a token"),
     "a garbled authority": (kubeconfig({"certificate-authority-data": "AAAA"}), "cannot be read"),
+    "an authority that is no base64": (
+        kubeconfig({"certificate-authority-data": "?"}),
+        "authority",
+    ),
     "a garbled key": (kubeconfig(user={"client-certificate-data": "AAAA"}), "cannot be read"),
     "a number for a key": (kubeconfig(user={"client-certificate-data": 7}), "cannot be read"),
     "an encrypted key": (

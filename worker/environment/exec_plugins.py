@@ -70,7 +70,7 @@ def _execute(plugin: dict[str, Any], endpoint: endpoints.Endpoint) -> bytes:
     interactive = attended and os.isatty(0) and plugin.get("interactiveMode") != "Never"
     spec: dict[str, Any] = {"interactive": interactive}
     if plugin.get("provideClusterInfo"):
-        authority = base64.b64encode(endpoint.authority).decode()
+        authority = base64.b64encode(endpoint.authority or b"").decode()
         spec["cluster"] = {"server": endpoint.url, "certificate-authority-data": authority}
     request = {"apiVersion": plugin["apiVersion"], "kind": "ExecCredential", "spec": spec}
     variables = {each["name"]: str(each["value"]) for each in plugin.get("env") or ()}

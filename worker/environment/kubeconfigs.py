@@ -95,7 +95,7 @@ class Access:
 def _endpoint(loaded: configuration.Configuration) -> endpoints.Endpoint:
     return endpoints.Endpoint(
         url=loaded.host,
-        authority=_read(loaded.ssl_ca_cert),
+        authority=_read(loaded.ssl_ca_cert) if loaded.ssl_ca_cert else None,
         server_name=loaded.tls_server_name,
         proxy_url=loaded.proxy,
         verify=loaded.verify_ssl,

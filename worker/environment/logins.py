@@ -75,7 +75,7 @@ class RenewingLogin:
 def describe(error: Exception, name: str) -> str:
     match error:
         case config_exception.ConfigException():
-            cause = str(error).partition(" in kube-config")[0][:200]
+            cause = str(error).partition(" in kube-config")[0][:200].rstrip(".")
         case exec_plugins.PluginError() | documents.DocumentError():
             cause = str(error)
         case OSError(filename=str(file)):
