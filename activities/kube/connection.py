@@ -27,7 +27,7 @@ class Connection:
         read_secret: ReadSecret,
         configured: settings.Settings,
         listener: workloads.Listener,
-        management: endpoints.Endpoint | None = None,
+        management: endpoints.Endpoint,
     ) -> None:
         self.problem: reasons.Finding | None = None
         """What is wrong with the kubeconfig Secret, even if an earlier one still works."""
@@ -122,8 +122,6 @@ class Connection:
         connect = functools.partial(
             tenant.connect, raw, secret=secret, name=name, configured=self._settings
         )
-        if self._management is None:
-            return connect()
         return await self_managed.connect_nearest(connect, self._management)
 
     async def _switch(self, new: workloads.Workload | None) -> None:

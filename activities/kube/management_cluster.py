@@ -142,6 +142,7 @@ class ManagementCluster:
                 read_secret=self.secret,
                 configured=self.settings,
                 listener=_Relay(self, namespace, cluster),
+                management=self.api.endpoint,
             )
         found = self._connections[namespace, cluster]
         found.used_at = time.monotonic()
