@@ -4,6 +4,7 @@ import subprocess
 import sys
 import sysconfig
 import venv
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -31,6 +32,13 @@ def install(wheel, folder):
     return folder / "bin/tokenkeeper"
 
 
+def assert_every_module_imports(python, folder):
+    (packages,) = python.parents[1].glob("lib/*/site-packages")
+    files = (file.relative_to(packages) for file in (packages / "lab").rglob("*.py"))
+    modules = (".".join(file.with_suffix("").parts).removesuffix(".__init__") for file in files)
+    subprocess.run([python, "-c", f"import {', '.join(modules)}"], cwd=folder, check=True)
+
+
 @pytest.fixture(
     params=[
         pytest.param(str(ROOT), id="wheel"),
@@ -41,6 +49,15 @@ def command(request, tmp_path):
     if request.param.startswith("git+") and not (ROOT / ".git").exists():
         pytest.skip("this is not a git checkout")
     return install(build_wheel(request.param, tmp_path), tmp_path / "environment")
+
+
+def test_of_the_lab_only_what_the_demo_needs_is_installed(tmp_path):
+    with zipfile.ZipFile(build_wheel(ROOT, tmp_path)) as wheel:
+        shipped = {name for name in wheel.namelist() if name.startswith("lab/")}
+    sources = {str(file.relative_to(ROOT)) for file in (ROOT / "lab").rglob("*.py")}
+    unneeded = ("lab/__main__.py", "lab/bench/", "lab/soak/", "lab/upstream/real/")
+
+    assert shipped == {name for name in sources if not name.startswith(unneeded)}
 
 
 def test_run_works_with_its_embedded_temporal(command, scene, tmp_path):
@@ -67,5 +84,7 @@ def test_run_works_with_its_embedded_temporal(command, scene, tmp_path):
 def test_the_demo_works(command, tmp_path):
     environment = worker.environment(tmp_path)
     plain = {name: environment[name] for name in ("HOME", "PATH", "TOKENKEEPER_CACHE_DIR")}
+    # One case is played, but none may need a module that was left out.
+    assert_every_module_imports(command.parent / "python", tmp_path)
     demo = process.run([command, "demo", "slow-machine"], env=plain, cwd=tmp_path, timeout=280)
     assert demo.returncode == 0, demo.stdout + demo.stderr
