@@ -14,6 +14,14 @@ from lab.support import process
 from tests.deploy import chart
 
 PREFIX = "/opt/tokenkeeper"
+SERVICE_ACCOUNT = "/var/run/secrets/kubernetes.io/serviceaccount"
+
+# Without a mount namespace, the Kubernetes client must be told where its two files are.
+_SITE_CUSTOMIZE = """\
+from kubernetes.aio.config import incluster_config
+incluster_config.SERVICE_TOKEN_FILENAME = "{0}/token"
+incluster_config.SERVICE_CERT_FILENAME = "{0}/ca.crt"
+"""
 
 
 class Image:
@@ -35,6 +43,15 @@ class Image:
     @property
     def site_packages(self):
         return next(self.prefix.glob("lib/*/site-packages"))
+
+    def launch(self, command, root, mounts, env):
+        """The command line and variables that run it with its `mounts` under `root`."""
+        (root / "sitecustomize.py").write_text(_SITE_CUSTOMIZE.format(f"{root}{SERVICE_ACCOUNT}"))
+        moved = {
+            k: f"{root}{value}" if value.startswith(mounts) else value for k, value in env.items()
+        }
+        own = {"HOME": f"{root}/tmp", "TMPDIR": f"{root}/tmp", "PYTHONPATH": str(root)}
+        return [self.prefix / "bin" / command[0], *command[1:]], own | moved
 
     def _copy(self, *words):
         *sources, target = words

@@ -99,7 +99,7 @@ def test_the_service_account_renews_rotates_and_publishes_and_may_do_no_more(
         identities = {"identityNamespaces": [capa.IDENTITY_NAMESPACE]}
         values |= {"namespaces": [scene.namespace], "rbac": identities}
     release.install(values)
-    pod = release.start_pod()
+    pod = release.kubelet.start_worker()
 
     machine, other = scene.cluster.add_machine("machine"), scene.cluster.add_pool("other")
     pools = [
@@ -139,7 +139,7 @@ def test_it_goes_from_observe_to_full_and_hands_back_before_it_is_uninstalled(ma
 
     @contextlib.contextmanager
     def running():
-        pod = release.start_pod()
+        pod = release.kubelet.start_worker()
         yield pod
         assert pod.stop() == 0
 
@@ -158,7 +158,7 @@ def test_it_goes_from_observe_to_full_and_hands_back_before_it_is_uninstalled(ma
     release.install({"settings": {"mode": "full"}})
     with running() as pod:
         wait.until(lambda: left() > datetime.timedelta(minutes=30), "the token to be held")
-        doctor = release.exec(pod, "doctor", "-n", scene.namespace)
+        doctor = release.kubelet.exec(pod, "doctor", "-n", scene.namespace)
     assert doctor.returncode == 0, doctor.stdout + doctor.stderr
     assert may_write()
 

@@ -17,6 +17,15 @@ import platformdirs
 from tokenkeeper import reasons
 from worker.embedded import binaries, loopback
 
+TUNING = (
+    "--sqlite-pragma=journal_mode=WAL",
+    "--sqlite-pragma=synchronous=NORMAL",
+    "--log-level=error",
+    "--dynamic-config-value=frontend.enableServerVersionCheck=false",
+    '--dynamic-config-value=history.timerProcessorMaxTimeShift="50ms"',
+)
+"""The chart's bundled Temporal has the same."""
+
 _USUAL_PORTS = (7233, 8233)
 _ANY_PORTS = (0, 0)
 _START_SECONDS = 60
@@ -93,10 +102,7 @@ async def _start(folder: pathlib.Path, port: int, ui_port: int) -> asyncio.subpr
             *("server", "start-dev"),
             *(f"--ip={loopback.HOST}", f"--port={port}", f"--ui-port={ui_port}"),
             f"--db-filename={folder / 'temporal.db'}",
-            "--sqlite-pragma=journal_mode=WAL",
-            "--log-level=error",
-            "--dynamic-config-value=frontend.enableServerVersionCheck=false",
-            '--dynamic-config-value=history.timerProcessorMaxTimeShift="50ms"',
+            *TUNING,
             stdin=asyncio.subprocess.DEVNULL,
             stdout=log,
             stderr=log,

@@ -18,7 +18,7 @@ namespaces: []
 clusterSelector: ""
 
 temporal:
-  # Required: the frontend's host:port.
+  # Your Temporal frontend's host:port. Required, unless the bundled one is enabled.
   address: ""
   namespace: default
   apiKey:
@@ -32,6 +32,25 @@ temporal:
     caSecretName: ""
     # A Secret with tls.crt and tls.key.
     clientSecretName: ""
+  # One Pod of Temporal's development server and its UI, for a team that has no Temporal. Its makers
+  # do not support it for production. It has no authentication, so a NetworkPolicy admits only the
+  # worker. It shares the worker's placement, pull secrets and podSecurityContext.
+  bundled:
+    enabled: false
+    image:
+      repository: temporalio/temporal
+      tag: 1.7.0
+      digest: ""
+      pullPolicy: IfNotPresent
+    persistence:
+      # Without a volume, as in a bootstrap cluster, the database lasts as long as the Pod.
+      enabled: true
+      size: 8Gi
+      # The default is the cluster's. SQLite needs a block device, not NFS.
+      storageClassName: ""
+    resources:
+      requests: {cpu: 100m, memory: 384Mi}
+      limits: {memory: 1Gi}
 
 rbac:
   create: true
@@ -121,3 +140,10 @@ networkPolicy:
         - {protocol: TCP, port: 53}
         - {protocol: TCP, port: 443}
         - {protocol: TCP, port: 6443}
+
+# For every object of the chart's own, and its Pods. No selector uses them.
+commonLabels: {}
+# More manifests for the release. An object is taken as it is, and a string is a template.
+extraObjects: []
+# For a parent chart's `condition: tokenkeeper.enabled`. The chart itself does not read it.
+enabled: true

@@ -12,8 +12,7 @@
 {{- end }}
 
 {{- with .Values.temporal }}
-- name: TEMPORAL_ADDRESS
-  value: {{ required "Set temporal.address to your Temporal frontend's host:port." .address | quote }}
+- {name: TEMPORAL_ADDRESS, value: {{ include "tokenkeeper.temporal.address" $ | quote }}}
 - {name: TEMPORAL_NAMESPACE, value: {{ quote .namespace }}}
 {{- if .apiKey.secretName }}
 - name: TEMPORAL_API_KEY

@@ -8,17 +8,23 @@ app.kubernetes.io/name: {{ .Chart.Name }}
 app.kubernetes.io/instance: {{ .Release.Name | quote }}
 {{- end }}
 
+{{/* Merged, since GitOps tools refuse a key twice. Takes `root`, and may take `extra` and `selector`. */}}
 {{- define "tokenkeeper.labels" -}}
-{{ include "tokenkeeper.selector" . }}
-app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
-app.kubernetes.io/managed-by: {{ .Release.Service }}
-helm.sh/chart: {{ .Chart.Name }}-{{ .Chart.Version }}
+{{- $chart := .root.Chart -}}
+{{- $selector := include (.selector | default "tokenkeeper.selector") .root | fromYaml -}}
+{{- /* Flux appends +REVISION to the chart's version, and a label may not hold a plus. */ -}}
+{{- $standard := dict
+  "app.kubernetes.io/version" $chart.AppVersion
+  "app.kubernetes.io/managed-by" .root.Release.Service
+  "helm.sh/chart" (printf "%s-%s" $chart.Name $chart.Version | replace "+" "_" | trunc 63 | trimAll "-_.")
+-}}
+{{- merge $selector (.extra | default dict) $standard (.root.Values.commonLabels | default dict) | toYaml -}}
 {{- end }}
 
-{{/* It ends with the labels, so that a template can add its own. */}}
+{{/* Takes what the labels take, and may take a `name`. */}}
 {{- define "tokenkeeper.metadata" -}}
-name: {{ include "tokenkeeper.name" . }}
-namespace: {{ .Release.Namespace | quote }}
+name: {{ .name | default (include "tokenkeeper.name" .root) }}
+namespace: {{ .root.Release.Namespace | quote }}
 labels:
   {{- include "tokenkeeper.labels" . | nindent 2 }}
 {{- end }}
@@ -45,4 +51,19 @@ labels:
 
 {{- define "tokenkeeper.port" -}}
 {{- .Values.settings.listen | splitList ":" | last | atoi -}}
+{{- end }}
+
+{{/* Where the worker's Pods may run, and the bundled Temporal's too. */}}
+{{- define "tokenkeeper.placement" -}}
+{{- range $field := list "imagePullSecrets" "priorityClassName" "nodeSelector" "affinity" "tolerations" }}
+{{- with get $.Values $field }}
+{{ $field }}: {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{- define "tokenkeeper.containerSecurity" -}}
+allowPrivilegeEscalation: false
+readOnlyRootFilesystem: true
+capabilities: {drop: [ALL]}
 {{- end }}

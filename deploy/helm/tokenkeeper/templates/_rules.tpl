@@ -100,7 +100,7 @@ metadata:
   namespace: {{ quote . }}
   {{- end }}
   labels:
-    {{- include "tokenkeeper.labels" $.root | nindent 4 }}
+    {{- include "tokenkeeper.labels" (dict "root" $.root) | nindent 4 }}
 {{- if eq $object $kind }}
 rules: {{- trim $.rules | nindent 2 }}
 {{- else }}

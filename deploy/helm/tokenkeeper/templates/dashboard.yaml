@@ -2,10 +2,7 @@
 apiVersion: v1
 kind: ConfigMap
 metadata:
-  {{- include "tokenkeeper.metadata" . | nindent 2 }}
-    {{- with .Values.dashboard.labels }}
-    {{- toYaml . | nindent 4 }}
-    {{- end }}
+  {{- include "tokenkeeper.metadata" (dict "root" . "extra" .Values.dashboard.labels) | nindent 2 }}
 data:
   tokenkeeper.json: {{ .Files.Get "files/dashboard.json" | quote }}
 {{- end }}

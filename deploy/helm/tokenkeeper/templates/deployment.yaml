@@ -2,7 +2,7 @@
 apiVersion: apps/v1
 kind: Deployment
 metadata:
-  {{- include "tokenkeeper.metadata" . | nindent 2 }}
+  {{- include "tokenkeeper.metadata" (dict "root" .) | nindent 2 }}
 spec:
   replicas: {{ .Values.replicas }}
   strategy:
@@ -13,10 +13,7 @@ spec:
   template:
     metadata:
       labels:
-        {{- include "tokenkeeper.labels" . | nindent 8 }}
-        {{- with .Values.podLabels }}
-        {{- toYaml . | nindent 8 }}
-        {{- end }}
+        {{- include "tokenkeeper.labels" (dict "root" . "extra" .Values.podLabels) | nindent 8 }}
       {{- with .Values.podAnnotations }}
       annotations: {{- toYaml . | nindent 8 }}
       {{- end }}
@@ -59,10 +56,7 @@ spec:
             httpGet: {path: /readyz, port: http}
             timeoutSeconds: 5
           resources: {{- toYaml .Values.resources | nindent 12 }}
-          securityContext:
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            capabilities: {drop: [ALL]}
+          securityContext: {{- include "tokenkeeper.containerSecurity" . | nindent 12 }}
           terminationMessagePolicy: FallbackToLogsOnError
           volumeMounts:
             - {name: tmp, mountPath: /tmp}
@@ -96,8 +90,4 @@ spec:
               {{- include "tokenkeeper.selector" $ | nindent 14 }}
         {{- end }}
       {{- end }}
-      {{- range $field := list "imagePullSecrets" "priorityClassName" "nodeSelector" "affinity" "tolerations" }}
-      {{- with get $.Values $field }}
-      {{ $field }}: {{- toYaml . | nindent 8 }}
-      {{- end }}
-      {{- end }}
+      {{- include "tokenkeeper.placement" . | trim | nindent 6 }}

@@ -2,7 +2,7 @@
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:
-  {{- include "tokenkeeper.metadata" . | nindent 2 }}
+  {{- include "tokenkeeper.metadata" (dict "root" .) | nindent 2 }}
 spec:
   podSelector:
     matchLabels:
@@ -14,7 +14,7 @@ spec:
       ports: [{protocol: TCP, port: http}]
   {{- end }}
   egress:
-    - ports: [{protocol: TCP, port: {{ .Values.temporal.address | splitList ":" | last | atoi }}}]
+    - ports: [{protocol: TCP, port: {{ include "tokenkeeper.temporal.address" . | splitList ":" | last | atoi }}}]
     {{- with .Values.networkPolicy.egress }}
     {{- toYaml . | nindent 4 }}
     {{- end }}

@@ -2,7 +2,7 @@
 apiVersion: policy/v1
 kind: PodDisruptionBudget
 metadata:
-  {{- include "tokenkeeper.metadata" . | nindent 2 }}
+  {{- include "tokenkeeper.metadata" (dict "root" .) | nindent 2 }}
 spec:
   maxUnavailable: {{ .Values.podDisruptionBudget.maxUnavailable }}
   {{- if semverCompare ">=1.27.0-0" .Capabilities.KubeVersion.Version }}

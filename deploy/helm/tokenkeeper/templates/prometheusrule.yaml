@@ -3,10 +3,7 @@
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
 metadata:
-  {{- include "tokenkeeper.metadata" . | nindent 2 }}
-    {{- with .Values.prometheusRule.labels }}
-    {{- toYaml . | nindent 4 }}
-    {{- end }}
+  {{- include "tokenkeeper.metadata" (dict "root" . "extra" .Values.prometheusRule.labels) | nindent 2 }}
 spec:
   {{- fromYaml $rules | toYaml | nindent 2 }}
 {{- end }}

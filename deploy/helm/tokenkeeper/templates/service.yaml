@@ -1,7 +1,7 @@
 apiVersion: v1
 kind: Service
 metadata:
-  {{- include "tokenkeeper.metadata" . | nindent 2 }}
+  {{- include "tokenkeeper.metadata" (dict "root" .) | nindent 2 }}
 spec:
   # Only for scraping, and a replica that is not ready has the most to say.
   clusterIP: None

@@ -5,7 +5,7 @@ metadata:
   name: {{ include "tokenkeeper.serviceAccount" . }}
   namespace: {{ .Release.Namespace | quote }}
   labels:
-    {{- include "tokenkeeper.labels" . | nindent 4 }}
+    {{- include "tokenkeeper.labels" (dict "root" .) | nindent 4 }}
   {{- with .Values.serviceAccount.annotations }}
   annotations: {{- toYaml . | nindent 4 }}
   {{- end }}

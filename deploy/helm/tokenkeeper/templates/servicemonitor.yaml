@@ -2,10 +2,7 @@
 apiVersion: monitoring.coreos.com/v1
 kind: ServiceMonitor
 metadata:
-  {{- include "tokenkeeper.metadata" . | nindent 2 }}
-    {{- with .Values.serviceMonitor.labels }}
-    {{- toYaml . | nindent 4 }}
-    {{- end }}
+  {{- include "tokenkeeper.metadata" (dict "root" . "extra" .Values.serviceMonitor.labels) | nindent 2 }}
 spec:
   selector:
     matchLabels:

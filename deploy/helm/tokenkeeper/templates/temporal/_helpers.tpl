@@ -1,0 +1,33 @@
+{{/* Not empty if it is enabled. `helm upgrade --reuse-values` from 0.1.0 leaves the value out. */}}
+{{- define "tokenkeeper.temporal.bundled" -}}
+{{- if dig "bundled" "enabled" false .Values.temporal }}true{{ end -}}
+{{- end }}
+
+{{/* A StatefulSet's name must leave room for a hash in a label of its Pods. */}}
+{{- define "tokenkeeper.temporal.name" -}}
+{{- include "tokenkeeper.name" . | trunc 43 | trimSuffix "-" }}-temporal
+{{- end }}
+
+{{- define "tokenkeeper.temporal.selector" -}}
+app.kubernetes.io/name: {{ .Chart.Name }}-temporal
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end }}
+
+{{- define "tokenkeeper.temporal.metadata" -}}
+{{- $name := include "tokenkeeper.temporal.name" . -}}
+{{- include "tokenkeeper.metadata" (dict "root" . "name" $name "selector" "tokenkeeper.temporal.selector") -}}
+{{- end }}
+
+{{/* The address that the worker is given. */}}
+{{- define "tokenkeeper.temporal.address" -}}
+{{- $temporal := .Values.temporal -}}
+{{- if include "tokenkeeper.temporal.bundled" . -}}
+  {{- $tls := $temporal.tls -}}
+  {{- if or $temporal.address $temporal.apiKey.secretName $tls.enabled $tls.serverName $tls.caSecretName $tls.clientSecretName -}}
+    {{- fail "temporal.address, temporal.apiKey and temporal.tls are for a Temporal of your own. Clear them, or set temporal.bundled.enabled=false." -}}
+  {{- end -}}
+  {{- include "tokenkeeper.temporal.name" . }}.{{ .Release.Namespace }}.svc:7233
+{{- else -}}
+  {{- required "Set temporal.address to your Temporal frontend's host:port, or set temporal.bundled.enabled=true." $temporal.address -}}
+{{- end -}}
+{{- end }}

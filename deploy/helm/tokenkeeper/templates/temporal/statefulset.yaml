@@ -1,0 +1,78 @@
+{{- if include "tokenkeeper.temporal.bundled" . -}}
+{{- $bundled := .Values.temporal.bundled -}}
+{{- $name := include "tokenkeeper.temporal.name" . -}}
+{{- $selector := include "tokenkeeper.temporal.selector" . -}}
+# A StatefulSet, because two servers must never have the database open at once.
+apiVersion: apps/v1
+kind: StatefulSet
+metadata:
+  {{- include "tokenkeeper.temporal.metadata" . | nindent 2 }}
+spec:
+  replicas: 1
+  serviceName: {{ $name }}
+  # So that a Pod which never became ready does not block the upgrade that mends it.
+  podManagementPolicy: Parallel
+  selector:
+    matchLabels: {{- $selector | nindent 6 }}
+  template:
+    metadata:
+      # Without the chart's version, so that upgrading the worker does not restart Temporal.
+      labels: {{- merge (fromYaml $selector) (.Values.commonLabels | default dict) | toYaml | nindent 8 }}
+    spec:
+      automountServiceAccountToken: false
+      enableServiceLinks: false
+      securityContext: {{- toYaml .Values.podSecurityContext | nindent 8 }}
+      containers:
+        - name: temporal
+          {{- with $bundled.image }}
+          image: {{ printf "%s%s" .repository (empty .digest | ternary (print ":" .tag) (print "@" .digest)) | quote }}
+          imagePullPolicy: {{ .pullPolicy }}
+          {{- end }}
+          command: [temporal]
+          args:
+            - server
+            - start-dev
+            - --ip=0.0.0.0
+            - --port=7233
+            # Only `kubectl port-forward` reaches the UI.
+            - --ui-ip=127.0.0.1
+            - --ui-port=8233
+            - {{ printf "--namespace=%s" .Values.temporal.namespace | quote }}
+            - --db-filename=/var/lib/temporal/temporal.db
+            - --sqlite-pragma=journal_mode=WAL
+            - --sqlite-pragma=synchronous=NORMAL
+            - --log-level=error
+            - --dynamic-config-value=frontend.enableServerVersionCheck=false
+            - --dynamic-config-value=history.timerProcessorMaxTimeShift="50ms"
+          env:
+            - {name: HOME, value: /tmp}
+            # The server exits without a user name, and the image has none for this user ID.
+            - {name: USER, value: temporal}
+          ports:
+            - {name: grpc, containerPort: 7233}
+          {{- $health := "{port: 7233, service: temporal.api.workflowservice.v1.WorkflowService}" }}
+          startupProbe:
+            grpc: {{ $health }}
+            periodSeconds: 2
+            failureThreshold: 150
+          livenessProbe:
+            grpc: {{ $health }}
+            timeoutSeconds: 5
+            failureThreshold: 6
+          resources: {{- toYaml $bundled.resources | nindent 12 }}
+          securityContext: {{- include "tokenkeeper.containerSecurity" . | nindent 12 }}
+          terminationMessagePolicy: FallbackToLogsOnError
+          volumeMounts:
+            - {name: data, mountPath: /var/lib/temporal}
+            - {name: tmp, mountPath: /tmp}
+      volumes:
+        - name: data
+          {{- if $bundled.persistence.enabled }}
+          persistentVolumeClaim: {claimName: {{ $name }}}
+          {{- else }}
+          emptyDir: {sizeLimit: {{ $bundled.persistence.size }}}
+          {{- end }}
+        - name: tmp
+          emptyDir: {}
+      {{- include "tokenkeeper.placement" . | trim | nindent 6 }}
+{{- end }}
