@@ -55,6 +55,7 @@ def test_every_setting_reaches_the_worker():
         "cached_workflows": 999_999,
         "allow_kubeconfig_proxy": True,
         "aws_identity_namespace": "identities",
+        "aws_kms_key": "alias/tokenkeeper",
         "azure_ca_file": "/ca.pem",
         "log_level": "debug",
         "log_format": "text",
