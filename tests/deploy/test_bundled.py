@@ -8,6 +8,7 @@ from lab.support import objects, process, wait
 from tests.deploy import chart
 from tests.deploy.release import Release
 from worker.embedded import binaries, dev_server
+from workflows import messages
 
 BUNDLED = {"temporal": {"address": "", "bundled": {"enabled": True}}}
 HOLD = 24
@@ -32,6 +33,9 @@ def test_it_is_the_server_that_run_embeds():
 
     assert container["image"] == f"temporalio/temporal:{binaries.TEMPORAL.version}"
     assert set(dev_server.TUNING) <= set(container["args"])
+    assert {f"--search-attribute={key.name}=Keyword" for key in messages.SEARCH_KEYS} <= set(
+        container["args"]
+    )
     assert "USER" in {each["name"] for each in container["env"]}
     assert pod["automountServiceAccountToken"] is False
 

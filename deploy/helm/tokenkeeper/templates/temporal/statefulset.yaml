@@ -38,6 +38,10 @@ spec:
             - --ui-ip=127.0.0.1
             - --ui-port=8233
             - {{ printf "--namespace=%s" .Values.temporal.namespace | quote }}
+            # A new volume has them at once, for a worker that has been running all along.
+            {{- range list "Cluster" "Kind" "State" }}
+            - --search-attribute=Tokenkeeper{{ . }}=Keyword
+            {{- end }}
             - --db-filename=/var/lib/temporal/temporal.db
             - --sqlite-pragma=journal_mode=WAL
             - --sqlite-pragma=synchronous=NORMAL
