@@ -65,7 +65,9 @@ SCENES = pytest.StashKey[list[Scene]]()
 
 
 def pytest_addoption(parser):
-    parser.addoption("--extended", action="store_true", help="also run what CI has no time for")
+    parser.addoption(
+        "--extended", action="store_true", help="also run the costly tests, as CI does"
+    )
 
 
 def pytest_collection_modifyitems(config, items):

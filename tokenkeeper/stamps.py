@@ -26,7 +26,7 @@ class Stamp(records.Record):
     at: _Time
     action: str = ""
     active: bool = False
-    """The management cluster's copy of the owner was unpaused, and no move was under way."""
+    """The management cluster's copy of the owner was unpaused or really deleted, and not moving."""
     held: _Time | None = None
     """The expiry that was written, if only we were renewing the token."""
     until: _Time | None = None

@@ -12,7 +12,7 @@ SECRET = "0123456789abcdef"
 SCRIPT = f"""
 import asyncio, logging
 from tokenkeeper import settings
-from worker import logs
+from worker.environment import logs
 
 logs.configure(settings.Settings(log_level="debug"))
 for error in (asyncio.CancelledError(), KeyError("{SECRET}")):

@@ -7,25 +7,51 @@ from activities import providers
 from tests.simulation.world import SETTINGS, UserData, value
 from tokenkeeper import observation, owner_state, owners, plans, reasons, rules, stamps
 from tokenkeeper.plans import Task, Verb
+from tokenkeeper.settings import Mode
 
 JOB_TIME = dt.timedelta(seconds=2)
 STORE = "aws-ssm:/pool"
-KINDS = {"aws": "AWSMachinePool", "split": "AWSMachinePool", "other": "OtherMachinePool"}
+KINDS = {
+    "aws": "AWSMachinePool",
+    "split": "AWSMachinePool",
+    "azure": "AzureMachinePool",
+    "azure-untagged": "AzureMachinePool",
+}
 
 
 class Keeper:
+    """One Temporal, and the workers that share it."""
+
     def __init__(self, world):
-        self.world = world
-        self.up, self.signal, self.left_management = True, None, None
-        """`left_home` is the management cluster that the workflow stays with while the owner is on
-        its way.
-        """
+        self.world, self.management = world, world.management
+        self.up, self.signal, self.changes = True, None, None
+        self.stale_copy = None
+        """The owner, config and data that a failed move left in this management cluster."""
+        self.departed = None
+        """The last owner that a watch saw go, and its token."""
+        self.fault = None
+        """What befalls the next write: "refused", "answer lost" or "create fails"."""
         self.forget()
 
     def forget(self):
         """Temporal is lost, or the workflow has finished."""
         self.state = owner_state.OwnerState()
-        self.requeue = self.job = self.outcome = self.left_management = None
+        self.requeue = self.job = self.outcome = None
+
+    @property
+    def has_owner(self):
+        return self.management == self.world.management and not self.world.deleted
+
+    def wanted(self):
+        """Whether a workflow runs, or the watcher would start one."""
+        world = self.world
+        if self.requeue:
+            return True
+        if world.mode == "off":
+            return False
+        if not self.has_owner:
+            return bool(self.stale_copy or (self.departed and self.departed[1] in world.secrets))
+        return world.is_pool or world.spec in world.secrets or not world.node_refs
 
     def next_event(self):
         times = (self.requeue, self.job and self.job.issued_at + JOB_TIME)
@@ -38,79 +64,87 @@ class Keeper:
         if self.job and self.job.issued_at + JOB_TIME <= world.now:
             job, self.job = self.job, None
             self.outcome = self.run(job)
-        if (
-            world.changed
-            or self.outcome
-            or self.signal
-            or (self.requeue and self.requeue <= world.now)
-        ):
-            world.changed = False
-            self.round()
+        due = self.requeue and self.requeue <= world.now
+        if (self.changes != world.changes or self.outcome or self.signal or due) and self.wanted():
+            self.reconcile()
+        self.changes, self.signal = world.changes, None
 
-    def round(self):
+    def reconcile(self):
         hints = plans.Hints(
             signal=self.signal,
             outcome=self.outcome,
             job_running=self.job is not None,
-            spare_token=self.world.new_id(),
+            spare_token=f"k{self.world.new_id()[1:]}" if self.world.is_pool else None,
         )
         self.signal = self.outcome = None
         for _ in range(4):
             plan = rules.decide(self.observe(hints), self.state, hints, SETTINGS)
-            self.state, hints = plan.state, hints.spent()
-            if not plan.writes:
+            self.state, self.requeue, hints = plan.state, plan.wake_at, hints.spent()
+            if not plan.writes or plan.mode is Mode.OBSERVE:
                 break
-            for write in plan.writes:
-                self.write(write)
+            if not all([self.write(write) for write in plan.writes]):  # noqa: C419
+                self.requeue = min(self.requeue, self.world.now + SETTINGS.retry_delay)
+                break
         else:
             raise AssertionError(f"the writes do not settle: {plan.writes}")
-        self.job, self.requeue = self.job or plan.job, plan.wake_at
+        self.job = self.job or plan.job
         if plan.done:
             self.forget()
 
     def observe(self, hints, found=None):
         world = self.world
-        gone = world.deleted or self.left_management is not None
-        sighted = (
+        here = self.management == world.management
+        owner, config, data = self.copy() if self.has_owner else self.stale_copy or (None,) * 3
+        departed, departed_token = self.departed or (None, None)
+        seen_by_job = (
             hints.outcome and hints.outcome.observed_data and hints.outcome.observed_data.token
         )
-        named = set() if gone else {world.spec, world.data.token}
+        named = {part.token.id for part in (config, data) if part and part.token}
         stamped = {id for id, secret in world.secrets.items() if secret.stamp}
-        ids = {*named, *stamped, *self.state.tokens, sighted} - {None}
-        secrets = {id: world.secrets[id] for id in ids & world.secrets.keys()}
+        ids = {*named, *stamped, *self.state.tokens, seen_by_job, departed_token} - {None}
+        secrets = {id: world.secrets[id] for id in sorted(ids & world.secrets.keys())}
         deletions = {id: world.deletions[id] for id in ids & world.deletions.keys()}
-        owner = None if gone else self.owner()
+        left_for_move = None if world.paused and here else not here
         return observation.Observation(
             key=world.key,
-            management_id=self.left_management or world.management,
+            management_id=self.management,
             now=world.now,
             skew=world.skew,
-            cluster=None if self.left_management else observation.Cluster(paused=world.paused),
+            cluster=observation.Cluster(paused=world.paused or not here, mode=world.mode)
+            if here or owner
+            else None,
             owner=owner,
             limits=providers.limits(owner and owner.infrastructure, SETTINGS),
-            config=owner and self.config(),
-            data=owner and self.data(),
-            left_for_move=self.left_management is not None if gone else None,
+            config=config,
+            data=data,
+            left_for_move=None if owner else left_for_move,
+            departed=departed,
+            departed_tokens=frozenset({departed_token} - {None}),
             workload=observation.Workload(
                 id="workload",
                 secrets=secrets,
                 deletions=deletions,
                 revoked=frozenset(ids & world.revoked),
+                revoked_at=dict(world.revoked_at),
                 signed=frozenset(secrets),
-                nodes=tuple(
-                    observation.Node(name=each.id, created=each.launched, provider_id=each.id)
-                    for each in world.instances
-                    if each.joined and each.listed
-                ),
+                nodes=tuple(world.nodes.values()) if owner else (),
+                requests=tuple(each for each in world.requests if owner and each.token in ids),
             ),
             values={id: value(id) for id in {*named, *secrets, *deletions, found} - {None}},
         )
+
+    def copy(self):
+        return self.owner(), self.config(), self.data()
+
+    def see_departure(self):
+        if self.up and self.has_owner:
+            self.departed = (self.owner(), None if self.world.is_pool else self.world.spec)
 
     def owner(self):
         world = self.world
         listed = tuple(each.id for each in world.instances if each.listed)
         provisioned = world.has_status and world.provisioned_at is not None
-        kind = KINDS.get(world.shape, "AzureMachinePool")
+        kind = KINDS.get(world.shape, "Other")
         return observation.Owner(
             key=world.key,
             uid=world.uid,
@@ -118,6 +152,8 @@ class Keeper:
             created=world.created,
             config="config",
             infrastructure=owners.Reference("infrastructure", kind, "pool"),
+            paused=world.annotated_paused,
+            control_plane=world.shape == "control-plane",
             has_status=world.has_status,
             provisioned=provisioned,
             provisioned_at=world.provisioned_at - world.skew if provisioned else None,
@@ -134,6 +170,7 @@ class Keeper:
             name="config",
             token=spec and value(spec),
             file_discovery=spec is None,
+            revision=str(self.world.wanted_provisioning),
             ready=self.world.has_status,
             data_secret="data",
         )
@@ -148,12 +185,28 @@ class Keeper:
         )
 
     def write(self, write):
+        """False if the worker is told that it failed."""
+        world, fault, self.fault = self.world, self.fault, None
+        secret = world.secrets.get(write.token)
+        if fault == "create fails" and write.verb is Verb.RESTORE and secret and secret.armed:
+            world.remove(write.token)
+        if fault in (None, "answer lost"):
+            self.apply(write, secret)
+        return fault is None
+
+    def apply(self, write, secret):
         world = self.world
+        # Another worker's watch reports a change of stamp.
+        world.changes += bool(
+            secret and secret.stamp and secret.stamp.management_id != self.management
+        )
         match write.verb:
             case Verb.RECORD_REVOCATION:
-                world.revoked.add(write.token)
+                world.list_as_revoked(write.token)
             case Verb.DELETE:
                 world.remove(write.token)
+            case Verb.RESTORE if secret and not secret.armed:
+                world.update(write.token, armed=True, expires=write.expires, stamp=write.stamp)
             case Verb.RESTORE:
                 world.put(
                     write.token, expires=write.expires, stamp=write.stamp, origin=write.origin
@@ -172,12 +225,20 @@ class Keeper:
         if job.task == Task.ERASE:
             world.stored = None
             return plans.Outcome(job=job, wrote=True)
-        if world.deleted or (world.paused and job.task != Task.INSPECT and not job.despite_pause):
+        paused = world.paused or world.annotated_paused
+        if not self.has_owner or (paused and job.task != Task.INSPECT and not job.despite_pause):
             return plans.Outcome(job=job)
         if not in_management and (world.shape == "other" or not world.cloud_up):
             reason = "ProviderUnsupported" if world.shape == "other" else "CloudUnavailable"
             return plans.Outcome(job=job, problem=reasons.Finding(reason=reason, message=""))
-        return getattr(self, job.task.lower())(job)
+        fault = self.fault if job.task != Task.INSPECT else None
+        outcome = None if fault == "refused" else getattr(self, job.task.lower())(job)
+        if fault is None:
+            return outcome
+        self.fault, world.changes = None, world.changes + 1
+        return plans.Outcome(
+            job=job, problem=reasons.Finding(reason="CloudUnavailable", message="")
+        )
 
     def inspect(self, job):
         world = self.world
@@ -194,7 +255,8 @@ class Keeper:
                 self.observe(hints, observed_data.token), self.state, hints, SETTINGS
             )
             for write in plan.writes:
-                if (write.verb, write.token) == (Verb.RESTORE, observed_data.token):
+                restores = (write.verb, write.token) == (Verb.RESTORE, observed_data.token)
+                if restores and plan.mode is not Mode.OBSERVE:
                     self.write(write)
         return outcome
 
@@ -221,9 +283,11 @@ class Keeper:
         expires = world.now + (SETTINGS.hold if job.store else SETTINGS.ttl)
         stamp = stamps.Stamp(
             owner=str(world.key),
-            management_id=world.management,
+            management_id=self.management,
             at=world.now,
             action=Verb.MINT,
+            active=not job.despite_pause,
+            replaces=job.replaces,
             held=expires if job.store else None,
         )
         world.put(job.token, expires=expires, stamp=stamp)

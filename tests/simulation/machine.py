@@ -44,7 +44,7 @@ class Life(RuleBasedStateMachine):
             type(self).simulated += self.world.now - START
 
     def happened(self):
-        self.world.changed = True
+        self.world.changes += 1
         self.keeper.tick()
 
     @rule(span=SPANS)
@@ -64,10 +64,8 @@ class Life(RuleBasedStateMachine):
     @precondition(lambda self: alive(self) and (self.world.is_pool or not self.world.instances))
     @rule(quickly=st.booleans())
     def launch(self, quickly=False):
-        instance = self.world.launch()
+        self.world.launch()
         if not self.world.is_pool:
-            instance.listed, self.world.provisioned_at = True, self.world.now
-            self.world.has_status = True
             self.happened()
         if quickly:
             self.boot()
@@ -79,7 +77,7 @@ class Life(RuleBasedStateMachine):
         """Instances whose token works join. A pool's others are terminated."""
         world = self.world
         for instance in world.instances:
-            instance.joined |= world.valid(instance.token)
+            world.boot(instance)
         if world.is_pool:
             world.instances = [each for each in world.instances if each.joined]
         self.promise.hinder()
@@ -110,15 +108,15 @@ class Life(RuleBasedStateMachine):
         keeper.signal = MoveSignal.STARTED if signalled else None
         self.pause_or_unpause()
         self.wait(MINUTE)
-        if keeper.state.uid:
-            keeper.left_management = world.management
-        world.management, world.uid = f"home-{world.new_id()}", f"uid-{world.new_id()}"
-        world.created, world.has_status, world.node_refs = world.now - world.skew, False, 0
+        world.management = f"management-{world.new_id()}"
+        world.new_uid()
+        if not (same_temporal and keeper.state.uid):
+            keeper.management = world.management
         if not same_temporal:
             self.lose_temporal()
         self.happened()
         self.wait(span)
-        keeper.left_management = None
+        keeper.management = world.management
         self.pause_or_unpause()
 
     @rule()

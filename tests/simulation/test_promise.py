@@ -8,7 +8,7 @@ import pytest
 from hypothesis import stateful
 
 from tests.simulation import machine, world
-from tokenkeeper.rules import lifecycle, needs, publications, renewals, writes
+from tokenkeeper.rules import joins, needs, publications, renewals, revocations, writes
 
 WEEK = dt.timedelta(weeks=1)
 
@@ -57,28 +57,25 @@ def renew_only_held_tokens(context, secret, need, due=writes._renewal_due):
 
 
 BREAKS = {
-    "1: a missing nodeRef revives a token": (
-        ["machine"],
-        {(needs, "matching_nodes"): lambda _: [], (needs, "presumed_joined"): lambda _: False},
-    ),
-    "3: a pool needs only its current token": (
+    "a missing nodeRef revives a token": (["machine"], {(joins, "_evidence"): lambda *_: None}),
+    "a pool needs only its current token": (
         ["azure"],
         {(needs, "_of_pool"): only_current_tokens},
     ),
-    "5: upstream's tokens are left to it": (
+    "upstream's tokens are left to it": (
         ["machine"],
         {(writes, "_renewal_due"): renew_only_held_tokens},
     ),
-    "5: a pool's token is kept above half": (
+    "a pool's token is kept above half": (
         ["aws"],
         {(publications, "rotation_suspended"): lambda _: True},
     ),
-    "7: nothing is restored": (["machine"], {(writes, "restorable"): lambda *_: False}),
-    "8: a deletion is never a revocation": (
+    "nothing is restored": (["machine"], {(writes, "restorable"): lambda *_: False}),
+    "a deletion is never a revocation": (
         ["machine"],
-        {(lifecycle, "_deleted_early"): lambda *_: False},
+        {(revocations, "_deleted_by_hand"): lambda *_: False},
     ),
-    "10: nothing is ended": (["machine"], {(writes, "_end"): lambda *_: None}),
+    "nothing is ended": (["machine"], {(writes, "_end"): lambda *_: None}),
 }
 
 

@@ -1,18 +1,28 @@
-"""Everything but us, on a simulated clock: upstream, the token cleaner, a provider and machines."""
+"""Everything but us, on a simulated clock: Cluster API, the token cleaner, a provider and hosts."""
 
+import copy
 import dataclasses
 import datetime as dt
 import itertools
 
 from tokenkeeper import observation, tokens
-from tokenkeeper.observation import Origin
+from tokenkeeper.observation import Origin, RequestState
 from tokenkeeper.owners import Kind, OwnerKey
 from tokenkeeper.settings import Settings
 
 SETTINGS = Settings()
 START = dt.datetime(2030, 1, 1, tzinfo=dt.UTC)
 TTL = SETTINGS.ttl
-SHAPES = ("machine", "aws", "azure", "azure-untagged", "other", "split")
+POOLS = ("aws", "azure", "azure-untagged", "other", "split")
+SHAPES = ("machine", *POOLS)
+HOST = "host"
+"""The name and providerID of a Machine's host, which every Machine of that name reuses."""
+REQUEST_LIFE = dt.timedelta(hours=1)
+
+ETCD = {
+    "workload": ("secrets", "revoked", "revoked_at", "nodes", "requests"),
+    "management": ("spec", "data", "node_refs", "has_status", "wanted_provisioning"),
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,7 +42,10 @@ class Instance:
     launched: dt.datetime
     model: int
     listed: bool = False
+    registered: bool = False
+    """It has a certificate and a Node."""
     joined: bool = False
+    """And kubeadm has no phase left."""
 
 
 def value(token_id):
@@ -40,20 +53,22 @@ def value(token_id):
 
 
 class World:
-    """One owner. `now` is the workload cluster's time, and upstream's clock is `skew` behind."""
+    """One owner. `now` is the workload cluster's time, and CABPK's clock is `skew` behind."""
 
     def __init__(self, shape, skew):
         self.shape, self.skew, self.now = shape, skew, START
-        self.key = OwnerKey(Kind.MACHINE if shape == "machine" else Kind.POOL, "ns", "owner")
-        self.serial = itertools.count(1)
-        self.secrets, self.revoked, self.deletions, self.minted = {}, set(), {}, {}
-        self.changed = False
-        """Something happened that the watcher signals."""
+        self.key = OwnerKey(Kind.POOL if shape in POOLS else Kind.MACHINE, "ns", "owner")
+        self.serial, self.launches = itertools.count(1), itertools.count(1)
+        self.secrets, self.deletions, self.minted = {}, {}, {}
+        self.revoked, self.revoked_at = set(), {}
+        self.nodes, self.requests, self.snapshots = {}, [], {}
+        self.changes = 0
+        """Counts what a watcher would signal."""
 
         self.management, self.uid, self.created = "a", "uid-0", START - skew
-        self.paused = self.deleted = False
+        self.paused = self.annotated_paused = self.deleted = False
         self.has_status = self.upstream_up = self.cloud_up = True
-        self.provisioned_at = None
+        self.mode = self.provisioned_at = None
         self.node_refs = 0
         self.instances = []
         self.wanted_provisioning, self.edited_at = 0, None
@@ -91,9 +106,13 @@ class World:
         self.deletions[token_id] = observation.Deletion(secret=secret, at=self.now)
         return secret
 
-    def valid(self, token_id):
+    def list_as_revoked(self, token_id):
+        self.revoked.add(token_id)
+        self.revoked_at[token_id] = self.now
+
+    def valid(self, token_id, margin=dt.timedelta(0)):
         secret = self.secrets.get(token_id)
-        return secret is not None and secret.armed and not secret.expired(self.now)
+        return secret is not None and secret.armed and not secret.expired(self.now + margin)
 
     def next_event(self):
         expiries = (secret.expires for secret in self.secrets.values())
@@ -105,10 +124,11 @@ class World:
             self.reconcile()
         if self.next_provider <= self.now:
             self.resync()
+        self.requests = [each for each in self.requests if self.now - each.created < REQUEST_LIFE]
         expired = [id for id, secret in self.secrets.items() if secret.expired(self.now)]
         for secret in map(self.remove, expired):
             planned = secret.stamp and secret.stamp.until and secret.stamp.until <= self.now
-            self.changed |= not planned
+            self.changes += not planned
         return expired
 
     def upstream_token(self):
@@ -121,19 +141,26 @@ class World:
         self.next_upstream = self.now + TTL / 3
         if self.paused or self.deleted or not self.upstream_up:
             return
-        joined = sum(instance.joined and instance.listed for instance in self.instances)
-        self.changed |= (self.has_status, self.node_refs) != (True, joined)
-        self.has_status, self.node_refs = True, joined
-        if self.spec is None or (joined and not self.is_pool):
+        if not self.annotated_paused:
+            self.match_nodes()
+        if self.spec is None or (self.node_refs and not self.is_pool):
             return
         secret = self.secrets.get(self.spec)
         left = secret.expires - (self.now - self.skew) if secret else None
         if self.is_pool and (secret is None or (self.settled and left < TTL / 2)):
             self.spec = self.upstream_token()
             self.data = UserData(self.wanted_provisioning, self.spec)
-            self.changed, self.edited_at = True, None
+            self.changes, self.edited_at = self.changes + 1, None
         elif secret and not (self.is_pool and self.settled) and left < TTL * 5 / 6:
             self.update(self.spec, expires=self.now - self.skew + TTL)
+
+    def match_nodes(self):
+        """By providerID alone. A Machine keeps its nodeRef when the Node goes."""
+        ids = {node.provider_id for node in self.nodes.values()}
+        matched = sum(each.listed and each.id in ids for each in self.instances)
+        matched = matched if self.is_pool else max(matched, self.node_refs)
+        self.changes += (self.has_status, self.node_refs) != (True, matched)
+        self.has_status, self.node_refs = True, matched
 
     @property
     def settled(self):
@@ -145,9 +172,9 @@ class World:
         if self.paused or self.deleted:
             return
         for instance in self.instances:
-            self.changed |= not instance.listed
+            self.changes += not instance.listed
             instance.listed = True
-        if self.shape != "azure" and self.shape != "azure-untagged":
+        if not self.shape.startswith("azure"):
             self.publish()
 
     def publish(self):
@@ -155,9 +182,62 @@ class World:
         self.template = self.data
 
     def launch(self):
-        instance = Instance(f"i-{next(self.serial)}", self.boot_token, self.now, self.model)
+        name = f"i-{next(self.launches)}" if self.is_pool else HOST
+        instance = Instance(name, self.boot_token, self.now, self.model, listed=not self.is_pool)
         self.instances.append(instance)
+        if not self.is_pool:
+            self.provisioned_at, self.has_status = self.now, True
         return instance
+
+    def boot(self, instance, *, provider_id=True):
+        """One step of kubeadm, if the token works. A control plane's last phase is a second."""
+        if instance.joined or not self.valid(instance.token):
+            return
+        control_plane, name = self.shape == "control-plane", instance.id
+        if instance.registered:
+            instance.joined = True
+            self.change_node(name, control_plane=True)
+            return
+        instance.registered, instance.joined = True, not control_plane
+        self.requests.append(
+            observation.CertificateRequest(
+                name=name,
+                token=instance.token,
+                node=name,
+                created=self.now,
+                state=RequestState.ISSUED,
+            )
+        )
+        # A kubelet takes over a Node of its name.
+        node = observation.Node(
+            name=name, created=self.now, provider_id=name if provider_id else None
+        )
+        self.nodes.setdefault(name, node)
+        self.change_node(name, ready=True)
+
+    def change_node(self, name, **changes):
+        if name in self.nodes:
+            self.nodes[name] = dataclasses.replace(self.nodes[name], **changes)
+
+    def new_uid(self):
+        self.uid, self.created = f"uid-{next(self.launches)}", self.now - self.skew
+        self.has_status, self.node_refs = False, 0
+
+    def snapshot(self, cluster):
+        fields = {name: copy.copy(getattr(self, name)) for name in ETCD[cluster]}
+        self.snapshots[cluster] = (self.uid, fields)
+
+    def restore(self, cluster):
+        """No watch reports what vanishes. A Machine that was replaced since is not brought back."""
+        uid, fields = self.snapshots.get(cluster, (None, {}))
+        if cluster == "management" and uid != self.uid:
+            return
+        before = self.secrets
+        for name, saved in fields.items():
+            setattr(self, name, copy.copy(saved))
+        for id in before.keys() - self.secrets.keys():
+            self.deletions[id] = observation.Deletion(secret=before[id], at=self.now, watched=False)
+        self.deletions = {id: gone for id, gone in self.deletions.items() if id not in self.secrets}
 
     @property
     def boot_token(self):

@@ -77,6 +77,9 @@ def _of_predecessor(context: Context, id: str, token: owner_state.TrackedToken) 
     owner = context.owner
     if owner is None or context.config is None or token.owner_uid == owner.uid:
         return False
+    secret = context.secret(id)
+    if secret and secret.stamp and secret.stamp.disarmed:
+        return True
     created = owner.created + context.seen.skew
     # A move gives a Machine a new UID too, but then its token is older than it.
     moved = any(context.state.tokens[each].born < created - _SECOND for each in context.current)

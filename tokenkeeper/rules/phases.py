@@ -22,7 +22,7 @@ class Phase(enum.Enum):
     PAUSED = enum.auto()
     """The Cluster or the KubeadmConfig is paused, which stops CABPK."""
     OWNER_PAUSED = enum.auto()
-    """Only the owner has the paused annotation, which CABPK ignores."""
+    """Only the owner has the paused annotation, which CABPK and the providers ignore."""
     UNREACHABLE = enum.auto()
     """The management cluster cannot be read, or has only a stale copy from a failed move."""
     CONTESTED = enum.auto()
@@ -65,7 +65,7 @@ ALLOWED = {
     Phase.MOVED_AWAY:     Allowed(_YES,  _YES,    _YES,   _NO,      _NO,    Publish.NEVER),
     Phase.MOVE_ABANDONED: Allowed(_NO,   _YES,    _NO,    _NO,      _NO,    Publish.NEVER),
     Phase.PAUSED:         Allowed(_NO,   _YES,    _YES,   _YES,     _NO,    Publish.TO_REPAIR),
-    Phase.OWNER_PAUSED:   Allowed(_YES,  _YES,    _YES,   _YES,     _NO,    Publish.TO_REPAIR),
+    Phase.OWNER_PAUSED:   Allowed(_YES,  _YES,    _YES,   _YES,     _NO,    Publish.ON_CHANGE),
     Phase.UNREACHABLE:    Allowed(_NO,   _YES,    _YES,   _YES,     _NO,    Publish.NEVER),
     Phase.CONTESTED:      Allowed(_YES,  _NO,     _NO,    _NO,      _NO,    Publish.NEVER),
     Phase.HANDED_OVER:    Allowed(_NO,   _NO,     _NO,    _NO,      _NO,    Publish.NEVER),

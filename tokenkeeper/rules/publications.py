@@ -69,10 +69,15 @@ def delegated(context: Context) -> bool:
 def presumed_replaced_at(context: Context, id: str) -> dt.datetime | None:
     """When the provider's controller will have replaced a token, if that is all we can go by."""
     until = context.state.tokens[id].current_until if id in context.state.tokens else None
-    if until is None or not (delegated(context) and context.phase is Phase.ACTIVE):
+    if (
+        until is None
+        or not delegated(context)
+        or context.phase not in (Phase.ACTIVE, Phase.OWNER_PAUSED)
+    ):
         return None
     if (
         context.mode is Mode.FULL
+        and context.may.write_management
         and _unannounced(context, until)
         and not context.state.management_problem
     ):

@@ -144,9 +144,11 @@ def _end(context: Context, secret: observation.TokenSecret, need: Need) -> plans
         return disarm
     if secret.origin is not Origin.GENERATED or not may.delete:
         return _let_lapse(context, secret, need)
-    # Short of proof its need may come back. The stamp then shows that the delete was no revocation.
-    proved = context.state.tokens[id].spent_at is not None
-    return (None if proved else disarm) or plans.Write(verb=Verb.DELETE, token=id, why=need.why)
+    # Disarming leaves a stamp, which shows that the delete was no revocation: to us, should the
+    # need come back, and to the worker of another management cluster that still keeps the token.
+    ours_alone = secret.stamp is None or secret.stamp.management_id == context.seen.management_id
+    final = context.state.tokens[id].spent_at is not None and ours_alone
+    return (None if final else disarm) or plans.Write(verb=Verb.DELETE, token=id, why=need.why)
 
 
 def _let_lapse(context: Context, secret: observation.TokenSecret, need: Need) -> plans.Write | None:
@@ -186,7 +188,7 @@ def _stamped(
         owner=context.seen.key,
         management_id=context.seen.management_id,
         now=context.now,
-        active=context.unpaused and not context.moving,
+        active=context.phase is Phase.DELETED or (context.may.rely_on_cabpk and not context.moving),
         held=expires if keeping and renewals.of(context, id).is_hold else None,
         until=need.until,
         token=token,

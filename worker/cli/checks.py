@@ -6,9 +6,6 @@ from collections.abc import AsyncIterator, Iterable
 from typing import NamedTuple
 
 from temporalio import service
-from temporalio.api.enums.v1 import TaskQueueType
-from temporalio.api.taskqueue.v1 import TaskQueue
-from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
 
 from activities import pools, providers
 from activities.kube import api as apis
@@ -17,11 +14,11 @@ from tokenkeeper import cabpk, durations, owners, settings
 from tokenkeeper.reasons import KnownError, Reason, UsageError
 from worker.cli import permissions
 from worker.environment import kubeconfigs, temporal
+from worker.service import replicas
 from workflows import client, messages
 
 OK, WARN, FAIL = "ok", "warn", "FAIL"
 
-_PATIENCE = dt.timedelta(seconds=10)
 _TTL_FLAG = "--bootstrap-token-ttl"
 _BOOTSTRAP_LABEL = "cluster.x-k8s.io/provider=bootstrap-kubeadm"
 
@@ -36,7 +33,8 @@ class Result(NamedTuple):
 async def run(
     access: kubeconfigs.Access, namespace: str | None, configured: settings.Settings
 ) -> AsyncIterator[Result]:
-    for result in await _temporal(configured):
+    fleet, results = await _temporal(configured)
+    for result in results:
         yield result
     api = await access.connect(configured)
     try:
@@ -53,6 +51,8 @@ async def run(
             api, management_cluster.Scope(tuple(filter(None, [namespace]))), configured
         )
         try:
+            if fleet:
+                yield await _worker(fleet, management.id)
             for results in await asyncio.gather(
                 *(_cluster(management, *k) for k in sorted(management.clusters.items))
             ):
@@ -76,47 +76,41 @@ def _permissions(subject: str, missing: list[str], fix: str, *, fine: str = "gra
     return Result(OK, subject, fine)
 
 
-async def _temporal(configured: settings.Settings) -> list[Result]:
+async def _temporal(configured: settings.Settings) -> tuple[client.Fleet | None, list[Result]]:
     try:
         temporal.configured()
     except UsageError as error:
-        return [Result(FAIL, "Temporal", str(error), "Correct or unset them.")]
+        return None, [Result(FAIL, "Temporal", str(error), "Correct or unset them.")]
     try:
         target = temporal.find()
     except UsageError:
         grade = FAIL if kubeconfigs.in_pod() else WARN
         text = "no address is set, so `tokenkeeper run` would start its embedded one"
-        return [Result(grade, "Temporal", text, "For production, set TEMPORAL_ADDRESS.")]
+        return None, [Result(grade, "Temporal", text, "For production, set TEMPORAL_ADDRESS.")]
     try:
         fleet = client.Fleet(await temporal.connect(target), configured)
     except UsageError as error:
         text, _, fix = str(error).rpartition(". ")
-        return [Result(FAIL, "Temporal", text, fix)]
+        return None, [Result(FAIL, "Temporal", text, fix)]
     results = [Result(OK, "Temporal", f"{target.address}, namespace {fleet.temporal.namespace}")]
     if not await fleet.has_search_attributes():
         names = ", ".join(key.name for key in messages.SEARCH_KEYS)
         fix = f"The worker adds them if it may. Otherwise add these Keywords: {names}."
         results.append(Result(WARN, "Search attributes", "not registered; they are optional", fix))
-    return results + await _pollers(fleet)
+    return fleet, results
 
 
-async def _pollers(fleet: client.Fleet) -> list[Result]:
-    request = DescribeTaskQueueRequest(
-        namespace=fleet.temporal.namespace,
-        task_queue=TaskQueue(name=fleet.task_queue),
-        task_queue_type=TaskQueueType.TASK_QUEUE_TYPE_WORKFLOW,
-    )
+async def _worker(fleet: client.Fleet, management_id: str) -> Result:
+    """After a move, the source's worker may be the only one that this Temporal has."""
     try:
-        described = await fleet.temporal.workflow_service.describe_task_queue(
-            request, timeout=_PATIENCE
-        )
+        modes = await replicas.serving_modes(fleet, management_id)
     except service.RPCError as error:
         text = f"Temporal did not describe task queue {fleet.task_queue} ({error.status.name})"
-        return [Result(FAIL, "Worker", text, "Give these credentials access to the namespace.")]
-    if described.pollers:
-        return []
-    text = f"none is polling task queue {fleet.task_queue}"
-    return [Result(WARN, "Worker", text, "Start `tokenkeeper run`, with the same fleet.")]
+        return Result(FAIL, "Worker", text, "Give these credentials access to the namespace.")
+    if modes:
+        return Result(OK, "Worker", f"running in mode {', '.join(sorted(modes))}")
+    fix = "Start `tokenkeeper run` for it, with the same fleet."
+    return Result(WARN, "Worker", "none serves this management cluster", fix)
 
 
 async def _ttl(api: apis.Api, configured: settings.Settings) -> Result:

@@ -13,16 +13,16 @@ from cyclopts import Parameter
 from temporalio import service
 
 from activities.kube import api as apis
-from activities.kube import capi
+from activities.kube import capi, workload
 from activities.kube.management_cluster import ManagementCluster
 from tokenkeeper import owners
 from tokenkeeper.plans import MoveSignal
-from tokenkeeper.reasons import UsageError
-from tokenkeeper.settings import Settings
+from tokenkeeper.reasons import KnownError, UsageError
+from tokenkeeper.settings import Mode, Settings
 from worker.cli import holds, survey
 from worker.cli.commands import options
 from worker.environment import config, kubeconfigs, temporal, terminal
-from worker.service import predicates
+from worker.service import predicates, replicas
 from workflows import client
 
 _KILLED = 128  # plus the signal's number, as a shell reports it
@@ -47,11 +47,12 @@ async def move(*arguments: Annotated[str, Parameter(allow_leading_hyphen=True)])
     fleet = client.Fleet(await temporal.connect(temporal.find()), configured)
     exit_status = None
     try:
+        await _check_target(fleet, asked, configured)
         holding = holds.secure(fleet, namespace, expected, configured)
         exit_status = await _unless_interrupted(holding) or await _run(command)
         return exit_status
     finally:
-        await _announce(fleet, namespace, failed=exit_status != 0)
+        await _announce(fleet, namespace, expected, failed=exit_status != 0)
 
 
 def _parse(arguments: Sequence[str]) -> argparse.Namespace:
@@ -87,6 +88,30 @@ async def _prepare(
                 terminal.warn(f"  machine/{name}")
         wanted = await predicates.all_wanted(management, management.keys())
         return namespace, {key for key in wanted if not _joined(management, key)}
+
+
+async def _check_target(
+    fleet: client.Fleet, asked: argparse.Namespace, configured: Settings
+) -> None:
+    """Only a warning, since the target's worker may have a Temporal of its own."""
+    if asked.to_directory or not (asked.to_kubeconfig or asked.to_kubeconfig_context):
+        return
+    try:
+        api = await kubeconfigs.one(asked.to_kubeconfig, asked.to_kubeconfig_context).connect(
+            configured
+        )
+        try:
+            modes = await replicas.serving_modes(fleet, await workload.identify(api))
+        finally:
+            await api.close()
+    except (KnownError, UsageError, service.RPCError):
+        terminal.warn("Whether a worker serves the target could not be checked.")
+        return
+    if not modes & {Mode.KEEP, Mode.FULL}:
+        terminal.warn(
+            "No worker of this Temporal keeps tokens in the target. Unless one with another "
+            "Temporal does, the tokens that Cluster API makes after the move are not kept."
+        )
 
 
 def _joined(management: ManagementCluster, key: owners.OwnerKey) -> bool:
@@ -137,10 +162,12 @@ def _on_interrupt(handler: Callable[[int], None]) -> None:
         asyncio.get_running_loop().add_signal_handler(number, handler, number)
 
 
-async def _announce(fleet: client.Fleet, namespace: str, *, failed: bool) -> None:
+async def _announce(
+    fleet: client.Fleet, namespace: str, expected: set[owners.OwnerKey], *, failed: bool
+) -> None:
     outcome = MoveSignal.FAILED if failed else MoveSignal.FINISHED
     try:
-        await fleet.signal_all((each.key for each in await fleet.running(namespace)), outcome)
+        await holds.announce(fleet, namespace, expected, outcome)
     except service.RPCError:
         terminal.warn(
             f"Temporal did not take {outcome}. The holds end when a management cluster is unpaused."

@@ -1,0 +1,111 @@
+"""No history is worse with the worker than with Cluster API alone, and broken rules are caught."""
+
+import pytest
+
+from tests.simulation import history, twins, world
+from tokenkeeper.rules import hand_back, joins, needs, renewals, revocations, writes
+
+SHAPES = (*world.SHAPES, "control-plane")
+STEPS = 25
+
+
+def explore(shape, seeds):
+    for seed in seeds:
+        steps = history.generate(shape, seed, STEPS)
+        try:
+            twins.Twins(shape).play(steps)
+        except AssertionError as error:
+            error.add_note(f"{shape}, seed {seed}: {steps}")
+            raise
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize(
+    "batch", [range(1), pytest.param(range(1, 6), marks=pytest.mark.extended)], ids=["few", "many"]
+)
+def test_no_history_is_worse_with_the_worker(shape, batch):
+    size = 8 if shape in world.POOLS else 50
+    explore(shape, range(batch.start * size, batch.stop * size))
+
+
+def proof_if(condition, evidence=joins._evidence):
+    def guess(context, owner, id, token):
+        return (
+            joins.Evidence.PROOF
+            if condition(context, owner)
+            else evidence(context, owner, id, token)
+        )
+
+    return {(joins, "_evidence"): guess}
+
+
+def missing_too_soon(context, workload, id, token):
+    soon = token.expires and context.now < token.expires - world.TTL / 6
+    return bool(soon) and context.secret(id) is None and not (token.spent_at or token.orphaned_at)
+
+
+WITHOUT_US = "a join works only without us"
+BREAKS = {
+    "a nodeRef is taken as proof": (
+        "machine",
+        proof_if(lambda _, owner: owner.node_refs),
+        WITHOUT_US,
+    ),
+    "a Node with its address is": (
+        "machine",
+        proof_if(lambda context, _: joins.stray_nodes(context)),
+        WITHOUT_US,
+    ),
+    "a control plane's Node is, without its label": (
+        "control-plane",
+        proof_if(
+            lambda context, owner: any(
+                n.created > world.START for n in joins.matching_nodes(context)
+            )
+        ),
+        WITHOUT_US,
+    ),
+    "a Secret that etcd lost was revoked": (
+        "azure",
+        {(revocations, "_deleted_by_hand"): missing_too_soon},
+        "nobody revoked",
+    ),
+    "a revocation that etcd lost is a pardon": (
+        "machine",
+        {(revocations, "_taken_off"): lambda *_: True},
+        "a revoked token is back",
+    ),
+    "a successor keeps its predecessor's token": (
+        "machine",
+        {(needs, "_of_predecessor"): lambda *_: False},
+        "outlives its need",
+    ),
+    "switching off arms nothing": (
+        "machine",
+        {(writes, "to_hand_back"): lambda *_: ()},
+        "stays disarmed",
+    ),
+    "switching off waits for nothing": (
+        "split",
+        {(hand_back, "obstacle"): lambda _: None},
+        "a pool is let go",
+    ),
+    "a finished move is held": (
+        "aws",
+        {
+            (renewals, "POLICIES"): tuple(
+                p for p in renewals.POLICIES if p is not renewals.moved_away
+            )
+        },
+        "held back",
+    ),
+}
+
+
+@pytest.mark.parametrize("name", BREAKS)
+def test_a_broken_rule_is_caught(name, monkeypatch):
+    shape, patches, complaint = BREAKS[name]
+    for (module, attribute), replacement in patches.items():
+        monkeypatch.setattr(module, attribute, replacement)
+    with pytest.raises(AssertionError, match=complaint):
+        explore(shape, range(1000))

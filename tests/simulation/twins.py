@@ -1,0 +1,159 @@
+"""Plays one history with the worker and with Cluster API alone, and compares them after each step.
+
+Every check rests on the two worlds' facts, and never on the worker's own state.
+"""
+
+import datetime as dt
+
+from tests.simulation.history import Play
+from tests.simulation.world import HOST, SETTINGS, START, TTL
+
+# For a failed write to be tried again, and a few jobs after it.
+SETTLING = 3 * SETTINGS.retry_delay
+# CABPK extends a token only below five sixths, so the same token's expiry may differ by a sixth.
+PHASE = TTL / 6
+
+
+class Twins:
+    def __init__(self, shape):
+        self.ours, self.alone = Play(shape, with_worker=True), Play(shape, with_worker=False)
+        self.since = {}
+        """For each condition that holds, since when it has."""
+        self.forgotten = set()
+        """Revocations that the worker could not have learnt of, or has lost with Temporal."""
+        self.amnesia_at = START - SETTINGS.hold
+
+    def play(self, history):
+        for step in [("wait", 1), *history]:
+            # Long waits are cut up, so that nothing hides inside one.
+            name, argument = step
+            parts = [("wait", argument / 4)] * 4 if name == "wait" and argument > 9 else [step]
+            for part in parts:
+                self.step(*part)
+
+    def step(self, name, argument):
+        world, burnt = self.ours.world, set(self.ours.burnt)
+        was_working, keeper = self.working(), self.ours.keeper
+        had_workflow = bool(keeper and keeper.requeue and keeper.state.mode)
+        self.ours.play(name, argument)
+        self.alone.play(name, argument)
+        self.alone.wait((world.now - self.alone.world.now) / dt.timedelta(minutes=1))
+        if name in ("lose_temporal", "move") or not (was_working and self.working()):
+            self.forgotten |= self.ours.burnt
+            self.amnesia_at = world.now
+        elif self.ours.keeper.requeue is None:
+            self.forgotten |= self.ours.burnt
+        else:
+            self.forgotten |= self.ours.burnt - burnt - set(self.ours.keeper.state.tokens)
+        if name != "wait":
+            self.since.pop("calm", None)
+        self.calm = self.lasted("calm", True) >= SETTLING
+        self.check_joins()
+        self.check_revocations()
+        self.check_unneeded_tokens()
+        self.check_config_edits()
+        if had_workflow and name not in ("lose_temporal", "move"):
+            self.check_hand_back()
+
+    def lasted(self, name, holds):
+        now = self.ours.world.now
+        if not holds:
+            self.since.pop(name, None)
+            return dt.timedelta(-1)
+        return now - self.since.setdefault(name, now)
+
+    def working(self):
+        keeper = self.ours.keeper
+        return bool(keeper and keeper.up) and self.ours.world.mode not in ("off", "observe")
+
+    def check_joins(self):
+        """A join that works without us works with us."""
+        ours, alone = self.ours.world, self.alone.world
+        working = self.lasted("working", self.working()) >= SETTLING
+        # An owner that is put back gets its token back, which takes a worker and a write.
+        if ours.deleted:
+            self.since["put back"] = ours.now
+        if "put back" in self.since and not (working and self.calm and not ours.deleted):
+            return
+        self.since.pop("put back", None)
+        if ours.is_pool:
+            self.check_pool_joins(working)
+            return
+        late = ours.provisioned_at and ours.now >= ours.provisioned_at + SETTINGS.join_deadline
+        if late or ours.spec in self.ours.burnt or any(each.joined for each in ours.instances):
+            return
+        if alone.valid(alone.spec, PHASE):
+            assert ours.valid(ours.spec), "a join works only without us"
+
+    def check_pool_joins(self, working):
+        """The two pools rotate at different times, so each has its own moments of bad luck."""
+        ours, alone = self.ours.world, self.alone.world
+        able = working and ours.cloud_up and ours.shape != "split"
+        if self.lasted("able", able) < SETTINGS.provider_resync + SETTLING or not self.calm:
+            return
+        booting = [(ours.boot_token, alone.boot_token)] + [
+            (with_us.token, without.token)
+            for with_us, without in zip(ours.instances, alone.instances, strict=True)
+            if not with_us.joined and ours.now - with_us.launched < SETTINGS.join_grace
+        ]
+        for with_us, without in booting:
+            if alone.valid(without) and with_us not in self.ours.burnt:
+                assert ours.valid(with_us), "a join works only without us"
+
+    def check_revocations(self):
+        """Ending needs proof, and what a person ended stays so."""
+        world, burnt = self.ours.world, self.ours.burnt
+        assert world.revoked <= burnt, "a token that nobody revoked is on the list"
+        if self.calm:
+            assert not any(map(world.valid, burnt - self.forgotten)), "a revoked token is back"
+
+    def check_unneeded_tokens(self):
+        """A token that is dead without us, and that no machine needs, is dead with us."""
+        ours, alone = self.ours.world, self.alone.world
+        free = self.working() and not ours.paused and ours.cloud_up and ours.upstream_up
+        for id in ours.minted:
+            spare = ours.valid(id) and not self.needed(id) and (ours.is_pool or not alone.valid(id))
+            outlived = self.lasted(f"spare {id}", spare and free)
+            # A hold that the worker has lost track of lapses by itself.
+            lost = ours.now - self.amnesia_at <= SETTINGS.hold
+            assert lost or outlived <= self.allowance(), f"token {id} outlives its need"
+
+    def needed(self, id):
+        world = self.ours.world
+        if world.deleted:
+            return False
+        waiting = {each.token for each in world.instances if not each.joined}
+        if world.is_pool:
+            return id in (world.spec, world.boot_token, *waiting)
+        # Without these traces, a host that has joined looks like one that has yet to boot.
+        node = world.nodes.get(HOST)
+        certified = any(request.token == id for request in world.requests)
+        traces = node and (certified or (node.provider_id and node.ready))
+        return id == world.spec and not (world.instances and not waiting and traces)
+
+    def allowance(self):
+        world = self.ours.world
+        if not world.is_pool:
+            return TTL + SETTLING
+        straggling = any(each.id not in world.nodes for each in world.instances)
+        grace = SETTINGS.join_deadline if straggling else SETTINGS.join_grace
+        return grace + 2 * SETTINGS.provider_resync + TTL
+
+    def check_config_edits(self):
+        """No config edit is held back that would not be without us."""
+        ours, alone = self.ours.world, self.alone.world
+        behind = ours.data.provisioning < alone.data.provisioning == ours.wanted_provisioning
+        rotating = ours.upstream_up and ours.settled and not (ours.paused or ours.deleted)
+        # A worker that is stopped cannot bring its holds down, and they last until they lapse.
+        stopped = ours.mode == "observe" or not all(keeper.up for keeper in self.ours.keepers)
+        held_back = self.lasted("held back", behind and rotating and not stopped)
+        assert held_back <= 2 * TTL, "a config edit is held back"
+
+    def check_hand_back(self):
+        """Switching the worker off leaves the cluster as Cluster API alone would have it."""
+        world, keeper = self.ours.world, self.ours.keeper
+        if world.mode != "off" or keeper.requeue or world.deleted:
+            return
+        secret = world.secrets.get(world.spec)
+        assert secret is None or secret.armed or world.node_refs, "a token stays disarmed"
+        assert not world.is_pool or not (world.paused or world.shape == "split"), "a pool is let go"
