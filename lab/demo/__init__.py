@@ -8,7 +8,14 @@ import os
 import signal
 import threading
 
-from lab.demo import long_pause, no_node_ref, slow_machine, split_pool, stale_scale_set
+from lab.demo import (
+    long_pause,
+    no_node_ref,
+    slow_machine,
+    split_pool,
+    stale_scale_set,
+    temporal_outage,
+)
 from lab.demo.screen import Screen
 from lab.demo.stage import Stage, install_programs
 from lab.support import process
@@ -20,6 +27,7 @@ CASES = (
     stale_scale_set.CASE,
     no_node_ref.CASE,
     split_pool.CASE,
+    temporal_outage.CASE,
 )
 
 _STDERR = 2

@@ -19,7 +19,7 @@ def play(take: Take) -> str:
     take.say("cloud", "Three control-plane machines boot.")
     take.judge("all three", *(machine.boot() for machine in machines), joined=True)
     for machine in machines:
-        machine.register_node(provider_id=False)
+        _register_without_provider_id(take, machine)
     take.say("Kubernetes", "Their Nodes are Ready, but have no providerID.")
     if take.kept:
         _diagnose(take, machines)
@@ -38,6 +38,15 @@ def play(take: Take) -> str:
     if take.kept:
         return "The cause and the remedy are named, and the spent tokens stop working."
     return "Nothing says why it is stuck, and its tokens work for ever."
+
+
+def _register_without_provider_id(take: Take, machine: owners.Machine) -> None:
+    """The rest of a control plane's join: the kubelet's certificate, its Node, and its label."""
+    workload, name = take.scene.workload, f"{machine.namespace}-{machine.name}"
+    workload.obtain_certificate(machine.token(), name)
+    machine.register_node(provider_id=False)
+    labels = {"node-role.kubernetes.io/control-plane": ""}
+    workload.kube.patch(f"/api/v1/nodes/{name}", {"metadata": {"labels": labels}})
 
 
 def _diagnose(take: Take, machines: Sequence[owners.Machine]) -> None:

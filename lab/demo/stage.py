@@ -68,17 +68,12 @@ class Stage:
 
     def start_workers(self) -> None:
         """They watch only the namespaces of the takes that are played with a worker."""
-        for management in self.management_clusters:
-            started = worker.Worker(
-                [management.worker_kubeconfig],
-                self.temporal,
-                arguments=[f"--namespace={t.scene.namespace}" for t in self.takes if t.kept],
-                settings=SETTINGS,
-                env=self._cloud_env,
-                directory=self.lab.directory / f"{management.directory.name}-worker",
-            )
-            self._stack.callback(started.kill)
-            self.workers.append(started.start(ready=False))
+        shared = [take for take in self.takes if take.kept and not take.case.own_worker]
+        for management in self.management_clusters if shared else ():
+            self._add_worker(management.directory.name, management, shared, {})
+        for take in self.takes:
+            if take.kept and (own := take.case.own_worker):
+                take.worker = self._add_worker(take.case.name, self.lab.management, [take], own)
         for started in self.workers:
             started.start()
 
@@ -93,10 +88,32 @@ class Stage:
         path.write_text("\n".join([f"unset KUBECONFIG {own}", *exports, ""]))
         return path
 
+    def _add_worker(
+        self,
+        name: str,
+        management: controlplane.Management,
+        takes: Sequence[Take],
+        settings: worker.Settings,
+    ) -> worker.Worker:
+        started = worker.Worker(
+            [management.worker_kubeconfig],
+            takes[0].scene.temporal,
+            arguments=[f"--namespace={take.scene.namespace}" for take in takes],
+            settings={**SETTINGS, **settings},
+            env=self._cloud_env,
+            directory=self.lab.directory / f"{name}-worker",
+        )
+        self._stack.callback(started.kill)
+        self.workers.append(started.start(ready=False))
+        return started
+
     def _take(self, case: Case, clouds: Clouds, *, kept: bool) -> Take:
         namespace = case.name if kept else f"{case.name}-without"
-        story = self._stack.enter_context(scene.Scene(self.lab, ttl=TTL, namespace=namespace))
-        story.temporal = self.temporal
+        private = ["temporal"] if kept and case.own_worker and len(self.cases) > 1 else []
+        story = scene.Scene(self.lab, ttl=TTL, namespace=namespace, private=private)
+        self._stack.enter_context(story)
+        if not private:
+            story.temporal = self.temporal
         take = Take(case, story, clouds, kept=kept)
         self._stack.callback(take.cancel)
         return take

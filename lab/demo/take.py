@@ -7,7 +7,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 
-from lab import controlplane, scene
+from lab import controlplane, scene, worker
 from lab.clouds import aws, azure
 
 TTL = 15
@@ -43,6 +43,8 @@ class Case:
     suggestion: str
     """The arguments of a command that is worth trying afterwards."""
     moves: bool = False
+    own_worker: worker.Settings | None = None
+    """The settings of a worker that the script may stop, as it may that worker's Temporal."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,6 +58,8 @@ class Take:
 
     def __init__(self, case: Case, story: scene.Scene, clouds: Clouds, *, kept: bool) -> None:
         self.case, self.scene, self.clouds, self.kept = case, story, clouds, kept
+        self.worker: worker.Worker | None = None
+        """Only if it is the take's own."""
         self.as_expected = True
         self.outcome = ""
         self._lines: queue.SimpleQueue[Line | None] = queue.SimpleQueue()

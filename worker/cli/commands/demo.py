@@ -6,7 +6,9 @@ from cyclopts import Parameter
 
 from tokenkeeper import reasons
 
-Case = Literal["long-pause", "slow-machine", "stale-scale-set", "no-node-ref", "split-pool"]
+Case = Literal[
+    "long-pause", "slow-machine", "stale-scale-set", "no-node-ref", "split-pool", "temporal-outage"
+]
 
 
 def demo(
