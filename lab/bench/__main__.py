@@ -5,7 +5,18 @@ import os
 import signal
 import sys
 
-from lab.bench import actions, figures, fleet, isolation, latency, restart, stage, throughput
+from lab.bench import (
+    actions,
+    churn,
+    figures,
+    fleet,
+    isolation,
+    latency,
+    providers,
+    restart,
+    stage,
+    throughput,
+)
 
 ROWS = {
     "restore": latency.restore,
@@ -17,6 +28,9 @@ ROWS = {
     "nodes": fleet.nodes,
     "isolation": isolation.isolation,
     "actions": actions.actions,
+    "big-pool": churn.big_pool,
+    "flapping": churn.flapping,
+    "providers": providers.providers,
 }
 
 

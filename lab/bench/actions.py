@@ -5,25 +5,19 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-from temporalio.api.enums.v1 import EventType
-from temporalio.api.history.v1 import HistoryEvent
-
 from lab.bench.figures import Figure
+from lab.bench.histories import Cost
 from lab.bench.stage import Stage
 from lab.capi import owners
 from lab.clouds import aws, azure, capa, capz
+from lab.controlplane import management
 from lab.scene import Scene
 from lab.support import objects
 from tokenkeeper import settings
 
 _SPEED = 15
-_BILLED = {
-    EventType.EVENT_TYPE_WORKFLOW_EXECUTION_STARTED,
-    EventType.EVENT_TYPE_WORKFLOW_EXECUTION_SIGNALED,
-    EventType.EVENT_TYPE_ACTIVITY_TASK_SCHEDULED,
-    EventType.EVENT_TYPE_TIMER_STARTED,
-    EventType.EVENT_TYPE_UPSERT_WORKFLOW_SEARCH_ATTRIBUTES,
-}
+_POOL_ACTIONS, _POOL_KIBIBYTES = 30, 70
+_ADMISSION = "/apis/admissionregistration.k8s.io/v1"
 
 
 def actions(on: Stage) -> Iterator[Figure]:
@@ -41,34 +35,56 @@ def actions(on: Stage) -> Iterator[Figure]:
         joined = scene.cluster.add_machine("joined")
         joined.set_node_ref()
         on.workload.delete_token(joined.token())
-        limits: dict[str, tuple[owners.Owner, int]] = {
-            "joined Machine": (joined, 0),
-            "waiting Machine": (scene.cluster.add_machine("waiting"), 15),
-            "AWS pool": (
-                capa.AwsPool(scene, amazon, "aws", cluster=scene.add_cluster("a")).pool,
-                60,
-            ),
-            "Azure pool": (
-                capz.AzurePool(scene, microsoft, "azure", cluster=scene.add_cluster("z")).pool,
-                60,
-            ),
-            "other pool": (scene.cluster.add_pool("other"), 60),
+        waiting = scene.cluster.add_machine("waiting")
+        healthy = {
+            "AWS": capa.AwsPool(scene, amazon, "aws", cluster=scene.add_cluster("a")).pool,
+            "Azure": capz.AzurePool(scene, microsoft, "azure", cluster=scene.add_cluster("z")).pool,
+            "other": scene.cluster.add_pool("other"),
         }
+        denied = scene.cluster.add_pool("denied")
+        _deny_writes(on, denied.name)
         scaled: dict[str, Any] = {name: f"{value:g}s" for name, value in seconds.items()}
         scene.start_worker(env={**amazon.env, **microsoft.env}, **scaled)
         time.sleep(seconds["ttl"] * 1.5)
         since = objects.now()
         time.sleep(3600 / _SPEED)
-        for name, (owner, limit) in limits.items():
-            events = _events(scene, owner, since)
-            billed = sum(event.event_type in _BILLED for event in events)
-            size = sum(event.ByteSize() for event in events) / 1024
-            value = f"{billed}, in {len(events)} events of {size:.0f} KiB"
-            yield Figure(f"Actions an hour per {name}", value, f"at most {limit}", billed <= limit)
+        scene.workers[0].kill()
+
+        def cost(owner: owners.Owner) -> Cost:
+            return Cost.of(scene.temporal, owner.workflow_id, since)
+
+        yield _hour("joined Machine", cost(joined), 0)
+        yield _hour("waiting Machine", cost(waiting), 15)
+        for name, pool in healthy.items():
+            size = cost(pool).kibibytes
+            yield _hour(f"{name} pool", cost(pool), _POOL_ACTIONS)
+            measure, target = f"History an hour per {name} pool", f"at most {_POOL_KIBIBYTES} KiB"
+            yield Figure(measure, f"{size:.0f} KiB", target, size <= _POOL_KIBIBYTES)
+        count, usual = cost(denied).reconciles, cost(healthy["other"]).reconciles
+        yield Figure(
+            "Reconciles an hour per pool that is denied its writes",
+            f"{count}, beside {usual} for a healthy one",
+            "at most twice as many",
+            count <= 2 * usual,
+        )
 
 
-def _events(scene: Scene, owner: owners.Owner, since: datetime.datetime) -> list[HistoryEvent]:
-    if scene.temporal.describe(owner.workflow_id) is None:
-        return []
-    events = scene.temporal.events(owner.workflow_id)
-    return [event for event in events if event.event_time.ToDatetime(datetime.UTC) >= since]
+def _hour(name: str, cost: Cost, limit: int) -> Figure:
+    value = f"{cost.actions}, with {cost.reconciles} reconciles"
+    return Figure(f"Actions an hour per {name}", value, f"at most {limit}", cost.actions <= limit)
+
+
+def _deny_writes(on: Stage, name: str) -> None:
+    """The management cluster refuses the worker's changes to any object of this name."""
+    rule = {"operations": ["UPDATE"], "resourceNames": [name]}
+    rule |= {field: ["*"] for field in ("apiGroups", "apiVersions", "resources")}
+    validation = {"expression": f"request.userInfo.username != '{management.WORKER_USER}'"}
+    for plural, spec in {
+        "validatingadmissionpolicies": {
+            "matchConstraints": {"resourceRules": [rule]},
+            "validations": [{**validation, "reason": "Forbidden"}],
+        },
+        "validatingadmissionpolicybindings": {"policyName": name, "validationActions": ["Deny"]},
+    }.items():
+        body = {"metadata": {"name": name}, "spec": spec}
+        on.management.kube.create(f"{_ADMISSION}/{plural}", body)

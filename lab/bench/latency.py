@@ -50,6 +50,9 @@ def revoke(on: Stage) -> Iterator[Figure]:
     joined = []
     for n in range(len(values)):
         joined.append(objects.now())
+        on.workload.add_node(f"m{n}", provider_id=f"lab:///m{n}")
+        path = on.management.path("Machine", stage.NAMESPACE, f"m{n}")
+        on.management.kube.patch(path, {"spec": {"providerID": f"lab:///m{n}"}})
         on.set_node_ref(f"m{n}")
     stage.wait_for(lambda: len(changes.lapsed()) == len(values), "the tokens to end", every=1)
     ended = [changes.lapses(token)[0].time for token in values]
