@@ -17,7 +17,6 @@ from tokenkeeper.reasons import State
 from tokenkeeper.settings import Mode
 
 _PASSES = 3
-_REMEMBERED_ACTIONS = 8
 _SHORTEST_SLEEP = dt.timedelta(milliseconds=100)
 
 OnReconcile = Callable[[owners.OwnerKey, payloads.KeepRequest, payloads.KeepResult], None]
@@ -240,7 +239,7 @@ def _with_job(
 def _with_actions(
     remembered: owner_state.OwnerState, *actions: owner_state.Action
 ) -> owner_state.OwnerState:
-    return remembered.but(actions=(*remembered.actions, *actions)[-_REMEMBERED_ACTIONS:])
+    return remembered.but(actions=(*remembered.actions, *actions)[-payloads.REMEMBERED_ACTIONS :])
 
 
 def _news(before: owner_state.OwnerState, after: owner_state.OwnerState) -> str:

@@ -14,6 +14,7 @@ from tokenkeeper import reasons, records, settings
 
 KEEP = "keep"
 JOB = "job"
+REMEMBERED_ACTIONS = 8
 
 Opaque = dict[str, Any]
 

@@ -99,6 +99,21 @@ class Fleet:
 
     async def ensure(self, key: owners.OwnerKey, cluster: str, copy: messages.OwnerCopy) -> None:
         """Tells the owner's workflow of a change, and starts it if none is running."""
+        searchable = self.searchable
+        try:
+            await self._signal_with_start(key, cluster, copy)
+        except service.RPCError as error:
+            invalid = error.status == service.RPCStatusCode.INVALID_ARGUMENT
+            if not (invalid and searchable):
+                raise
+            # Temporal may have lost its database, and our attributes with it.
+            self.searchable = await self.has_search_attributes()
+            await self.register_search_attributes()
+            await self._signal_with_start(key, cluster, copy)
+
+    async def _signal_with_start(
+        self, key: owners.OwnerKey, cluster: str, copy: messages.OwnerCopy
+    ) -> None:
         timeouts = payloads.Timeouts.of(self._settings)
         attributes = [
             common.SearchAttributePair(messages.CLUSTER_KEY, f"{key.namespace}/{cluster}"),

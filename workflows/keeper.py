@@ -15,7 +15,7 @@ with workflow.unsafe.imports_passed_through():
     from activities import payloads
     from tokenkeeper import plans
     from tokenkeeper.observation import Presence
-    from workflows import failover, jobs, messages, reconciles, ui, waiting
+    from workflows import failover, jobs, messages, recent_actions, reconciles, ui, waiting
 
 RUN_EVENTS = 300
 """A restart replays every run, and one that outlasts its task's timeout never gets its reconcile.
@@ -48,7 +48,7 @@ class TokenKeeper:
                     memo=workflow.memo(),
                     search_attributes=workflow.info().typed_search_attributes,
                 )
-        return self._input.status
+        return self.status()
 
     # Signals take any payload or none: one typed by hand must not be able to fail the workflow.
 
@@ -77,7 +77,7 @@ class TokenKeeper:
 
     @workflow.query(name=messages.STATUS)
     def status(self) -> payloads.Opaque:
-        return self._input.status
+        return recent_actions.shown(self._input.status, self._input.state)
 
     @workflow.query(name=messages.STATE)
     def state(self) -> messages.WorkflowInput:
@@ -105,10 +105,13 @@ class TokenKeeper:
             answer = await asking.ask_best()
         if answer:
             self._copies.served(answer.copy.id, workflow.now())
-            self._input = self._input.but(
-                state=answer.result.state, timeouts=answer.result.timeouts
-            )
+            self._input = self._input.but(timeouts=answer.result.timeouts)
+            self._remember(answer)
         return answer
+
+    def _remember(self, answer: reconciles.Answer) -> None:
+        state = recent_actions.carried_over(self._input.state, answer.result.state)
+        self._input = self._input.but(state=state)
 
     async def _rest(self, answer: reconciles.Answer) -> None:
         """Another unpaused copy has tokens that only its management cluster knows, so it gets a
@@ -129,7 +132,7 @@ class TokenKeeper:
                 ui.headline(answer.result.status, answer.result.did),
             )
         if asking.answers:
-            self._input = self._input.but(state=asking.answers[-1].result.state)
+            self._remember(asking.answers[-1])
 
     def _outdated(self, answer: reconciles.Answer) -> bool:
         """Something has happened that its reconcile did not know of."""
@@ -166,7 +169,8 @@ class TokenKeeper:
             self._job.cancel()
             self._job = None
         if result.job and self._job is None:
-            self._job = jobs.RunningJob(queue, self._input, result.job, result.job_summary)
+            given = self._input.but(state=recent_actions.left_out(self._input.state))
+            self._job = jobs.RunningJob(queue, given, result.job, result.job_summary)
 
     def _collect_job(self) -> None:
         if self._job and self._job.done():
@@ -176,14 +180,15 @@ class TokenKeeper:
     def _show(self, answer: reconciles.Answer) -> None:
         """The memo changes with the status, and after a move signal, whose sender waits for it."""
         before, status = self._input.status, answer.result.status
-        workflow.set_current_details(ui.details(status, answer.copy.name))
+        shown = recent_actions.shown(status, self._input.state)
+        workflow.set_current_details(ui.details(shown, answer.copy.name))
         if answer.result.searchable:
             _make_searchable(status)
         same = {**before, "checked_at": None} == {**status, "checked_at": None}
         if same and answer.request.signal is None:
             return
         self._input = self._input.but(status=status)
-        workflow.upsert_memo({messages.STATUS: status})
+        workflow.upsert_memo({messages.STATUS: shown})
 
 
 def _make_searchable(status: payloads.Opaque) -> None:

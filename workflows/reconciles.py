@@ -12,7 +12,7 @@ from temporalio import common, exceptions, workflow
 
 from activities import payloads
 from tokenkeeper import tokens
-from workflows import failover, ui, waiting
+from workflows import failover, recent_actions, ui, waiting
 from workflows.messages import OwnerCopy, WorkflowInput
 
 _FIRST_RETRY = dt.timedelta(milliseconds=200)
@@ -97,7 +97,7 @@ class Reconcile:
     def _start(self, copy: OwnerCopy) -> asyncio.Task[None]:
         request = payloads.KeepRequest(
             owner=self._input.owner,
-            state=self._input.state,
+            state=recent_actions.left_out(self._input.state),
             signal=self._input.signal,
             other_copies=self._copies.others(copy),
             outcome=self._input.outcome,

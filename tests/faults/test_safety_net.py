@@ -109,3 +109,21 @@ def test_owners_whose_ids_are_too_long_are_named_and_kept_and_nobody_waits(make_
         assert by_the_net(worker, owner=machine.workflow_id, safety_net="WorkflowRefused")
     assert by_the_net(worker, owner=neighbour.workflow_id) == []
     assert worker.ready()
+
+
+def test_workflows_come_back_in_an_emptied_temporal_without_a_restart(make_scene):
+    """The new database lacks the search attributes that the worker registered at its start."""
+    scene = make_scene(ttl=TTL, private=["temporal"])
+    machine = scene.cluster.add_machine("machine")
+    scene.cluster.pause()
+    worker = scene.start_worker(hold="10m")
+    scene.wait_for(machine, state="Paused", timeout=PATIENCE)
+
+    scene.temporal.server.empty()
+    scene.temporal.server.namespace(scene.temporal.name)
+
+    scene.wait_for(machine, state="Paused", can_join=True, timeout=PATIENCE)
+    assert worker.lines(level="error", owner=machine.workflow_id) == []
+    query = "TokenkeeperState = 'Paused'"
+    scene.temporal.signal(machine.workflow_id, "wake")
+    wait.until(lambda: scene.temporal.workflows(query), "the UI to filter by state", PATIENCE)

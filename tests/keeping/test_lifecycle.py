@@ -62,7 +62,7 @@ def test_sigterm_and_ctrl_c_end_the_worker_cleanly_and_leave_its_workflows_runni
 def test_continue_as_new_loses_neither_memory_nor_a_signal(make_scene):
     scene = make_scene(ttl=60, dynamic_config=SUGGEST_AT_ONCE)
     machine = scene.cluster.add_machine("machine", provisioned=True)
-    scene.start_worker(hold="10m")
+    scene.start_worker(hold="10m", join_grace="10m")
     # The deadline counts from when the first reconcile saw the Machine, which only memory knows.
     deadline = scene.wait_for(machine, reason="AwaitingNode")["tokens"][0]["needed_until"]
     assert deadline

@@ -1,0 +1,26 @@
+"""The last few writes, which the status shows and no rule reads.
+
+They are half of a pool's state, so they stay in the workflow. An activity is sent none, and so
+returns only those that it added.
+"""
+
+from activities.payloads import REMEMBERED_ACTIONS, Opaque
+
+_ACTIONS = "actions"
+
+
+def left_out(state: Opaque) -> Opaque:
+    return {name: value for name, value in state.items() if name != _ACTIONS}
+
+
+def carried_over(before: Opaque, after: Opaque) -> Opaque:
+    """The state `after`, with the actions of both."""
+    known = before.get(_ACTIONS, [])
+    new = [action for action in after.get(_ACTIONS, []) if action not in known]
+    return {**after, _ACTIONS: [*known, *new][-REMEMBERED_ACTIONS:]}
+
+
+def shown(status: Opaque, state: Opaque) -> Opaque:
+    """A status spells out the fields that a state leaves at their defaults."""
+    actions = [{"token": None, "reason": "", **action} for action in state.get(_ACTIONS, [])]
+    return status and {**status, _ACTIONS: actions}
