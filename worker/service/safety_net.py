@@ -103,10 +103,17 @@ class SafetyNet:
     def reconciled(
         self, key: OwnerKey, request: payloads.KeepRequest, result: payloads.KeepResult
     ) -> None:
-        """The workflow has run a reconcile on this replica."""
-        status = None if result.done else Status.model_validate(result.status)
-        state = None if result.done else result.state
-        self._tracked[key] = _Tracked(status, state, request.other_copies)
+        """The workflow has run a reconcile on this replica. One that failed shows nothing."""
+        status = Status.model_validate(result.status)
+        if result.done:
+            self._tracked[key] = _Tracked()
+        elif status.reason != reasons.Reason.INTERNAL_ERROR:
+            tracked = self._tracked[key] = _Tracked(status, result.state, request.other_copies)
+            late = overdue.of(self._management, key, status)
+            if not late.about_to_expire and not status.pending:  # It leaves those dead on purpose.
+                rest = result.wake_after + self._settings.intervals.missed_restore
+                tracked.looked_at = (None, late, None)
+                tracked.look_again = time.monotonic() + rest.total_seconds()
 
     def compare(self, running: Collection[client.Running]) -> None:
         """Learns of the reconciles that other replicas ran, and of the workflows that ended."""

@@ -150,7 +150,7 @@ class Service:
         """The parts that wait for Temporal."""
         fleet = await asyncio.shield(self._fleet)
         queue = self._queue(fleet, management)
-        watching = watcher.Watcher(management, queue, fleet)
+        watching = watcher.Watcher(management, queue, fleet, self._link)
         net.refused = watching.refused
 
         def reconciled(

@@ -16,7 +16,7 @@ from temporalio import service
 from activities.kube.management_cluster import ManagementCluster
 from tokenkeeper.owners import OwnerKey
 from tokenkeeper.settings import Mode
-from worker.service import predicates, throttle
+from worker.service import link, predicates, throttle
 from workflows import client, messages
 
 _SENDERS = 8
@@ -24,6 +24,7 @@ _SENDERS = 8
 # and out of Temporal's queues, where it would hold up timers that are due.
 _WINDOW = 24
 _WINDOW_SECONDS = 3.0  # after which we take it that another replica ran the reconcile
+_STRIKES = 3
 _URGENT = float("-inf")
 _UNKNOWN: Mapping[str, object] = {}
 
@@ -32,23 +33,26 @@ log = structlog.get_logger()
 
 @dataclasses.dataclass(frozen=True, slots=True)
 class _Failure:
-    since: float
+    at: float
     retry_at: float
+    strikes: int
+    """Failures in a row between which Temporal was up."""
 
 
 class Watcher:
-    def __init__(self, management: ManagementCluster, queue: str, fleet: client.Fleet) -> None:
+    def __init__(
+        self, management: ManagementCluster, queue: str, fleet: client.Fleet, temporal: link.Link
+    ) -> None:
         self.management = management
         self.refused: set[OwnerKey] = set()
         """The owners whose signals Temporal refuses, though it is up."""
-        self._queue, self._fleet = queue, fleet
+        self._queue, self._fleet, self._link = queue, fleet, temporal
         self._touched: dict[OwnerKey, bool] = {}
         self._told: dict[OwnerKey, Mapping[str, object]] = {}
         """Of the owners that may have a workflow: what it was last told, by aspect."""
         self._throttle = throttle.Throttle(management.settings.retry_delay)
         self._deferred: dict[OwnerKey, float] = {}
         self._failures: dict[OwnerKey, _Failure] = {}
-        self._taken_at = 0.0
         self._due: list[tuple[float, int, OwnerKey]] = []
         self._queued: dict[OwnerKey, float] = {}
         self._sending: set[OwnerKey] = set()
@@ -198,7 +202,7 @@ class Watcher:
         except service.RPCError as error:
             self._failed(key, error)
         else:
-            self._taken_at, self._failing = time.monotonic(), False
+            self._failing = False
             self._failures.pop(key, None)
             self.refused.discard(key)
         finally:
@@ -209,12 +213,13 @@ class Watcher:
         """The owner waits its turn outside the queue, so that nobody else waits for it.
 
         A database that cannot store a workflow's ID reports an outage, so an owner also counts as
-        refused when it fails again after other signals were taken.
+        refused when it keeps failing while Temporal is up.
         """
-        now, settings = time.monotonic(), self.management.settings
-        earlier = self._failures.get(key)
+        earlier, settings = self._failures.get(key), self.management.settings
+        strikes = earlier.strikes if earlier and not self._link.problem else 0
+        strikes += earlier is not None and earlier.at < self._link.answered_at
         invalid = error.status == service.RPCStatusCode.INVALID_ARGUMENT
-        if (invalid or (earlier and earlier.since < self._taken_at)) and key not in self.refused:
+        if (invalid or strikes >= _STRIKES) and key not in self.refused:
             self.refused.add(key)
             log.error(
                 f"Temporal refuses the workflow of {key.title}, so only the safety net keeps its "
@@ -226,9 +231,10 @@ class Watcher:
         elif key not in self.refused and not self._failing:
             self._failing = True
             log.warning("Temporal did not take a signal; trying again", code=error.status.name)
-        since, delay = earlier.since if earlier else now, settings.retry_delay.total_seconds()
-        wait = min(max(now - since, delay), 10 * delay) if key in self.refused else min(delay, 2)
-        self._failures[key] = _Failure(since, now + wait)
+        wait = settings.intervals.resync if key in self.refused else settings.intervals.health_check
+        self._failures[key] = _Failure(
+            time.time(), time.monotonic() + wait.total_seconds(), strikes
+        )
         self._told[key] = _UNKNOWN
         self._asked.pop(key, None)
         self._touch([key], False)
