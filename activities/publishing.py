@@ -107,7 +107,8 @@ async def _check_before_publishing(
 ) -> publication.Facts | None:
     """Refuses data that would cost the pool its next instance. Returns what it had to read."""
     fetches_token = pool.is_split and userdata.find(data) is None
-    if not fetches_token and pool.limits.max_models is None:
+    rationed = pool.limits.max_models is not None and not job.needed_to_join
+    if not (fetches_token or rationed):
         return None
     holding = await template.read()
     facts = _facts(holding, job)
@@ -116,7 +117,7 @@ async def _check_before_publishing(
     if fetches_token and facts.lacks_identity:
         message = f"The instances of {_title(pool)} have no identity to read their store with."
         raise base.Refusal(Reason.NODE_IDENTITY_MISSING, message, facts)
-    if not job.needed_to_join and model_budget.only_last_is_free(pool.limits, facts):
+    if rationed and model_budget.only_last_is_free(pool.limits, facts):
         message = f"The instances of {_title(pool)} may use {facts.models_in_use} models already."
         raise base.Refusal(Reason.MODEL_LIMIT_NEAR, message, facts)
     return facts
