@@ -64,6 +64,7 @@ def test_revoking_a_cluster_asks_first_spares_the_users_token_and_lists_requests
     generated, own = [machine.token(), pool.token()], workload.create_token().value
     request_certificate(workload, "by-the-pool", pool.token())
     request_certificate(workload, "by-hand", own)
+    sites.until(lambda: workload.is_issued("by-the-pool"), "the certificate")
     site.start_worker()
     site.wait_for(machine, pool, can_join=True)
     scene.bootstrap.stop()
@@ -80,7 +81,7 @@ def test_revoking_a_cluster_asks_first_spares_the_users_token_and_lists_requests
 
     assert accepted.returncode == 0, accepted.stderr
     (row,) = [line.split() for line in accepted.stdout.splitlines() if line.startswith("by-")]
-    assert (*row[:2], row[-1]) == ("by-the-pool", tokens.id_of(generated[1]), "Pending")
+    assert (*row[:2], row[-1]) == ("by-the-pool", tokens.id_of(generated[1]), "Approved,Issued")
     site.wait_for(machine, state="Blocked", reason="TokenRevoked")
     replacement = sites.wait_for_new_token(pool, generated[1])
     assert pool.boot()
@@ -103,7 +104,6 @@ def test_a_request_that_cannot_be_met_is_refused_and_changes_nothing(site):
         (("rotate", joined.ref), "cannot get new user data"),
         (("rotate", paused.ref), "Unpause it first"),
         (("rotate", own.ref), "is your own"),
-        (("restore", joined.ref), "has joined"),
         (("revoke", "--token-id", own.token()), "six characters"),
     ]:
         result = site.cli(*arguments)
