@@ -145,6 +145,9 @@ def test_can_join_agrees_with_kubeadm_and_the_reason_names_the_link(make_scene):
     ]:
         with workload.without_binding(*binding):
             Cell(scene, name).join().is_broken(link, reason)
+            idle = scene.cli("explain", "cluster/cluster", "-n", scene.namespace).stdout
+        said = [line for line in idle.splitlines() if "BROKEN" in line]
+        assert [link in line for line in said] == ([] if name == "pending" else [True])
 
     with workload.without_binding(AUTO_APPROVAL):
         denied = Cell(scene, "denied").join().decide("Denied")

@@ -4,7 +4,7 @@ import datetime as dt
 from collections.abc import Sequence
 
 from tokenkeeper import durations
-from tokenkeeper.status import CheckedStatus, Result, TokenStatus
+from tokenkeeper.status import Check, CheckedStatus, Result, TokenStatus
 from worker.cli import listing
 from worker.environment import terminal
 
@@ -37,7 +37,7 @@ def _by_reason(statuses: Sequence[CheckedStatus]) -> list[list[CheckedStatus]]:
     for each in sorted(statuses, key=lambda each: each.can_join is not False):
         if each.remedy:
             groups.setdefault(each.reason, []).append(each)
-    return list(groups.values()) or [[each] for each in statuses if each.can_join][:1]
+    return list(groups.values()) or [[each] for each in statuses if each.checks][:1]
 
 
 def show(status: CheckedStatus, workflow: str = "") -> None:
@@ -53,10 +53,7 @@ def show(status: CheckedStatus, workflow: str = "") -> None:
     for label, text in fields.items():
         if text:
             terminal.say(f"{label + ':':<10} {text}")
-    if status.checks:
-        terminal.heading("The join, link by link")
-        links = ((_RESULTS[each.result], each.link, each.detail) for each in status.checks)
-        terminal.table(("RESULT", "A MACHINE", "EVIDENCE"), links, indent="  ")
+    show_checks(status.checks)
     now = status.checked_at
     if status.tokens:
         terminal.heading("Tokens")
@@ -70,6 +67,13 @@ def show(status: CheckedStatus, workflow: str = "") -> None:
             (_time(a.at, now), a.action, a.token or "-", a.reason or "-") for a in status.actions
         )
         terminal.table(("TIME", "ACTION", "TOKEN", "WHY"), rows, indent="  ")
+
+
+def show_checks(checks: Sequence[Check]) -> None:
+    if checks:
+        terminal.heading("The join, link by link")
+        links = ((_RESULTS[each.result], each.link, each.detail) for each in checks)
+        terminal.table(("RESULT", "A MACHINE", "EVIDENCE"), links, indent="  ")
 
 
 def _token_row(token: TokenStatus, now: dt.datetime) -> tuple[str, ...]:

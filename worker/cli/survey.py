@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import dataclasses
+import functools
 import http
 from collections.abc import AsyncIterator, Iterable
 
@@ -26,9 +27,17 @@ class Look:
     seen: observation.Observation
     workload: Workload | None
     plan: plans.Plan
-    status: CheckedStatus
+    settings: settings.Settings
     values: dict[str, tokens.Token]
     """Every value that we came upon, in the clouds too."""
+
+    @functools.cached_property
+    def status(self) -> CheckedStatus:
+        """With the checklist, which costs about as much as the decision did."""
+        context = contexts.Context(
+            seen=self.seen, state=self.plan.state, hints=plans.Hints(), settings=self.settings
+        )
+        return CheckedStatus(**dict(self.plan.status), checks=checklist.of(rules.track(context)))
 
 
 @contextlib.asynccontextmanager
@@ -140,11 +149,7 @@ class Surveyor:
             told = dataclasses.replace(hints, outcome=outcome)
             seen, workload, plan = await self._keeper.look(key, plan.state, told, found)
             values |= seen.values
-        context = contexts.Context(
-            seen=seen, state=plan.state, hints=hints, settings=self._settings
-        )
-        status = CheckedStatus(**dict(plan.status), checks=checklist.of(rules.track(context)))
-        return Look(seen, workload, plan, status, values)
+        return Look(seen, workload, plan, self._settings, values)
 
     async def look_at_all(
         self, keys: Iterable[owners.OwnerKey], worker: workers.Worker

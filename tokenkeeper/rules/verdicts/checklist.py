@@ -13,6 +13,9 @@ from tokenkeeper.rules import joins, needs, progress, verdicts
 from tokenkeeper.rules.contexts import Context
 from tokenkeeper.status import Check, Result
 
+_READS_CLUSTER_INFO = "reads cluster-info"
+_READS_CONFIG = "reads the cluster's config"
+_ASKS = "asks for a certificate"
 _NOT_ASKED = "the workload cluster did not say"
 
 
@@ -35,6 +38,24 @@ def of(context: Context) -> tuple[Check, ...]:
         return ()
     blocking = [each.finding.reason for each in found if each.state is State.BLOCKED]
     return tuple(filter(None, (_check(context, link, blocking) for link in LINKS)))
+
+
+def of_cluster(access: observation.JoinAccess) -> tuple[Check, ...]:
+    """What a machine would meet, for a Cluster that has none on its way to tell of it."""
+    answers = {http.HTTPStatus.OK.value: True, http.HTTPStatus.FORBIDDEN.value: False}
+    return (
+        _asked(_READS_CLUSTER_INFO, "anonymous callers", answers.get(access.anonymous_status or 0)),
+        _asked(_READS_CONFIG, "kubeadm's tokens", access.reads_config),
+        _asked(_ASKS, "kubeadm's tokens", access.requests_certificate),
+    )
+
+
+def _asked(link: str, who: str, allowed: bool | None) -> Check:
+    if allowed is None:
+        return Check(link=link, result=Result.UNKNOWN, detail=_NOT_ASKED)
+    if allowed:
+        return Check(link=link, result=Result.PASSED, detail=f"{who} may")
+    return Check(link=link, result=Result.BROKEN, detail=f"{who} may not")
 
 
 def _check(context: Context, link: Link, blocking: list[str]) -> Check | None:
@@ -177,7 +198,7 @@ LINKS = (
     ),
     Link("boots", _boots),
     Link("finds the API server", _finds_api_server),
-    Link("reads cluster-info", _reads_cluster_info, (Reason.CLUSTER_INFO_FORBIDDEN,)),
+    Link(_READS_CLUSTER_INFO, _reads_cluster_info, (Reason.CLUSTER_INFO_FORBIDDEN,)),
     Link("finds its signature", _is_signed, (Reason.SIGNATURE_MISSING,)),
     Link("trusts the CA", _trusts_ca, (Reason.CA_HASH_MISMATCH,)),
     Link(
@@ -190,12 +211,12 @@ LINKS = (
         ),
     ),
     Link(
-        "reads the cluster's config",
+        _READS_CONFIG,
         lambda context: _permitted(context, _access(context).reads_config),
         (Reason.CLUSTER_CONFIG_FORBIDDEN,),
     ),
     Link(
-        "asks for a certificate",
+        _ASKS,
         lambda context: _permitted(context, _access(context).requests_certificate),
         (Reason.CERTIFICATE_REQUEST_FORBIDDEN,),
     ),

@@ -47,7 +47,7 @@ async def audit(
         looks = await survey.Surveyor(management, clouds=clouds).look_at_all(
             await predicates.all_wanted(management, keys), worker
         )
-    statuses = [look.status for look in looks]
+    statuses = [look.status if output == "json" else look.plan.status for look in looks]
     listing.Printer(output).show(statuses)
     if output == "table":
         where = f"namespace {namespace}" if namespace else "any namespace"

@@ -7,6 +7,7 @@ from cyclopts import Parameter
 
 from activities.kube.management_cluster import ManagementCluster
 from tokenkeeper import observation, owner_state, owners, reasons
+from tokenkeeper.rules.verdicts import checklist
 from worker.cli import description, listing, subjects, survey, workers
 from worker.cli.commands import options
 from worker.cli.subjects import Group
@@ -54,10 +55,15 @@ async def explain(
             return
         shown = keys if kind is Group.NODE else await _unsettled(management, keys)
         looks = await survey.Surveyor(management).look_at_all(sorted(shown), worker)
-    if output == "json":
-        listing.Printer(output).show([look.status for look in looks])
-    else:
-        description.show_group(title, [look.status for look in looks], len(keys))
+        statuses = [look.status for look in looks]
+        if output == "json":
+            listing.Printer(output).show(statuses)
+            return
+        description.show_group(title, statuses, len(keys))
+        if kind is Group.CLUSTER and not any(each.checks for each in statuses):
+            prober = (await management.connection(namespace, name).require()).prober(None)
+            await prober.wait()
+            description.show_checks(checklist.of_cluster(prober.access))
 
 
 async def _one(
