@@ -9,7 +9,7 @@ from tokenkeeper.rules import progress
 from tokenkeeper.rules.contexts import Context
 from tokenkeeper.rules.verdicts.base import Needed, Verdict, verdict
 
-_RESTORE_RBAC = "On a control plane node, `kubeadm init phase {}` puts it back."
+_WHERE_TO_COPY_FROM = "Any healthy kubeadm cluster has the same objects to copy."
 
 
 def check(context: Context, needed: Needed) -> Iterator[Verdict]:
@@ -35,15 +35,14 @@ def _of_permissions(context: Context, access: observation.JoinAccess) -> Iterato
             f"{subject} may not read the ConfigMaps kubeadm-config and kubelet-config in "
             f"kube-system. Its groups are {groups}.",
             "Restore the RoleBindings kubeadm:nodes-kubeadm-config and kubeadm:kubelet-config "
-            f"there. {_RESTORE_RBAC.format('upload-config all')}",
+            f"there. {_WHERE_TO_COPY_FROM}",
         )
     if access.requests_certificate is False:
         yield verdict(
             State.BLOCKED,
             Reason.CERTIFICATE_REQUEST_FORBIDDEN,
             f"{subject} may not ask for a certificate. Its groups are {groups}.",
-            "Restore the ClusterRoleBinding kubeadm:kubelet-bootstrap. "
-            + _RESTORE_RBAC.format("bootstrap-token"),
+            "Restore the ClusterRoleBinding kubeadm:kubelet-bootstrap. " + _WHERE_TO_COPY_FROM,
         )
 
 
@@ -68,7 +67,7 @@ def _of_cluster_info(
     if access.anonymous_status == http.HTTPStatus.FORBIDDEN:
         remedy = (
             "Restore the RoleBinding kubeadm:bootstrap-signer-clusterinfo in kube-public. "
-            + _RESTORE_RBAC.format("bootstrap-token")
+            + _WHERE_TO_COPY_FROM
         )
     elif (
         access.anonymous_status == http.HTTPStatus.UNAUTHORIZED
@@ -97,5 +96,8 @@ def _of_ca(
 
 def _correct(context: Context, field: str) -> str:
     if context.is_pool:
-        return f"correct {field} in the KubeadmConfig. Cluster API's next rotation renders it."
+        return (
+            f"correct {field} in the KubeadmConfig. Cluster API renders it at its next rotation, "
+            "which waits until the pool has as many Nodes as replicas."
+        )
     return f"remove or correct {field} in the config's template, and replace the Machine."
