@@ -6,11 +6,13 @@ import socket
 import sys
 from pathlib import Path
 
+from activities import payloads
 from lab.clouds import aws, capa
 from lab.lab import Lab
 from lab.scene import Scene
 from lab.support import wait
-from tokenkeeper import stamps
+from tokenkeeper import owner_state, plans, publication, reasons, records, stamps, status
+from workflows import messages
 
 FOLDER = Path(__file__).parent / importlib.metadata.version("capi-tokenkeeper")
 SHORT_RUNS = {"limit.historyCount.suggestContinueAsNew": 90}
@@ -49,6 +51,19 @@ def play(scene, cloud):
     }
 
 
+def stored_fields():
+    """The names on the wire, by model."""
+    modules = (messages, owner_state, payloads, plans, publication, reasons, stamps, status)
+    models = {
+        each for module in modules for each in vars(module).values() if isinstance(each, type)
+    }
+    return {
+        model.__name__: sorted(field.alias or name for name, field in model.model_fields.items())
+        for model in sorted(models, key=lambda each: each.__name__)
+        if issubclass(model, records.Record)
+    }
+
+
 def save(name, value):
     """Temporal names workers and their sticky queues after the host, which is nobody's business."""
     text = json.dumps(value).replace(f"@{socket.gethostname()}", "@host")
@@ -69,6 +84,7 @@ def main():
         for number, run in enumerate(reversed(scene.temporal.workflows())):
             history = json.loads(scene.temporal.history_json(run.id, run.run_id))
             save(f"history-{number}-{run.id.rpartition('/')[2]}", history)
+        save("fields", stored_fields())
         save("stamps", sorted(stamped))
         save("revocations", {"data": scene.workload.revocations()})
 

@@ -1,0 +1,83 @@
+"""What each release stored decides today what it decided then, and keeps its names."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from lab.worker import FAST_SETTINGS
+from tests.compatibility import record
+from tests.compatibility.test_recordings import each_release, load
+from tests.rules import builders
+from tokenkeeper import observation, owner_state, owners, plans, rules, settings, status
+
+
+def reconciles(release):
+    """The state and the status with which each recorded reconcile ended."""
+    for path in sorted(release.glob("history-*")):
+        for event in load(path).events:
+            for payload in event.activity_task_completed_event_attributes.result.payloads:
+                result = json.loads(payload.data)
+                if "memory" in result and result.get("status"):
+                    yield result["memory"], status.Status.model_validate(result["status"])
+
+
+def without_management_cluster(state, then):
+    """The workload cluster as the status showed it, so that all else comes from the state."""
+    secrets = {
+        token.id: observation.TokenSecret(
+            id=token.id,
+            created=token.born,
+            origin=observation.Origin(token.origin),
+            expires=token.expires,
+        )
+        for token in then.tokens
+        if token.valid
+    }
+    revoked = frozenset(token.id for token in then.tokens if token.revoked)
+    return observation.Observation(
+        key=owners.OwnerKey(owners.Kind(then.kind), then.namespace, then.name),
+        management_id=then.management_id,
+        now=then.checked_at,
+        management_readable=False,
+        workload=observation.Workload(id=state.workload, secrets=secrets, revoked=revoked),
+    )
+
+
+def needs_in(shown):
+    return shown.moving, {t.id: (t.roles, t.needed_until) for t in shown.tokens if t.needed}
+
+
+@each_release
+def test_the_same_tokens_are_needed_for_as_long_and_only_those_are_kept(release):
+    decided = set()
+    for stored, then in reconciles(release):
+        state = owner_state.OwnerState.model_validate(stored)
+        seen = without_management_cluster(state, then)
+        plan = rules.decide(seen, state, plans.Hints(), settings.Settings(**FAST_SETTINGS))
+        assert needs_in(plan.status) == needs_in(then)
+        kept = {write.token for write in plan.writes if write.verb is plans.Verb.HOLD}
+        assert kept <= {token.id for token in then.tokens if token.needed and not token.revoked}
+        decided |= {then.reason, *(write.verb for write in plan.writes)}
+    assert decided >= {"TokenRevoked", "NodeJoined", "OwnerDeleted", "HeldForMove", "Hold"}
+
+
+def test_a_token_that_0_1_0_ended_for_a_node_with_its_address_comes_back():
+    token = {"born": builders.at(-5), "seen": True, "registered_at": builders.at(-1)}
+    state = owner_state.OwnerState.model_validate({"tokens": {builders.OLD: token}})
+    disarmed = builders.held(armed=False, stamp={"disarmed": True})
+    story = builders.Story({"kind": owners.Kind.MACHINE}, state).then(secrets=[disarmed])
+    assert story.writes == ["Restore oldold 15"]
+
+
+@each_release
+def test_every_field_is_still_stored_under_its_name(release):
+    today = record.stored_fields()
+    for model, names in json.loads(Path(release, "fields.json").read_text()).items():
+        assert set(names) <= set(today[model]), model
+
+
+def test_a_misspelt_field_is_an_error_and_a_renamed_one_keeps_its_stored_name():
+    with pytest.raises(TypeError, match="has no field handed_ovre"):
+        owner_state.OwnerState().but(handed_ovre=True)
+    assert owner_state.OwnerState().but(handed_over=True).to_json() == {"yielding": True}
