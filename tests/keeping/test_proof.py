@@ -81,7 +81,9 @@ def test_restore_overrides_a_node_ref_until_the_host_has_joined_again(make_scene
     assert machine.boot()
     next_second()
     scene.workload.obtain_certificate(machine.token(), f"{scene.namespace}-machine")
-    wait.until(lambda: not scene.workload.is_valid(machine.token()), "the token's end", PATIENCE)
+    # Its Secret was gone, so nothing shows that it was generated, and it is only left to lapse.
+    wait.until(lambda: scene.workload.token(machine.token()).remaining <= 301, "its end", PATIENCE)
+    assert scene.wait_for(machine, state="Joined")["tokens"][0]["needed"] is False
 
 
 @pytest.mark.extended

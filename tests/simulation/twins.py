@@ -35,6 +35,8 @@ class Twins:
         world, burnt = self.ours.world, set(self.ours.burnt)
         was_working, keeper = self.working(), self.ours.keeper
         had_workflow = bool(keeper and keeper.requeue and keeper.state.mode)
+        if name == "replace":  # A join that only we made possible has left a Node on the host.
+            self.alone.world.nodes = dict(world.nodes)
         self.ours.play(name, argument)
         self.alone.play(name, argument)
         self.alone.wait((world.now - self.alone.world.now) / dt.timedelta(minutes=1))
