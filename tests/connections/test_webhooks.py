@@ -93,6 +93,7 @@ def configuration(server, kind, url):
             "clientConfig": client_config(server, url),
             "rules": RULES,
             "objectSelector": selector,
+            "timeoutSeconds": 13,
             "sideEffects": "None",
             "admissionReviewVersions": ["v1"],
         }
@@ -107,7 +108,7 @@ async def test_a_webhook_whose_controller_is_down(server, refusal, closed_addres
     assert said.endswith(f"webhook {NAME} did not answer.")
 
 
-async def test_a_webhook_that_hangs_for_as_long_as_we_would_usually_wait(server, refusal, webhook):
+async def test_a_webhook_that_hangs_for_longer_than_we_would_usually_wait(server, refusal, webhook):
     said = await refusal(configuration(server, "mutating", f"{webhook}/0"))
     assert said.endswith(f"webhook {NAME} did not answer.")
 
