@@ -1,8 +1,10 @@
 """The manual says what the code does: nothing public is left out, and nothing is made up."""
 
+import importlib
 import re
 from pathlib import Path
 
+import prometheus_client
 import pytest
 
 from tokenkeeper import annotations, plans, reasons, settings, stamps, status
@@ -67,10 +69,11 @@ def test_every_temporal_name_is_listed():
 
 
 def test_every_metric_is_listed():
-    families = metrics.Collector().collect()
+    importlib.import_module("worker.service.supervisor")  # Its parts register their own metrics.
+    families = [*metrics.Collector().collect(), *prometheus_client.REGISTRY.collect()]
     exported = {each.name + ("_total" if each.type == "counter" else "") for each in families}
     listed = {row[0].strip("`") for row in rows(section("Endpoints and metrics"))}
-    assert listed == {*exported, "tokenkeeper_writes_total"}
+    assert listed == {name for name in exported if name.startswith("tokenkeeper_")}
 
 
 def test_the_runbook_has_an_entry_for_every_reason_and_no_other():
