@@ -164,7 +164,7 @@ class Keeper:
         found: tokens.Token | None = None,
         permit: _Permit = lambda *_: True,
     ) -> tuple[Observation, plans.Plan]:
-        """Decides again after writing, so that the status and the next alarm rest on facts."""
+        """Decides again after writing, so that the status and the next requeue rest on facts."""
         in_management = await self._gatherer.from_management(key, remembered)
         if found:
             in_management = dataclasses.replace(in_management, values={found.id: found})

@@ -1,7 +1,7 @@
 """What passes between the workflow and its activities, and so stands in histories for good.
 
-Memory, status and jobs are opaque JSON here. The workflow never decodes them, so no change to
-their models can stop it. Add fields only, with defaults.
+The owner's state, its status and jobs are opaque JSON here. The workflow never decodes them, so no
+change to their models can stop it. Add fields only, with defaults.
 """
 
 import datetime as dt

@@ -227,12 +227,14 @@ class Workload:
 
 @dataclasses.dataclass(frozen=True, slots=True, kw_only=True)
 class PublishLimits:
-    """What a provider declares about writing user data. The defaults are no limits at all."""
+    """What a provider declares about writing user data. The defaults suit a plain template."""
 
     resource: str = "template"
     """What the cloud calls the thing that holds a pool's user data."""
     wakes_on_annotation: bool = True
     """The provider's own controller publishes when its object changes."""
+    burst: int = 5
+    """How many writes one pool may get in a third of `ttl`. We remember at most eight."""
     max_models: int | None = None
     """Each write makes a model, and the pool's instances may use only this many."""
     republish_after: dt.timedelta | None = None

@@ -1,4 +1,4 @@
-"""One durable loop per owner: run a reconcile, then sleep until its alarm, a signal or a job's end.
+"""One durable loop per owner: run a reconcile, then sleep until a timer, a signal or a job's end.
 
 It decides nothing about tokens. Histories that any release wrote must replay against this package,
 and ours against that release's, so the commands that follow from given results never change.

@@ -1,6 +1,4 @@
-"""Runs the `keep` activity in an owner's management clusters, any of which may be slow, blind or
-dead.
-"""
+"""Runs the `keep` activity in an owner's management clusters, which may be slow or cut off."""
 
 import asyncio
 import dataclasses
@@ -29,7 +27,7 @@ class Reconcile:
     """Asks each management cluster at most once, and notes in `known` what it learns of them.
 
     It is a context manager. Leaving it withdraws the open requests, so that a worker which comes
-    back later does not act on memory that is out of date.
+    back later does not act on a state that is out of date.
     """
 
     def __init__(

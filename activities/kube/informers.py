@@ -110,7 +110,7 @@ class Informer(Generic[T]):
             self._fail(scope, error)
 
     async def try_load(self) -> None:
-        """Leaves a failure in `trouble`, for `follow` to mend."""
+        """Leaves a failure in `problem`, for `follow` to mend."""
         for scope in self._scopes:
             try:
                 await self._list(scope)
@@ -199,7 +199,7 @@ class Informer(Generic[T]):
                 await (self._watch(scope) if listed else self._list(scope))
                 delay = 0.0 if listed else delay
             except Exception as error:
-                # A broken watch is routine. It is trouble only if the list after it fails too.
+                # A broken watch is routine. It is a problem only if the list after it fails too.
                 self._listed.pop(scope, None)
                 if not listed:
                     self._fail(scope, error)

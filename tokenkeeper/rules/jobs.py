@@ -14,8 +14,6 @@ from tokenkeeper.rules.needs import Need
 from tokenkeeper.rules.phases import Phase, Publish
 from tokenkeeper.settings import Mode
 
-_BURST = 5  # cloud writes for one pool in one resync interval
-
 
 @dataclasses.dataclass(frozen=True, slots=True)
 class _DueJob:
@@ -31,7 +29,7 @@ class _DueJob:
 
 
 def choose(context: Context, needed: Mapping[str, Need]) -> tuple[list[plans.Job], list[Requeue]]:
-    """The jobs that are due, most urgent first. If there are none, alarms for those to come."""
+    """The jobs that are due, most urgent first. If there are none, requeues for those to come."""
     if not context.is_pool or context.phase is Phase.HANDED_OVER or context.hints.job_running:
         return [], []
     due_jobs = [
@@ -100,13 +98,13 @@ def _wanted_jobs(context: Context, needed: Mapping[str, Need]) -> Iterator[_DueJ
 
 
 def _not_before(context: Context, due_job: _DueJob) -> dt.datetime:
-    """Backs off after trouble, and limits the rate of cloud writes."""
+    """Backs off after a problem, and limits the rate of cloud writes."""
     if plans.writes_to_management(due_job.task, due_job.store):
         return max(due_job.at, context.state.management_retry_at or due_job.at)
     place = context.state.store if due_job.store else context.state.template
     at = max(due_job.at, place.retry_at or due_job.at)
-    if due_job.task != Task.INSPECT and len(place.writes) >= _BURST:
-        return max(at, place.writes[-_BURST] + context.settings.intervals.resync)
+    if due_job.task != Task.INSPECT and len(place.writes) >= (burst := context.limits.burst):
+        return max(at, place.writes[-burst] + context.settings.intervals.resync)
     return at
 
 

@@ -17,14 +17,14 @@ _SECOND = dt.timedelta(seconds=1)
 class Need:
     why: str
     until: dt.datetime | None = None
-    lingering: bool = False
+    lapsing: bool = False
     """It has done its work, or may have. It is left alone until then, but not kept alive."""
 
     def over(self, now: dt.datetime) -> bool:
         return self.until is not None and self.until <= now
 
     def live(self, now: dt.datetime) -> bool:
-        return not self.lingering and not self.over(now)
+        return not self.lapsing and not self.over(now)
 
 
 def track_needs(context: Context) -> Context:
@@ -90,9 +90,9 @@ def _of_predecessor(context: Context, id: str, token: owner_state.TrackedToken) 
 def _of_finished(context: Context, token: owner_state.TrackedToken) -> Need | None:
     delay = context.settings.revoke_delay
     if token.spent_at:
-        return Need("its Machine has joined", token.spent_at + delay, lingering=True)
+        return Need("its Machine has joined", token.spent_at + delay, lapsing=True)
     if token.orphaned_at:
-        return Need("its owner is deleted", token.orphaned_at + delay, lingering=True)
+        return Need("its owner is deleted", token.orphaned_at + delay, lapsing=True)
     return None
 
 
@@ -135,4 +135,4 @@ def _capped(context: Context, token: owner_state.TrackedToken, need: Need) -> Ne
     if end is None or (need.until is not None and need.until <= end):
         return need
     why = "it is older than max_token_age" if end <= context.now else need.why
-    return Need(why, end, need.lingering)
+    return Need(why, end, need.lapsing)

@@ -57,7 +57,7 @@ def no_access(publication: Publication) -> bool:
 
 
 def is_transient(reason: str) -> bool:
-    """Trouble that tends to end without anyone's help."""
+    """A problem that tends to end without anyone's help."""
     return reason in _TRANSIENT
 
 
@@ -242,7 +242,7 @@ def _soon(context: Context) -> dt.datetime:
 
 
 def _failed(context: Context, was: Publication, outcome: plans.Outcome) -> Publication:
-    """Waits as long again as the trouble has lasted, and at least as long as the cloud asks."""
+    """Waits as long again as the problem has lasted, and at least as long as the cloud asks."""
     since = was.failing_since or context.now
     resync = context.settings.provider_resync
     shortest, longest = context.settings.retry_delay, resync

@@ -51,7 +51,7 @@ def finished(context: Context, needed: Mapping[str, needs.Need], *, leaving: boo
 
 def _not_ours(context: Context, id: str, need: needs.Need) -> bool:
     """It is left to lapse, and no proof could make us end it."""
-    return need.lingering and not need.until and context.state.tokens[id].origin != Origin.GENERATED
+    return need.lapsing and not need.until and context.state.tokens[id].origin != Origin.GENERATED
 
 
 def _has_no_token(context: Context) -> bool:

@@ -45,7 +45,7 @@ def requeue(context: Context, id: str, need: Need) -> Requeue | None:
     if need.over(context.now):
         return None
     if secret is None:
-        return Requeue(need.until, "finish") if need.lingering and need.until else None
+        return Requeue(need.until, "finish") if need.lapsing and need.until else None
     requeues = []
     if need.live(context.now) and (due := _renewal_due(context, secret, need)):
         requeues.append(Requeue(due, f"renew token {id}"))

@@ -39,7 +39,7 @@ async def audit(
         cluster=cluster,
         cluster_selector=cluster_selector,
     ) as (management, worker):
-        # With no memory, every join would look as if it had happened just now.
+        # With no stored state, every join would look as if it had happened just now.
         management.settings = management.settings.model_copy(
             update={"revoke_delay": dt.timedelta(0)}
         )

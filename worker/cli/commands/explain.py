@@ -97,7 +97,7 @@ async def _unsettled(
 
 
 def _stamped_actions(seen: observation.Observation) -> tuple[owner_state.Action, ...]:
-    """Without the workflow's memory, each token's stamp still shows our last write to it."""
+    """Without the workflow's state, each token's stamp still shows our last write to it."""
     secrets = seen.workload.secrets.values() if seen.workload else ()
     actions = (
         owner_state.Action(at=s.stamp.at, action=s.stamp.action, token=s.id)
