@@ -120,7 +120,7 @@ class Gatherer:
         )
         if departure := management.departures.get(key):
             seen = dataclasses.replace(
-                seen, departed=departure.owner, departed_tokens=frozenset(departure.tokens)
+                seen, departed=departure.owner, departed_tokens=management.departed_tokens(key)
             )
         name = _cluster_name(owner or seen.departed, remembered)
         cluster = management.cluster_of(owner) if owner else None

@@ -131,6 +131,12 @@ class ManagementCluster:
         configs = self._configs_by_token[namespace, token_id]
         return [key for config in configs for key in self._linked("config", *config)]
 
+    def departed_tokens(self, key: OwnerKey) -> frozenset[str]:
+        """Those of this name's deleted Machines. Another owner may have reused a config's name."""
+        departure = self.departures.get(key)
+        ids = departure.tokens if departure else ()
+        return frozenset(id for id in ids if set(self.with_token(key.namespace, id)) <= {key})
+
     def configs_with_token(self, namespace: str, token_id: str) -> int:
         return len(self._configs_by_token[namespace, token_id])
 

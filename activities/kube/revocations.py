@@ -38,7 +38,7 @@ class Revocations:
         return ids & self._ids
 
     def added_at(self, ids: frozenset[str]) -> dict[str, dt.datetime]:
-        """As of the last read. Release 0.1.0 left no annotation."""
+        """As of the last read. Release 0.1.0, or a person, may have left no annotation."""
         times = {}
         for id in ids:
             with contextlib.suppress(KeyError, ValueError):
@@ -52,7 +52,10 @@ class Revocations:
             "metadata": {"name": NAME, "annotations": {_ADDED + token_id: now.isoformat()}},
             "data": {token_id: json.dumps(note)},
         }
-        if await self._api.get(_PATH) is None:
+        listed = await self._api.get(_PATH)
+        if token_id in (capi.dig(listed, "data") or ()):
+            del data["data"]  # The first note stays.
+        if listed is None:
             try:
                 self._keep(await self._api.create(_COLLECTION, data))
                 return

@@ -103,3 +103,10 @@ def test_a_machine_that_joined_before_we_looked_gets_no_token_back():
 def test_restore_outweighs_an_earlier_proof():
     spent = machine(**PROVISIONED, node_refs=1, nodes=[node()], minute=-0.9)
     assert (fate(spent), fate(spent.then(minute=0, secrets=ASKED_BACK))) == ("spent", "needed")
+
+
+def test_a_token_that_made_an_unmatched_node_stays_dead_after_it_has_lapsed():
+    used = {**PROVISIONED, "nodes": [node(None)], "requests": [request()]}
+    lapsed = machine(**used).then(minute=20, secrets=[], requests=[])
+    assert (lapsed.writes, lapsed.plan.done) == ([], False)
+    assert machine(**used, secrets=[]).writes == []

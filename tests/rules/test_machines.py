@@ -163,7 +163,24 @@ def test_a_revocation_is_not_forgotten_while_it_cannot_be_recorded():
 def test_taking_an_id_off_the_list_brings_the_value_back():
     revoked = machine(secrets=[], revoked=[OLD])
     assert revoked.verdict == "Blocked/TokenRevoked"
-    assert revoked.then(revoked=[]).writes == ["Restore oldold 15"]
+    pardoned = revoked.then(
+        revoked=[], revoked_at={OLD: at(0)}, deletions=[Deletion(secret=secret(), at=at(0))]
+    )
+    assert pardoned.writes == pardoned.then().writes == ["Restore oldold 15"]
+
+
+def test_a_revocation_by_hand_or_by_an_earlier_release_is_given_its_time():
+    assert machine(secrets=[], revoked=[OLD], revoked_at={}).writes == ["RecordRevocation oldold"]
+
+
+def test_a_successor_that_has_no_data_yet_does_not_claim_its_predecessors_token():
+    successor = machine().then(
+        minute=1, uid="next", created=at(1), token=None, data_token=OLD, config={"ready": False}
+    )
+    rendered = successor.then(
+        token=NEW, data_token=NEW, config={}, secrets=[secret(), secret(NEW, created=1)]
+    )
+    assert rendered.then(minute=1.5).writes == ["Disarm oldold"]
 
 
 def test_a_spent_token_stays_dead_when_status_and_node_are_lost():

@@ -67,11 +67,12 @@ def _evidence(
     if not token.seen:
         # Its Secret went before we looked, so we cannot compare its age with a Node's.
         lost_status = bool(owner.provider_ids) and not owner.has_status
-        return Evidence.PROBABLY_JOINED if owner.node_refs or matching or lost_status else None
+        traces = owner.node_refs or matching or lost_status or _certified_nodes(context, id, token)
+        return Evidence.PROBABLY_JOINED if traces else None
 
     since = token.requested_at or token.born
     made = [node for node in matching if node.created >= since]
-    made += _certified_nodes(context, id, token, since)
+    made += _certified_nodes(context, id, token)
     if made:
         # An earlier life's Node has its label already, which then says nothing of this join.
         through = any(node.control_plane and node.created >= since for node in made)
@@ -88,7 +89,7 @@ def _evidence(
 
 
 def _certified_nodes(
-    context: Context, id: str, token: owner_state.TrackedToken, since: dt.datetime
+    context: Context, id: str, token: owner_state.TrackedToken
 ) -> list[observation.Node]:
     """The Nodes for which it bought a certificate. A shared token's may be another Machine's."""
     workload = context.seen.workload
@@ -97,7 +98,8 @@ def _certified_nodes(
     names = {
         request.node
         for request in workload.requests or ()
-        if request.token == id and request.state is RequestState.ISSUED and request.created >= since
+        if request.token == id and request.state is RequestState.ISSUED
+        if token.requested_at is None or request.created >= token.requested_at
     }
     return [node for node in _nodes(context) if node.name in names]
 

@@ -65,11 +65,18 @@ def _note_pool_token(
 def _note_machine_token(
     context: Context, id: str, token: owner_state.TrackedToken
 ) -> owner_state.TrackedToken:
-    if context.owner and context.config and id in context.current:
+    if context.owner and id in _named_now(context):
         return token.but(owner_uid=context.owner.uid, orphaned_at=None)
     if context.phase is Phase.DELETED or _of_predecessor(context, id, token):
         return token.but(orphaned_at=token.orphaned_at or context.now)
     return token
+
+
+def _named_now(context: Context) -> set[str]:
+    """Until its config is ready, a Machine's data Secret may be missing or its predecessor's."""
+    config = context.config
+    parts = (config, context.data) if config and config.ready else (config,)
+    return {part.token.id for part in parts if part and part.token}
 
 
 def _of_predecessor(context: Context, id: str, token: owner_state.TrackedToken) -> bool:
@@ -82,7 +89,7 @@ def _of_predecessor(context: Context, id: str, token: owner_state.TrackedToken) 
         return True
     created = owner.created + context.seen.skew
     # A move gives a Machine a new UID too, but then its token is older than it.
-    moved = any(context.state.tokens[each].born < created - _SECOND for each in context.current)
+    moved = any(context.state.tokens[each].born < created - _SECOND for each in _named_now(context))
     earlier = token.owner_uid or id in context.seen.departed_tokens or token.born < created
     return bool(earlier) and not moved
 

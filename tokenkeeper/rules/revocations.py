@@ -55,6 +55,8 @@ def _deleted_by_hand(
         return False
     if deletion is None or not deletion.watched or deletion.secret.expires is None:
         return token.deleted_early
+    if (added := workload.revoked_at.get(id)) and added >= deletion.secret.created:
+        return False  # It went with a revocation that a person has undone since.
     if deletion.secret.stamp and deletion.secret.stamp.disarmed:
         return False  # We disarm a token before we delete it, if its need could come back.
     replaced = deletion.replaced or token.replaced

@@ -84,6 +84,9 @@ def _write(context: Context, id: str, need: Need) -> plans.Write | None:
     match token_phase(context, id, need):
         case TokenPhase.REVOKED if secret and not secret.terminating_since:
             return plans.Write(verb=Verb.DELETE, token=id, why="it is revoked")
+        case TokenPhase.REVOKED if id not in context.state.revocations:
+            why = "its entry has no time, by which a restore of etcd would show"
+            return plans.Write(verb=Verb.RECORD_REVOCATION, token=id, why=why)
         case TokenPhase.DELETED_BY_HAND:
             lost = id in context.state.revocations
             why = "the list has lost it" if lost else "someone deleted it well before its expiry"

@@ -136,9 +136,9 @@ def _departed(management: ManagementCluster, key: OwnerKey) -> observation.Owner
 
 
 def _left_a_token(management: ManagementCluster, key: OwnerKey) -> bool:
-    owner, departure = _departed(management, key), management.departures.get(key)
+    owner = _departed(management, key)
     workload = _workload(management, owner) if owner else None
-    secrets = map(workload.secret, departure.tokens) if workload and departure else ()
+    secrets = map(workload.secret, management.departed_tokens(key)) if workload else ()
     return any(secret and secret.origin is Origin.GENERATED for secret in secrets)
 
 
