@@ -95,9 +95,9 @@ def _measure(scene: clouds.CloudScene, tallies: list[_Tally]) -> None:
     written: dict[str, float] = {}
 
     def note(event: str, secret: Json) -> None:
-        token = userdata.token(objects.secret_data(secret).get("value", b""))
-        if token and event == "MODIFIED":
-            written.setdefault(token, time.monotonic())
+        now, content = time.monotonic(), objects.secret_data(secret)
+        if event == "MODIFIED" and "format" in content:
+            written.setdefault(_token_in(content["value"]), now)
 
     data = scene.management.kube.watch(scene.management.path("Secret", scene.namespace), note)
     scene.cleanup.callback(data.stop)
