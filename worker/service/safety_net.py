@@ -12,7 +12,7 @@ import dataclasses
 import datetime as dt
 import enum
 import time
-from collections.abc import Collection, Container, Iterator
+from collections.abc import Collection, Container
 
 import prometheus_client
 import pydantic
@@ -30,6 +30,7 @@ from workflows import client, failover, messages
 
 _LOOKS_AT_ONCE = 50
 _INSPECTIONS_AT_ONCE = 20
+_OWNERS_PER_TURN = 200
 _ROUTINE = "the safety net stands in"
 
 log = structlog.get_logger()
@@ -93,7 +94,7 @@ class SafetyNet:
     async def run(self) -> None:
         async with self._tasks:
             while True:
-                self._sweep()
+                await self._sweep()
                 await asyncio.sleep(self._settings.intervals.safety_net_sweep.total_seconds())
 
     def statuses(self) -> dict[OwnerKey, Status]:
@@ -135,12 +136,15 @@ class SafetyNet:
             return Cause.WORKFLOW_REFUSED
         return Cause.WORKFLOW_LATE if self._tracked[key].late else None
 
-    def _sweep(self) -> None:
+    async def _sweep(self) -> None:
         counts = dict.fromkeys(Cause, 0)
-        candidates = set(self._candidates())
-        if self._link.problem:  # No census will tell us that their statuses are out of date.
-            self._tracked = {key: self._tracked[key] for key in candidates & self._tracked.keys()}
-        for key in candidates:
+        for number, key in enumerate({*self._management.keys(), *self._tracked}, 1):
+            if number % _OWNERS_PER_TURN == 0:
+                await asyncio.sleep(0)  # A large fleet's sweep must not hold up a repair.
+            if not self._concerns_us(key):
+                if self._link.problem:  # No census will tell us that its status is out of date.
+                    self._tracked.pop(key, None)
+                continue
             tracked = self._tracked.setdefault(key, _Tracked())
             if cause := self._cause(key):
                 counts[cause] += 1
@@ -149,13 +153,10 @@ class SafetyNet:
         for cause, count in counts.items():
             _owners.labels(self._management.id, cause).set(count)
 
-    def _candidates(self) -> Iterator[OwnerKey]:
+    def _concerns_us(self, key: OwnerKey) -> bool:
         """An owner that is gone may be on the move, and one that has joined has a status to end."""
-        management = self._management
-        remembered = {key for key, each in self._tracked.items() if each.state or each.late}
-        for key in {*management.keys(), *remembered}:
-            if key in remembered or predicates.wanted(management, key):
-                yield key
+        tracked = self._tracked.get(key)
+        return bool(tracked and tracked.state) or predicates.wanted(self._management, key)
 
     def _consider(self, key: OwnerKey, tracked: _Tracked, cause: Cause | None) -> None:
         now = time.monotonic()
