@@ -8,7 +8,7 @@ from lab import controlplane, worker
 from lab.capi import owners
 from lab.clouds import capa
 from lab.demo.take import PATIENCE, TTL, Case, Take
-from lab.support import wait
+from lab.support import objects, wait
 
 _HOLD_TTLS = 2
 
@@ -33,20 +33,29 @@ def play(take: Take) -> str:
         take.let_pass(ttls=2 * _HOLD_TTLS)
         take.say("cloud", f"{3 * _HOLD_TTLS} TTLs later, a new instance and the host boot.")
         take.judge("both", *_boot(group, machine), joined=take.kept)
+        cloud_writes = len(group.writes)
     if not take.kept:
         return "No node can join, not even one that Temporal needs."
 
     take.say("Temporal", "Answers again.")
     for owner in (group.pool, machine):
-        scene.wait_for(owner, state="Paused", can_join=True, timeout=PATIENCE)
+        _await_hold(take, owner)
     same = scene.temporal.describe(machine.workflow_id) == first_run
-    take.expect(same and not group.writes, "the same workflows, and no write to the cloud")
+    take.expect(
+        same and len(group.writes) == cloud_writes, "the same workflows, and no write to the cloud"
+    )
     take.report("The workflows carry on where they stopped, with no write to the cloud.")
     return "The safety net keeps the tokens valid until the workflows are back."
 
 
 def _boot(group: capa.AwsPool, machine: owners.Machine) -> list[controlplane.Join]:
     return [group.pool.boot(group.launch()), machine.boot()]
+
+
+def _await_hold(take: Take, owner: owners.Owner) -> None:
+    """Only a workflow that has seen the pause says how long its tokens are safe."""
+    scene = take.scene
+    wait.until(lambda: objects.dig(scene.status(owner), "safe_until"), "the workflow", PATIENCE)
 
 
 def _restart(take: Take, running: worker.Worker) -> None:
