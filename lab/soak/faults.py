@@ -131,13 +131,19 @@ OF_CONNECTIONS = (
     expire_watches,
     renew_kubeconfig,
 )
-ALL: tuple[Fault, ...] = (*OF_WORKERS, *OF_SERVERS, *OF_TEMPORAL, *OF_CONNECTIONS)
+SHORT: tuple[Fault, ...] = (*OF_WORKERS, *OF_SERVERS, *OF_CONNECTIONS)
 
 
 def sequence(chance: random.Random) -> Iterator[Fault]:
-    """Yield faults for ever: each once, in a new order, before any comes again."""
+    """Yield the short faults for ever: each once, in a new order, before any comes again.
+
+    A long outage of Temporal takes more than half of a soak, so one comes once, after the first
+    set.
+    """
+    yield from chance.sample(SHORT, len(SHORT))
+    yield chance.choice(OF_TEMPORAL)
     while True:
-        yield from chance.sample(ALL, len(ALL))
+        yield from chance.sample(SHORT, len(SHORT))
 
 
 def _outlast_every_hold(stage: Stage) -> None:

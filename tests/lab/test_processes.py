@@ -13,7 +13,7 @@ from lab.support import process, wait
 
 PARENT = """
 import threading
-from lab import process
+from lab.support import process
 
 directory = process.scratch_directory()
 child = process.Process(["/bin/sh", "-c", "sleep 600 & echo $!; wait"], directory / "child.log")

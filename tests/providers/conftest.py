@@ -73,6 +73,9 @@ def forget_aws_clients():
 @pytest.fixture(scope="session")
 def clouds():
     with aws.AwsCloud() as aws_cloud, azure.AzureCloud() as azure_cloud:
+        # moto loads a service at its first request, which can outlast the product's timeout.
+        aws_cloud.ssm.describe_parameters()
+        aws_cloud.ec2.describe_launch_templates()
         forget_aws_clients()
         yield aws_cloud, azure_cloud
 

@@ -241,3 +241,10 @@ def test_a_pool_with_a_discovery_file_of_its_own_is_not_ours(provider):
 def test_the_token_in_the_cloud_outlasts_a_change_to_a_discovery_file():
     changed = healthy(AZURE).then(**OWN_FILE)
     assert (changed.writes, changed.plan.done) == (["Hold oldold 60"], False)
+
+
+def test_a_publish_that_failed_just_before_a_pause_does_not_block_the_pool():
+    failed = healthy().then(**ROTATED).fails("CloudUnavailable")
+    lasting = {"minute": 30, "secrets": [secret(expires=90), secret(NEW, expires=90)]}
+    assert failed.then(**lasting).verdict == "Blocked/CloudUnavailable"
+    assert failed.then(**lasting, pause=True).verdict == "Paused/HeldForPause"

@@ -7,7 +7,7 @@ from tokenkeeper.publication import Publication
 from tokenkeeper.reasons import Reason, State
 from tokenkeeper.rules import capacity, data_expiry, model_budget, publications
 from tokenkeeper.rules.contexts import Context
-from tokenkeeper.rules.phases import Phase
+from tokenkeeper.rules.phases import Phase, Publish
 from tokenkeeper.rules.verdicts.base import Needed, Verdict, verdict
 from tokenkeeper.settings import Mode
 
@@ -115,7 +115,12 @@ def _published_dead(context: Context) -> bool:
 
 
 def _of_problem(context: Context, place: Publication) -> Iterator[Verdict]:
-    if place.problem and place.failing_since:
+    untried = place.problem_writing and context.may.publish is not Publish.ON_CHANGE
+    if place.problem and untried and publications.is_transient(place.problem.reason):
+        yield Verdict(
+            None, place.problem
+        )  # The write waits for the pause to end, not for a person.
+    elif place.problem and place.failing_since:
         brief = context.now - place.failing_since < context.settings.ttl
         waiting = brief and publications.is_transient(place.problem.reason)
         yield Verdict(State.WAITING if waiting else State.BLOCKED, place.problem)
