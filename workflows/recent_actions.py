@@ -7,6 +7,7 @@ returns only those that it added.
 from activities.payloads import REMEMBERED_ACTIONS, Opaque
 
 _ACTIONS = "actions"
+_WORKLOAD = "workload"
 
 
 def left_out(state: Opaque) -> Opaque:
@@ -14,8 +15,9 @@ def left_out(state: Opaque) -> Opaque:
 
 
 def carried_over(before: Opaque, after: Opaque) -> Opaque:
-    """The state `after`, with the actions of both."""
-    known = before.get(_ACTIONS, [])
+    """The state `after`, with the actions of both, unless they are of two workload clusters."""
+    same_cluster = before.get(_WORKLOAD) in (None, after.get(_WORKLOAD))
+    known = before.get(_ACTIONS, []) if same_cluster else []
     new = [action for action in after.get(_ACTIONS, []) if action not in known]
     return {**after, _ACTIONS: [*known, *new][-REMEMBERED_ACTIONS:]}
 

@@ -113,7 +113,7 @@ def test_another_workload_cluster_under_the_same_name_shares_no_memory(make_scen
 
     scene.cluster.set_kubeconfig(lab.workload.kubeconfig_for(scene.cluster.user))
 
-    # With the first cluster's memory, a held token that is missing would count as revoked.
+    # With the first cluster's memory, the tokens would be known, and so restored.
     for owner in (machine, pool):
         status = scene.wait_for(owner, reason="TokenDead", timeout=90)
         assert status["actions"] == []
@@ -129,12 +129,12 @@ def test_a_dead_cluster_next_door_and_a_dead_management_cluster_delay_no_renewal
     neighbour = scene.add_cluster("neighbour")
     route = scene.cleanup.enter_context(proxy.Proxy(scene.workload))
     neighbour.set_kubeconfig(url=route.url)
-    in_previous_store = [neighbour.add_machine(f"stranded-{n}") for n in range(8)]
+    stranded = [neighbour.add_machine(f"stranded-{n}") for n in range(8)]
     machine = scene.cluster.add_machine("machine")
     dead_management = scene.directory / "dead.kubeconfig"
     dead_management.write_text(lab.target.kubeconfig_for("nobody", url=f"https://{closed_address}"))
     scene.start_worker(dead_management, scene.management, hold="16s")
-    for owner in (*in_previous_store, machine):
+    for owner in (*stranded, machine):
         scene.wait_for(owner, can_join=True)
     recorder = scene.watch_tokens()
 
@@ -144,10 +144,10 @@ def test_a_dead_cluster_next_door_and_a_dead_management_cluster_delay_no_renewal
     value = machine.token()
     wait.throughout(lambda: not recorder.lapses(value), "the token to stay valid", 1.5 * scene.ttl)
 
-    status = scene.wait_for(in_previous_store[0], state="Unknown", reason="WorkloadUnreachable")
+    status = scene.wait_for(stranded[0], state="Unknown", reason="WorkloadUnreachable")
     assert f"{scene.namespace}/neighbour" in status["message"]
     assert machine.boot()
     route.restore()
-    for owner in in_previous_store:
+    for owner in stranded:
         scene.wait_for(owner, reason="HeldForPause", can_join=True, timeout=60)
-    assert all(scene.workload.is_valid(owner.token()) for owner in in_previous_store)
+    assert all(scene.workload.is_valid(owner.token()) for owner in stranded)
