@@ -23,6 +23,7 @@ T = TypeVar("T")
 Key = tuple[str, str]
 
 MAX_OBJECTS = 500_000
+_REMEMBERED_DELETIONS = 1000
 
 log = structlog.get_logger()
 
@@ -76,6 +77,7 @@ class Informer(Generic[T]):
         self._on_change, self._on_health = on_change, on_health
         self._indexes: list[Index[T]] = []
         self._versions: dict[Key, int] = {}
+        self._deleted_at: dict[Key, int] = {}
         self._scopes = sorted(set(namespaces)) or [""]
         self._listed: dict[str, str] = {}
         self._problems: dict[str, reasons.Finding] = {}
@@ -137,9 +139,12 @@ class Informer(Generic[T]):
         return self.items.get(key)
 
     def put(self, item: Json) -> None:
-        """Also takes the answer to a write, so that the next reconcile sees it."""
+        """Also takes the answer to a write, so that the next reconcile sees it.
+
+        That answer may come after the watch has told of a later change, or of the deletion.
+        """
         key, version = _identify(item)
-        if version and version < self._versions.get(key, 0):
+        if version and version < max(self._versions.get(key, 0), self._deleted_at.get(key, 0)):
             return
         if len(self._versions) >= MAX_OBJECTS and key not in self._versions:
             raise ValueError(f"more than {MAX_OBJECTS} {self.plural}")
@@ -176,6 +181,7 @@ class Informer(Generic[T]):
         # The server may have been restored from a backup, so old versions are no guide.
         unseen = {key for key in self._versions if scope in ("", key[0])}
         self._versions.update(dict.fromkeys(unseen, 0))
+        self._deleted_at.clear()
         async for page in self._api.pages(apis.path(self.prefix, scope, self.plural), self._query):
             for item in page.get("items") or ():
                 self.put(item)
@@ -228,10 +234,17 @@ class Informer(Generic[T]):
             if event["type"] in ("ADDED", "MODIFIED"):
                 self.put(item)
             elif event["type"] == "DELETED" and version >= self._versions.get(key, 0):
+                self._remember_deletion(key, version)
                 self.remove(key, self._read(item))
             self._listed[scope] = item["metadata"]["resourceVersion"]
         self._heard[scope] = time.time()
         await asyncio.sleep(0.2 - (time.monotonic() - started))  # in case it ends each one at once
+
+    def _remember_deletion(self, key: Key, version: int) -> None:
+        self._deleted_at.pop(key, None)
+        self._deleted_at[key] = version
+        if len(self._deleted_at) > _REMEMBERED_DELETIONS:
+            del self._deleted_at[next(iter(self._deleted_at))]
 
 
 def _identify(item: Json) -> tuple[Key, int]:

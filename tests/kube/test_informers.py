@@ -148,6 +148,16 @@ async def test_a_late_event_does_not_undo_the_answer_to_a_write(idle):
     await idle.shows(a=3)
 
 
+async def test_a_late_answer_to_a_write_does_not_undo_a_deletion(rig):
+    answer = rig.write("a", 3)
+    rig.delete("a")
+    await rig.shows(b=2)
+    rig.informer.put(answer)
+    await rig.shows(b=2)
+    rig.write("a", 4)
+    await rig.shows(a=4, b=2)
+
+
 async def test_a_live_read_corrects_the_copy_in_both_directions(idle):
     idle.delete("a")
     idle.write("b", 2)
