@@ -13,7 +13,7 @@ def test_a_pause_of_three_ttls_loses_no_token_and_writes_nothing_to_the_manageme
     make_scene, api_version
 ):
     scene = make_scene(api_version=api_version, ttl=18)
-    scene.start_worker(hold="40s")
+    scene.start_worker(hold="40s", join_grace="10m")
     recorder = scene.watch_tokens()
     pool = scene.cluster.add_pool("pool", replicas=0)
     owners = [pool, *(scene.cluster.add_machine(f"machine-{n}") for n in range(12))]

@@ -80,6 +80,7 @@ def test_ready_nodes_without_a_provider_id_are_explained_and_their_tokens_stop_w
 
     def warnings():
         found = [event for event in scene.events() if event["type"] == "Warning"]
+        found = [event for event in found if event["involvedObject"]["kind"] == "Machine"]
         named = [event for event in found if event["reason"] == "NodeLacksProviderID"]
         return {event["involvedObject"]["name"]: event["message"] for event in named}
 

@@ -199,10 +199,12 @@ class SafetyNet:
 
     def _left_over(self, key: OwnerKey, tracked: _Tracked) -> bool:
         """A paused copy names tokens that the management cluster in charge may have ended."""
+        if self._management.presence(key) is Presence.ACTIVE:
+            return False
         status = tracked.status
         elsewhere = status is not None and status.management_id != self._management.id
-        active = self._management.presence(key) is Presence.ACTIVE
-        return elsewhere and tracked.state is None and not active
+        outranked = Presence.ACTIVE in tracked.other_copies.values()
+        return outranked or (elsewhere and tracked.state is None)
 
     async def _look(
         self, key: OwnerKey, tracked: _Tracked, cause: Cause | None, late: Container[str]
