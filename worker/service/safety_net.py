@@ -198,13 +198,19 @@ class SafetyNet:
             tracked.other_copies = failover.Copies(answer.copies).others(here)
 
     def _left_over(self, key: OwnerKey, tracked: _Tracked) -> bool:
-        """A paused copy names tokens that the management cluster in charge may have ended."""
+        """A paused copy names tokens that the management cluster in charge may have ended.
+
+        While Temporal answers, that one's own safety net will do. Otherwise it may be dead, and we
+        act if we know the workflow's state.
+        """
         if self._management.presence(key) is Presence.ACTIVE:
             return False
         status = tracked.status
         elsewhere = status is not None and status.management_id != self._management.id
         outranked = Presence.ACTIVE in tracked.other_copies.values()
-        return outranked or (elsewhere and tracked.state is None)
+        stale = self._management.id in _state(tracked).stale_copies
+        stands_in = self._link.problem and tracked.state is not None
+        return outranked or stale or (elsewhere and not stands_in)
 
     async def _look(
         self, key: OwnerKey, tracked: _Tracked, cause: Cause | None, late: Container[str]
