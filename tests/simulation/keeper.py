@@ -5,8 +5,9 @@ import datetime as dt
 
 from activities import providers
 from tests.simulation.world import SETTINGS, UserData, value
-from tokenkeeper import observation, owner_state, owners, plans, reasons, rules, stamps
+from tokenkeeper import models, observation, owner_state, owners, plans, reasons, rules, stamps
 from tokenkeeper.plans import Task, Verb
+from tokenkeeper.publication import Facts
 from tokenkeeper.settings import Mode
 
 JOB_TIME = dt.timedelta(seconds=2)
@@ -248,7 +249,7 @@ class Keeper:
             observed_data = plans.ObservedUserData()
         elif world.shape == "azure" and not self.can_guess(held):
             observed_data = plans.ObservedUserData(digest=held.digest)
-        outcome = plans.Outcome(job=job, observed_data=observed_data)
+        outcome = plans.Outcome(job=job, observed_data=observed_data.but(facts=self.facts(job)))
         if observed_data.token:
             hints = plans.Hints(outcome=outcome)
             plan = rules.decide(
@@ -269,9 +270,21 @@ class Keeper:
         world = self.world
         if world.data.token and world.data.token not in world.secrets:
             return plans.Outcome(job=job)
+        facts = self.facts(job)
         self.on_publish(job)
         world.publish()
-        return plans.Outcome(job=job, observed_data=self.observed_data(world.data), wrote=True)
+        observed_data = self.observed_data(world.data).but(facts=facts)
+        return plans.Outcome(job=job, observed_data=observed_data, wrote=True)
+
+    def facts(self, job):
+        world = self.world
+        if job.store or not world.shape.startswith("azure"):
+            return None
+        instances = [
+            models.Instance(created=each.launched, on_latest=each.model == world.model)
+            for each in world.instances
+        ]
+        return models.counted(Facts(), instances, job.models)
 
     def on_publish(self, job):
         """For the invariants to look at a publish before it happens."""
