@@ -44,7 +44,9 @@ def test_observe_logs_a_write_once_and_counts_how_long_a_cluster_could_not_join(
     def seconds(cluster):
         return running.metric("tokenkeeper_cannot_join_seconds_total", cluster=cluster)
 
-    wait.until(lambda: seconds("cluster") > scene.ttl, "several reconciles", 60)
+    wait.until(lambda: running.lines(event="Would write"), "the first reconcile", 90)
+    first = seconds("cluster")
+    wait.until(lambda: seconds("cluster") > first + scene.ttl, "several reconciles", 60)
     (line,) = running.lines(event="Would write", owner=machine.workflow_id)
     assert line["pending"][0].startswith(f"Restore token {machine.token_id()}")
     assert 'cannot_join_seconds_total{cluster="healthy"' in running.metrics()

@@ -96,7 +96,6 @@ def raises_nothing(scene, cell):
     cell.cluster.annotate({"capi-tokenkeeper/mode": "off"})
 
 
-@pytest.mark.timeout(900)
 def test_can_join_agrees_with_kubeadm_and_the_reason_names_the_link(make_scene):
     scene = make_scene(private=["workload"], ttl=120)
     workload = scene.workload
