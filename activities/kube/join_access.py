@@ -37,6 +37,14 @@ _QUESTIONS = (
 )
 
 
+async def published_cluster(api: apis.Api) -> Json:
+    """The server and the CA that cluster-info gives a joining machine."""
+    info = await api.get(CLUSTER_INFO) or {}
+    kubeconfig = documents.load_mapping(str(info["data"]["kubeconfig"]).encode())
+    cluster: Json = kubeconfig["clusters"][0]["cluster"]
+    return cluster
+
+
 class Prober:
     """Follows the access of tokens that have these extra groups, until it is closed."""
 
@@ -106,9 +114,7 @@ class Prober:
     async def _ca_hashes(self) -> tuple[str, ...]:
         unreadable = (documents.DocumentError, LookupError, TypeError, ValueError)
         with contextlib.suppress(reasons.KnownError, exceptions.UnsupportedAlgorithm, *unreadable):
-            info = await self._api.get(CLUSTER_INFO) or {}
-            kubeconfig = documents.load_mapping(str(info["data"]["kubeconfig"]).encode())
-            bundle = kubeconfig["clusters"][0]["cluster"]["certificate-authority-data"]
+            bundle = (await published_cluster(self._api))["certificate-authority-data"]
             return tuple(map(_pin, x509.load_pem_x509_certificates(base64.b64decode(bundle))))
         return ()
 

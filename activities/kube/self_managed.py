@@ -10,10 +10,8 @@ import urllib.parse
 from typing import Protocol
 
 from activities.kube import api as apis
-from activities.kube import endpoints
-from tokenkeeper import documents, reasons
-
-_CLUSTER_INFO = apis.path("/api/v1", "kube-public", "configmaps", "cluster-info")
+from activities.kube import endpoints, join_access
+from tokenkeeper import reasons
 
 
 class Connect(Protocol):
@@ -39,9 +37,7 @@ async def connect_nearest(connect: Connect, management: endpoints.Endpoint) -> a
 async def _advertised(api: apis.Api) -> tuple[str | None, int, str] | None:
     """The control plane endpoint, which kubeadm publishes for joining nodes."""
     with contextlib.suppress(reasons.KnownError, LookupError, TypeError, ValueError):
-        published = (await api.get(_CLUSTER_INFO) or {})["data"]["kubeconfig"]
-        cluster = documents.load_mapping(published.encode())["clusters"][0]["cluster"]
-        return _address(str(cluster["server"]))
+        return _address(str((await join_access.published_cluster(api))["server"]))
     return None
 
 
