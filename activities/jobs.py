@@ -14,6 +14,7 @@ from activities import audit_log, keeper, payloads, pools, providers, publishing
 from activities.kube.management_cluster import ManagementCluster
 from tokenkeeper import owner_state, owners, plans, reasons, stores, tokens
 from tokenkeeper.plans import Task
+from tokenkeeper.rules import publications
 
 log = structlog.get_logger()
 
@@ -100,8 +101,8 @@ class Jobs:
 
 def _expected(job: plans.Job, problem: reasons.Finding) -> bool:
     """A cloud that we were never meant to see is left to its provider, and nothing has failed."""
-    unseen = (reasons.Reason.PROVIDER_UNSUPPORTED, reasons.Reason.CLOUD_CREDENTIALS_MISSING)
-    return job.task == Task.INSPECT and job.store is None and problem.reason in unseen
+    unseen = problem.reason in publications.NO_ACCESS
+    return job.task == Task.INSPECT and job.store is None and unseen
 
 
 def _timed_out(key: owners.OwnerKey, job: plans.Job) -> reasons.Finding:

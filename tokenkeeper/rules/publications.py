@@ -14,7 +14,7 @@ from tokenkeeper.settings import Mode
 _REMEMBERED = 8
 _LONGEST_WAIT = 6  # times provider_resync
 
-_NO_ACCESS = frozenset({Reason.PROVIDER_UNSUPPORTED, Reason.CLOUD_CREDENTIALS_MISSING})
+NO_ACCESS = frozenset({Reason.PROVIDER_UNSUPPORTED, Reason.CLOUD_CREDENTIALS_MISSING})
 _TOLD_BY_FACTS = frozenset({Reason.MODEL_LIMIT_NEAR, Reason.NODE_IDENTITY_MISSING})
 """Refusals that the rules repeat by themselves, for as long as the facts stay as they are."""
 _TRANSIENT = frozenset(
@@ -53,7 +53,7 @@ def track_publications(context: Context) -> Context:
 
 
 def no_access(publication: Publication) -> bool:
-    return publication.problem is not None and publication.problem.reason in _NO_ACCESS
+    return publication.problem is not None and publication.problem.reason in NO_ACCESS
 
 
 def is_transient(reason: str) -> bool:
@@ -254,7 +254,7 @@ def _failed(context: Context, was: Publication, outcome: plans.Outcome) -> Publi
         )
     asked = min(outcome.retry_after or dt.timedelta(0), _LONGEST_WAIT * resync)
     delay = max(min(max(context.now - since, shortest), longest), asked)
-    if outcome.problem and outcome.problem.reason in _NO_ACCESS and not outcome.job.store:
+    if outcome.problem and outcome.problem.reason in NO_ACCESS and not outcome.job.store:
         was = was.but(known=False, token=None, digest=None, checked_at=None)
     return was.but(
         problem=outcome.problem,

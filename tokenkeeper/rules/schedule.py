@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from tokenkeeper import observation
 from tokenkeeper.observation import Origin
 from tokenkeeper.reasons import State
-from tokenkeeper.rules import jobs, joins, moves, needs, verdicts, writes
+from tokenkeeper.rules import jobs, joins, moves, needs, progress, verdicts, writes
 from tokenkeeper.rules.contexts import Context, Requeue
 from tokenkeeper.rules.phases import Phase
 from tokenkeeper.settings import Mode
@@ -56,7 +56,7 @@ def _has_no_token(context: Context) -> bool:
     owner, config = context.owner, context.config
     if owner is None or config is None or context.phase is Phase.HANDED_OVER:
         return False
-    if context.data and context.data.initializes and not owner.node_refs:
+    if progress.is_initializing(context):
         return False  # A cluster's first Machine is followed until its Node is matched.
     stored = observation.store(owner, config)
     return config.ready and not (config.token or config.token_malformed or stored)
