@@ -181,8 +181,9 @@ class SafetyNet:
             async with self._looks:
                 if cause is None:
                     await self._ask_workflow(key, tracked)
-                if self._tracked.get(key) is tracked and not self._left_over(key, tracked):
-                    await self._look(key, tracked, cause, late)
+                state = _state(tracked)
+                if self._tracked.get(key) is tracked and not self._left_over(key, tracked, state):
+                    await self._look(key, tracked, state, cause, late)
         except Exception as error:
             finding = reasons.finding_of(error, f"The safety net's look at {key.title}")
             log.error(str(finding), owner=str(key), reason=finding.reason)
@@ -197,7 +198,7 @@ class SafetyNet:
             tracked.state = answer.state
             tracked.other_copies = failover.Copies(answer.copies).others(here)
 
-    def _left_over(self, key: OwnerKey, tracked: _Tracked) -> bool:
+    def _left_over(self, key: OwnerKey, tracked: _Tracked, state: OwnerState) -> bool:
         """A paused copy names tokens that the management cluster in charge may have ended.
 
         While Temporal answers, that one's own safety net will do. Otherwise it may be dead, and we
@@ -208,12 +209,17 @@ class SafetyNet:
         status = tracked.status
         elsewhere = status is not None and status.management_id != self._management.id
         outranked = Presence.ACTIVE in tracked.other_copies.values()
-        stale = self._management.id in _state(tracked).stale_copies
+        stale = self._management.id in state.stale_copies
         stands_in = self._link.problem and tracked.state is not None
         return outranked or stale or (elsewhere and not stands_in)
 
     async def _look(
-        self, key: OwnerKey, tracked: _Tracked, cause: Cause | None, late: Container[str]
+        self,
+        key: OwnerKey,
+        tracked: _Tracked,
+        state: OwnerState,
+        cause: Cause | None,
+        late: Container[str],
     ) -> None:
         hints = plans.Hints(
             other_copies=tracked.other_copies, outcome=tracked.outcome, spare_token=tokens.new_id()
@@ -222,7 +228,7 @@ class SafetyNet:
         named = cause or Cause.WORKFLOW_LATE
         with structlog.contextvars.bound_contextvars(safety_net=named.value):
             plan, written = await self._keeper.keep_alive(
-                key, _state(tracked), hints, found=found, only=None if cause else late
+                key, state, hints, found=found, only=None if cause else late
             )
         tracked.status = None if plan.done else plan.status
         tracked.state = None if plan.done else plan.state.to_json()
