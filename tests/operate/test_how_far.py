@@ -7,10 +7,10 @@ import pytest
 from lab.capi import owners
 from lab.support import objects, wait
 from tests.keeping.test_scope import add_init_machine
+from tests.operate.test_diagnosis import UNINITIALIZED
 
 pytestmark = pytest.mark.extended
 
-UNINITIALIZED = {"key": "node.cloudprovider.kubernetes.io/uninitialized", "effect": "NoSchedule"}
 FAILED = {
     "type": "DataSecretAvailable",
     "status": "False",
