@@ -53,6 +53,19 @@ def test_every_token_is_listed_with_its_owner_and_none_is_ended(calm_scene):
         assert f"{orphan.id} is revoked" in run("revoke", "--token-id", orphan.id).stdout
 
 
+def test_a_token_that_the_api_server_refuses_is_not_listed_as_valid(calm_scene):
+    scene, workload = calm_scene, calm_scene.workload
+    sound, malformed = workload.create_token(), workload.create_token()
+    for each in (sound, malformed):
+        scene.cleanup.callback(workload.delete_token, each.id)
+    workload.kube.patch(tokens.path(malformed.id), {"stringData": {"auth-extra-groups": "admins"}})
+
+    listed = json.loads(scene.cli("tokens", "-n", scene.namespace, "-o", "json").stdout)
+
+    valid = {entry["id"]: entry["valid"] for entry in listed}
+    assert (valid[sound.id], valid[malformed.id]) == (True, False)
+
+
 def test_restore_succeeds_only_once_the_cloud_has_a_token_that_works(calm_scene):
     site = sites.Site(calm_scene)
     scale_set = site.azure_pool("vmss")

@@ -74,7 +74,7 @@ async def of(
                 owner=str(key) if key else None,
                 created=secret.created,
                 expires=secret.expires,
-                valid=secret.armed and not secret.expired(workload.now()),
+                valid=secret.works(workload.now()),
                 needed=bool(token and token.needed),
                 orphaned=key is None and secret.origin is not Origin.USER,
                 roles=token.roles if token else (),
