@@ -17,7 +17,6 @@ TOKEN_PATH = ("joinConfiguration", "discovery", "bootstrapToken", "token")
 PAUSED = "cluster.x-k8s.io/paused"
 _DELETE_FOR_MOVE = "clusterctl.cluster.x-k8s.io/delete-for-move"
 _REPLICAS_MANAGED_BY = "cluster.x-k8s.io/replicas-managed-by"
-_MAX_COMPLAINT = 300
 _CONTROL_PLANE = "cluster.x-k8s.io/control-plane"
 _TOKEN_FIELD = ("fieldsV1", "f:spec", *(f"f:{step}" for step in TOKEN_PATH))
 # CABPK's bootstrap controller, we, and those that only carry a value over.
@@ -144,7 +143,7 @@ def _complaint(condition: Json) -> str | None:
     if condition.get("status") in (None, "True"):
         return None
     said = condition.get("message") or condition.get("reason") or ""
-    return tokens.redact(str(said))[:_MAX_COMPLAINT] or None
+    return tokens.excerpt(str(said)) or None
 
 
 def _owner(kind: owners.Kind, item: Json, spec: Json, **fields: Any) -> observation.Owner | None:

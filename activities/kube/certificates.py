@@ -7,13 +7,15 @@ from cryptography import x509
 
 from activities.kube import api as apis
 from activities.kube import capi, informers
-from tokenkeeper import settings
+from tokenkeeper import settings, tokens
 from tokenkeeper.documents import Json
 from tokenkeeper.observation import CertificateRequest, RequestState
 
 _SIGNER = "kubernetes.io/kube-apiserver-client-kubelet"
 _TOKEN_USER = "system:bootstrap:"
 _NODE_USER = "system:node:"
+_MAX_NODE_NAME = 253
+"""No Node has a longer name, but whoever has a token can ask for one."""
 
 
 def read(item: Json) -> CertificateRequest | None:
@@ -30,10 +32,10 @@ def read(item: Json) -> CertificateRequest | None:
     return CertificateRequest(
         name=item["metadata"]["name"],
         token=spec["username"].removeprefix(_TOKEN_USER),
-        node="".join(names[:1]).removeprefix(_NODE_USER),
+        node="".join(names[:1]).removeprefix(_NODE_USER)[:_MAX_NODE_NAME],
         created=capi.time(item["metadata"]["creationTimestamp"]),
         state=RequestState.ISSUED if status.get("certificate") else state,
-        reason=str(conditions[state].get("reason", "")) if refused else "",
+        reason=tokens.excerpt(conditions[state].get("reason", "")) if refused else "",
     )
 
 
