@@ -160,12 +160,38 @@ def test_it_wakes_up_to_speak(story, minute):
 def test_a_refusal_of_anonymous_callers_counts_only_if_machines_would_meet_it(
     status, address, result
 ):
-    seen = builders.observe(kind=Kind.MACHINE)
     access = observation.JoinAccess(address=address, anonymous_status=status)
+
+    results, plan = discover(access, observation.Discovery(endpoint="api:6443"))
+
+    assert results["reads cluster-info"] == result
+    assert (plan.status.can_join, plan.writes) == (result != "broken", ())
+
+
+@pytest.mark.parametrize(
+    ("pinned", "result"), [(("ours",), "passed"), (("old", "ours"), "passed"), (("old",), "broken")]
+)
+def test_one_of_the_pinned_hashes_must_be_the_clusters(pinned, result):
+    access = observation.JoinAccess(ca_hashes=("ours",))
+
+    results, plan = discover(access, observation.Discovery(ca_hashes=pinned))
+
+    assert results["trusts the CA"] == result
+    assert (plan.status.reason == "CAHashMismatch") == (result == "broken")
+
+
+def test_a_pause_claims_no_hold_when_there_is_no_token():
+    status = machine(**dataless(None, age=1), pause=True).plan.status
+    assert (status.state, status.message.split(". ")[-1]) == ("Paused", "It has no token to hold.")
+
+
+def discover(access, discovery):
+    """Each link's result, and the plan, for a Machine with this way into its cluster."""
+    seen = builders.observe(kind=Kind.MACHINE)
     seen = dataclasses.replace(
         seen,
         workload=dataclasses.replace(seen.workload, access=access),
-        data=dataclasses.replace(seen.data, discovery=observation.Discovery(endpoint="api:6443")),
+        data=dataclasses.replace(seen.data, discovery=discovery),
     )
     inputs = {
         "seen": seen,
@@ -174,7 +200,4 @@ def test_a_refusal_of_anonymous_callers_counts_only_if_machines_would_meet_it(
         "settings": Settings(),
     }
     checks = checklist.of(rules.track(contexts.Context(**inputs)))
-    plan = rules.decide(*inputs.values())
-
-    assert {each.link: each.result for each in checks}["reads cluster-info"] == result
-    assert (plan.status.can_join, plan.writes) == (result != "broken", ())
+    return {each.link: each.result for each in checks}, rules.decide(*inputs.values())

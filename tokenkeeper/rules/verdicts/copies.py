@@ -21,7 +21,7 @@ def check(context: Context, needed: Needed) -> Iterator[Verdict]:
         message = f"The move of {title} did not finish within move_deadline."
         remedy = "Finish the move, or unpause the Cluster where it is to stay."
         yield verdict(None, Reason.MOVE_DEADLINE_PASSED, message, remedy)
-    held = "Its tokens are held." if safe_until(context, needed) else "Its tokens are not held yet."
+    held = _what_is_held(context, needed)
     if context.phase is Phase.MOVED_AWAY:
         message = (
             f"{title} has moved, and no worker has taken it over. Its new tokens are not kept."
@@ -35,6 +35,14 @@ def check(context: Context, needed: Needed) -> Iterator[Verdict]:
         yield verdict(State.MOVING, Reason.HELD_FOR_MOVE, f"{title} is moving. {held}")
     elif not context.may.rely_on_cabpk:
         yield verdict(State.PAUSED, Reason.HELD_FOR_PAUSE, f"{title} is paused. {held}")
+
+
+def _what_is_held(context: Context, needed: Needed) -> str:
+    if not safe_until(context, needed):
+        return "Its tokens are not held yet."
+    if any(map(context.secret, needs.live(context, needed))):
+        return "Its tokens are held."
+    return "It has no token to hold."
 
 
 def safe_until(context: Context, needed: Needed) -> dt.datetime | None:
