@@ -58,7 +58,8 @@ class Gauge:
         )
 
     def _sample(self) -> None:
-        while True:
-            self.samples.append(self._process.memory_info().rss / _MIB)
+        """A process that has died has no memory. The soak's report says what came of that."""
+        while resident := self._process.memory_info().rss:
+            self.samples.append(resident / _MIB)
             if self._ending.wait(_INTERVAL):
                 return
