@@ -1,4 +1,4 @@
-"""Temporal is away for three times `hold`, and the worker is killed meanwhile."""
+"""Temporal is away for longer than `hold`."""
 
 import concurrent.futures
 import datetime
@@ -82,6 +82,33 @@ def test_kubeadm_joins_throughout_and_the_workflows_carry_on(make_scene, tmp_pat
     for machine in (revoked, deleted, spent, joins_meanwhile):
         assert not workload.is_valid(machine.token())
         assert worker.lines(action="Restore", token=machine.token_id()) == []
+
+
+@pytest.mark.extended
+def test_one_process_outlives_the_sdk_giving_up_on_a_lost_namespace(make_scene):
+    """The SDK gives up after a minute, which is later than the test above kills its worker."""
+    scene = make_scene(ttl=TTL, private=["temporal"])
+    machine = scene.cluster.add_machine("machine")
+    worker = scene.start_worker(**SETTINGS)
+    scene.wait_for(machine, can_join=True)
+    changes = scene.watch_tokens()
+
+    def given_up():
+        lines = worker.lines(event="Temporal does not let us poll; trying again")
+        return {line["task_queue"] for line in lines}
+
+    scene.temporal.server.empty()
+    scene.cluster.pause()
+    wait.until(lambda: len(given_up()) == 3, "the SDK to give up on every queue", 180)
+    wait.throughout(lambda: worker.get("/healthz")[0], "the worker to live", 15)
+    scene.temporal.server.namespace(scene.temporal.name)
+
+    scene.wait_for(machine, state="Paused", can_join=True, timeout=PATIENCE)
+    pool = scene.add_cluster("later").add_pool("pool")
+    wait.until(
+        lambda: worker.lines(action="Fingerprint", owner=pool.workflow_id), "a job", PATIENCE
+    )
+    assert changes.lapses(machine.token()) == []
 
 
 def settled(scene, pool, since):

@@ -3,10 +3,11 @@
 import asyncio
 import contextlib
 import datetime as dt
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
 import structlog
+from temporalio import client as temporal
 from temporalio import worker
 from temporalio.worker import workflow_sandbox
 
@@ -29,8 +30,11 @@ def workflow_runner() -> worker.WorkflowRunner:
 
 
 class Pollers:
-    def __init__(self, configured: settings.Settings) -> None:
+    def __init__(
+        self, configured: settings.Settings, reconnect: Callable[[], Awaitable[temporal.Client]]
+    ) -> None:
         self._settings = configured
+        self._reconnect = reconnect
         self._workers: dict[str, worker.Worker] = {}
         self._stopping = False
 
@@ -46,10 +50,14 @@ class Pollers:
     ) -> None:
         """Until `stop`. The SDK gives up on a namespace that is gone or on credentials that are
         rejected, and that must not end the process, which would take the safety net with it.
+
+        Each new attempt has a new connection. A worker that fails to start keeps its queue's place
+        on its connection for good, and the SDK refuses to make a second one there.
         """
+        connection = fleet.temporal
         while not self._stopping:
             self._workers[queue] = worker.Worker(
-                fleet.temporal,
+                connection,
                 task_queue=queue,
                 workflows=workflows,
                 activities=activities,
@@ -69,6 +77,7 @@ class Pollers:
             del self._workers[queue]
             if not self._stopping:
                 await asyncio.sleep(self._settings.intervals.health_check.total_seconds())
+                connection = await self._reconnect()
 
     async def stop(self) -> None:
         """Reconciles that have begun may finish. If Temporal is gone, we do not wait for it."""

@@ -48,7 +48,7 @@ class Service:
         self._endpoints = endpoints.Endpoints(self._unready)
         self._metrics = metrics.Collector()
         self._link = link.Link(configured)
-        self._pollers = pollers.Pollers(configured)
+        self._pollers = pollers.Pollers(configured, self._link.new_connection)
         self._nets: dict[str, safety_net.SafetyNet] = {}
         self._watchers: list[watcher.Watcher] = []
         self._tasks: list[asyncio.Task[Any]] = []
