@@ -75,6 +75,7 @@ def test_a_disarmed_token_stays_disarmed_while_upstream_extends_it(kept):
     machine = kept.cluster.add_machine("unmatched", provisioned=True)
     token = machine.token()
 
+    kept.workload.obtain_certificate(token, f"{kept.namespace}-{machine.name}")
     machine.register_node(provider_id=False)
     wait.until(lambda: not kept.workload.token(token).armed, "the disarming", PATIENCE)
     since, recorded = objects.now(), kept.watch_tokens()
