@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import datetime as dt
+import functools
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
@@ -16,6 +17,7 @@ from tokenkeeper import settings
 from workflows import client
 
 GRACE = dt.timedelta(seconds=5)
+_SHUTDOWN_SECONDS = 2 * GRACE.total_seconds()
 # Replays share one core. A hundred at once, the SDK's default, would all time out together.
 _WORKFLOW_TASKS_AT_ONCE = 10
 
@@ -56,6 +58,7 @@ class Pollers:
         """
         connection = fleet.temporal
         while not self._stopping:
+            deadline = asyncio.timeout(None)
             self._workers[queue] = worker.Worker(
                 connection,
                 task_queue=queue,
@@ -69,10 +72,12 @@ class Pollers:
                 # How long a reconcile waits for a replica that died with its workflow cached.
                 sticky_queue_schedule_to_start_timeout=min(self._settings.retry_delay, GRACE),
                 graceful_shutdown_timeout=GRACE,
+                on_fatal_error=functools.partial(_limit_shutdown, deadline),
             )
             try:
-                await self._workers[queue].run()
-            except RuntimeError:
+                async with deadline:
+                    await self._workers[queue].run()
+            except (RuntimeError, TimeoutError):
                 log.warning("Temporal does not let us poll; trying again", task_queue=queue)
             del self._workers[queue]
             if not self._stopping:
@@ -84,5 +89,10 @@ class Pollers:
         self._stopping = True
         running = [each for each in self._workers.values() if each.is_running]
         with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(2 * GRACE.total_seconds()):
+            async with asyncio.timeout(_SHUTDOWN_SECONDS):
                 await asyncio.gather(*(each.shutdown() for each in running))
+
+
+async def _limit_shutdown(deadline: asyncio.Timeout, _error: BaseException) -> None:
+    """A worker that the SDK has given up on shuts itself down, and that often never returns."""
+    deadline.reschedule(asyncio.get_running_loop().time() + _SHUTDOWN_SECONDS)
