@@ -13,6 +13,8 @@ from lab.support import tokens
 _CLUSTERS, _DEAD = 200, 20
 _TTL = 120
 _SPREAD = 60
+_LEAD = 90
+"""Seconds until the first renewal is due. A start that took longer would be measured as a delay."""
 
 
 def isolation(on: Stage) -> Iterator[Figure]:
@@ -28,8 +30,7 @@ def isolation(on: Stage) -> Iterator[Figure]:
     for dead in (False, True):
         running, _ = on.new_worker(ttl=f"{_TTL}s")
         due = _schedule(on, values)
-        running.start()
-        stage.wait_for(lambda: len(running.lines(state="Waiting")) >= _CLUSTERS, "rounds", every=1)  # noqa: B023
+        _start(running, before=min(due.values()))
         if dead:
             doomed.stall()
         delays.append(_delays(running, due))
@@ -54,11 +55,21 @@ def _schedule(on: Stage, values: list[str]) -> dict[str, float]:
     """Spreads the renewals out, after the start. Returns when each living cluster's is due."""
     due = {}
     for number, token in enumerate(values):
-        on.set_expiry(token, 40 + _TTL / 4 + _SPREAD * number / len(values))
+        on.set_expiry(token, _LEAD + _TTL / 4 + _SPREAD * number / len(values))
         found = on.workload.token(token)
         if found and found.expires and not _doomed(number):
             due[tokens.id_of(token)] = found.expires.timestamp() - _TTL / 4
     return due
+
+
+def _start(running: worker.Worker, *, before: float) -> None:
+    running.start()
+    stage.wait_for(
+        lambda: len(running.lines(state="Waiting")) >= _CLUSTERS,
+        "every cluster's first reconcile",
+        every=1,
+        limit=before - time.time(),
+    )
 
 
 def _delays(running: worker.Worker, due: dict[str, float]) -> list[float]:
