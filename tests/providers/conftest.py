@@ -19,7 +19,7 @@ class Management:
 
     def __init__(self):
         self.name = f"web-{secrets.token_hex(3)}"
-        self.objects, self.secrets, self.settings = {}, {}, {"ttl": "12s"}
+        self.objects, self.secrets, self.settings = {}, {}, {}
         self.cloud_kind = "Lab"
         self.first, self.second = self.data(1), self.data(2)
 
@@ -31,6 +31,10 @@ class Management:
         body = {"kind": kind, "metadata": {"name": name, **metadata}, "spec": spec}
         self.objects[kind, namespace, name] = body
         return {"kind": kind, "name": name}
+
+    def shorten_timeouts(self):
+        """Only for a test that waits for one: on busy cores, a healthy stand-in can be as slow."""
+        self.settings["ttl"] = "12s"
 
     @property
     def cluster(self):

@@ -85,6 +85,8 @@ async def test_a_version_that_lands_on_another_configs_is_taken_back(
         group.add_version(switched)
         released.wait(0 if answered else 60)
 
+    if not answered:
+        management.shorten_timeouts()
     on_aws.before("CreateLaunchTemplateVersion", switch_configs)
     await refused(publish(management.pool(), management.second), Reason.PUBLISH_TAKEN_BACK)
     released.set()
@@ -179,6 +181,8 @@ async def test_another_provider_is_left_to_its_controller(management, refused):
     ],
 )
 async def test_a_failing_cloud_is_reported(management, group, on_aws, refused, fault, reason):
+    if fault is Fault.HANG:
+        management.shorten_timeouts()
     with on_aws.failing(fault):
         problem = await refused(publish(management.pool(), management.second), reason)
     assert management.name in str(problem)

@@ -45,7 +45,6 @@ async def test_a_matching_receipt_makes_no_update(management, scale_set, on_azur
 
 
 async def test_an_operation_is_awaited_within_azures_fifteen_polls_a_minute(management, scale_set):
-    management.settings["ttl"] = "1m"
     scale_set.operation_seconds = 4
     await publish(management)
     assert not scale_set.operation.running
@@ -211,6 +210,8 @@ async def test_an_operation_that_fails_is_no_publish(management, scale_set, refu
 async def test_a_failing_cloud_is_reported(
     management, scale_set, on_azure, refused, fault, reason, retry_after
 ):
+    if fault is Fault.HANG:
+        management.shorten_timeouts()
     with on_azure.failing(fault):
         assert (await refused(publish(management), reason)).retry_after == retry_after
 
