@@ -1,5 +1,6 @@
 """Health endpoints, shutdown, and a workflow that outlives its own history."""
 
+import json
 import signal
 
 import pytest
@@ -67,16 +68,22 @@ def test_continue_as_new_loses_neither_memory_nor_a_signal(make_scene):
     deadline = scene.wait_for(machine, reason="AwaitingNode")["tokens"][0]["needed_until"]
     assert deadline
 
-    # With so short a history, the signal that wakes a run is acted on by the next.
-    runs = set()
-    for name, moving in [("move-started", True), ("move-failed", False)] * 3:
-        for each in ("wake", name, "wake"):
-            scene.temporal.signal(machine.workflow_id, each)
-        status = scene.wait_for(machine, moving=moving)
-        assert status["tokens"][0]["needed_until"] == deadline
-        runs.add(scene.temporal.describe(machine.workflow_id).run_id)
+    # With so short a history, the signal that wakes a run is handed to the next. One that follows
+    # a wake races the handover, and may reach either run.
+    moves = {"move-started": True, "move-failed": False}
+    for wakes in ([], [], [], ["wake"], ["wake"]):
+        for name, moving in moves.items():
+            for each in (*wakes, name, *wakes):
+                scene.temporal.signal(machine.workflow_id, each)
+            status = scene.wait_for(machine, moving=moving)
+            assert status["tokens"][0]["needed_until"] == deadline
 
-    assert len(runs) == 6
+    handed_over = {
+        json.loads(payload.data).get("signal")
+        for event in scene.temporal.events(machine.workflow_id)
+        for payload in event.workflow_execution_started_event_attributes.input.payloads
+    }
+    assert handed_over >= moves.keys()
     assert {run.status for run in scene.temporal.workflows()} <= {"RUNNING", "CONTINUED_AS_NEW"}
 
 
