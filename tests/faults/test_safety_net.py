@@ -97,16 +97,19 @@ def test_owners_whose_ids_are_too_long_are_named_and_kept_and_nobody_waits(make_
     def refused():
         return worker.metric("tokenkeeper_safety_net_owners", cause="WorkflowRefused")
 
+    def held_by_the_net(machine):
+        logged = by_the_net(worker, owner=machine.workflow_id, safety_net="WorkflowRefused")
+        return logged and is_held(scene, machine)
+
     wait.until(lambda: refused() == len(long), "all to be counted", PATIENCE)
     neighbour = scene.add_cluster("other").add_machine("neighbour")
     scene.wait_for(neighbour, state="Waiting", timeout=PATIENCE)
-    wait.until(lambda: all(is_held(scene, each) for each in long), "their holds", PATIENCE)
+    wait.until(lambda: all(map(held_by_the_net, long)), "their holds", PATIENCE)
 
     assert changes.lapses() == []
     for machine in long:
         (said,) = worker.lines(level="error", owner=machine.workflow_id)
         assert "limit.maxIDLength" in said["event"]
-        assert by_the_net(worker, owner=machine.workflow_id, safety_net="WorkflowRefused")
     assert by_the_net(worker, owner=neighbour.workflow_id) == []
     assert worker.ready()
 

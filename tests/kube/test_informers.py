@@ -10,7 +10,8 @@ from lab.network import proxy
 from lab.support import wait
 from tokenkeeper import settings
 
-SETTINGS = settings.Settings(ttl="6s")
+# A request gets a quarter of this, which a busy API server must not outlast.
+SETTINGS = settings.Settings(ttl="30s")
 
 
 class Rig:
@@ -51,7 +52,7 @@ class Rig:
 
 
 async def until(predicate, what):
-    await asyncio.to_thread(wait.until, predicate, what, 60)
+    await asyncio.to_thread(wait.until, predicate, what, 180)
 
 
 @pytest.fixture

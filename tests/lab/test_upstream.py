@@ -39,10 +39,12 @@ def test_a_joined_pool_is_rotated_and_its_data_secret_overwritten(make_scene):
     token = pool.token()
     scene.management.kube.patch(pool.data_path, {"metadata": {"annotations": {"ours": "yes"}}})
 
-    wait.until(lambda: pool.token() != token, "a rotation")
+    def metadata():
+        return scene.management.kube.read(pool.data_path)["metadata"]
 
+    wait.until(lambda: "annotations" not in metadata(), "the data Secret to be overwritten")
+    wait.until(lambda: pool.token() != token, "a rotation")
     assert userdata.token(pool.user_data()) != token
-    assert "annotations" not in scene.management.kube.read(pool.data_path)["metadata"]
 
 
 def test_file_discovery_gets_no_token(any_scene):

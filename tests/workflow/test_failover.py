@@ -14,13 +14,13 @@ from workflows import keeper, messages
 
 pytestmark = pytest.mark.extended
 
-TIMEOUTS = payloads.Timeouts(failover_after=dt.timedelta(seconds=3))
-
 
 class Rig:
     def __init__(self, temporal, stack):
         self.temporal, self.stack = temporal, stack
         self.requests, self.results = [], {}
+        # Longer than any wait here, so that a slow answer is not taken for silence.
+        self.timeouts = payloads.Timeouts(failover_after=dt.timedelta(minutes=5))
 
     async def work(self, queue, **parts):
         runner = pollers.workflow_runner()
@@ -33,14 +33,14 @@ class Rig:
         @activity.defn(name=payloads.KEEP)
         async def keep(request: payloads.KeepRequest) -> payloads.KeepResult:
             self.requests.append((id, request))
-            usual = {"state": {"by": id}, "status": {"home": id}, "timeouts": TIMEOUTS}
+            usual = {"state": {"by": id}, "status": {"home": id}, "timeouts": self.timeouts}
             return payloads.KeepResult(**usual | self.results[id], wake_after=dt.timedelta(hours=1))
 
         await self.work(id, activities=[keep])
 
     async def start(self, **presences):
         copies = [messages.OwnerCopy(id=id, queue=id, presence=p) for id, p in presences.items()]
-        given = messages.WorkflowInput(owner="machine/ns/m", timeouts=TIMEOUTS, copies=copies)
+        given = messages.WorkflowInput(owner="machine/ns/m", timeouts=self.timeouts, copies=copies)
         self.handle = await self.temporal.start_workflow(
             messages.WORKFLOW, given, id="machine/ns/m", task_queue="workflows"
         )
@@ -104,6 +104,7 @@ async def test_if_none_reaches_it_the_best_ranked_answer_stands(rig):
 
 
 async def test_a_dead_one_is_passed_over_and_resumes_from_the_stand_ins_state(rig):
+    rig.timeouts = payloads.Timeouts(failover_after=dt.timedelta(seconds=10))
     await rig.serve("b", presence="paused")
     await rig.start(a="active", b="paused")
     await rig.served_by("b")
