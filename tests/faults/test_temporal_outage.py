@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import datetime
+import itertools
 
 import pytest
 
@@ -65,8 +66,11 @@ def test_kubeadm_joins_throughout_and_the_workflows_carry_on(make_scene, tmp_pat
     in_scale_set = userdata.token(victims.azure_pool.versions()[-1])
     assert in_scale_set != victims.azure_pool.pool.token(), "CABPK rotated meanwhile"
     assert changes.lapses(waiting.token(), victims.aws_pool.pool.token(), in_scale_set) == []
-    by_net = {line["action"] for line in worker.lines(safety_net="TemporalUnreachable")}
-    assert {"Hold", "RecordRevocation"} <= by_net <= {"Hold", "Renew", "RecordRevocation"}
+    by_net = worker.lines(safety_net="TemporalUnreachable")
+    actions = {line["action"] for line in by_net}
+    # Ending a hold is logged as Shorten even where the hold had less left than the token gets.
+    assert actions - {"Renew", "Shorten"} == {"Hold", "RecordRevocation"}
+    assert not any(brought_down(changes, line) for line in by_net if line["action"] == "Shorten")
     can_join = [line for line in metrics.splitlines() if line.startswith("tokenkeeper_can_join")]
     assert sorted(line[-3:] for line in can_join) == ["0.0", "1.0", "1.0"], can_join
 
@@ -109,6 +113,12 @@ def test_one_process_outlives_the_sdk_giving_up_on_a_lost_namespace(make_scene):
         lambda: worker.lines(action="Fingerprint", owner=pool.workflow_id), "a job", PATIENCE
     )
     assert changes.lapses(machine.token()) == []
+
+
+def brought_down(changes, line):
+    """Whether the write of this audit line left its token an earlier expiry than it had."""
+    expiries = [f"{each.token.expires:%FT%TZ}" for each in changes.changes(line["token"])]
+    return any(old > new == line["expires"] for old, new in itertools.pairwise(expiries))
 
 
 def settled(scene, pool, since):

@@ -45,6 +45,12 @@ def test_it_waits_for_an_unreachable_temporal_and_keeps_tokens_meanwhile(
     wait.until(lambda: scene.workload.is_valid(machine.token()), "the token to be restored")
     assert machine.boot()
 
+    def is_held():
+        return scene.workload.token(machine.token()).remaining > scene.ttl + 1
+
+    scene.cluster.unpause()
+    wait.throughout(is_held, "the end of the hold to wait for Temporal", 4)
+
 
 def test_it_waits_for_its_temporal_namespace(scene, waiting_worker):
     name = f"later-{scene.namespace}"
