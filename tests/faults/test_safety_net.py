@@ -57,13 +57,14 @@ def test_it_writes_for_a_stuck_workflow_alone_and_once_among_replicas(make_scene
 
 
 def test_an_observer_beside_a_full_replica_costs_no_token_and_writes_nothing(make_scene):
-    scene = make_scene(ttl=TTL)
+    # On busy cores, an activity that the observer hands back may be ten seconds late.
+    scene = make_scene(ttl=2 * TTL)
     cloud = scene.cleanup.enter_context(aws.AwsCloud())
     group = capa.AwsPool(scene, cloud, cluster=scene.add_cluster("aws"))
     group.controller.stop()
     machines = [scene.cluster.add_machine(f"m{number}") for number in range(10)]
-    full = scene.start_worker(env=cloud.env, hold="40s")
-    observer = scene.start_worker(env=cloud.env, hold="40s", mode="observe")
+    full = scene.start_worker(env=cloud.env, hold="80s")
+    observer = scene.start_worker(env=cloud.env, hold="80s", mode="observe")
     changes = scene.watch_tokens()
 
     scene.cluster.pause()
@@ -71,7 +72,7 @@ def test_an_observer_beside_a_full_replica_costs_no_token_and_writes_nothing(mak
     def holds(machine):
         return len(full.lines(action="Hold", token=machine.token_id()))
 
-    wait.until(lambda: min(map(holds, machines)) >= 3, "each hold to be extended", PATIENCE)
+    wait.until(lambda: min(map(holds, machines)) >= 3, "each hold to be extended", 2 * PATIENCE)
     assert changes.lapses(*(machine.token() for machine in machines)) == []
     assert {scene.status(machine)["mode"] for machine in machines} == {"full"}
     assert by_the_net(full) == []

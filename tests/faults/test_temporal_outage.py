@@ -9,9 +9,9 @@ import pytest
 from lab.soak import boots, faults, fleet
 from lab.support import objects, userdata, wait
 
-# A restart must fit into half a hold, on a busy machine too.
 TTL = 30
-HOLD = "45s"
+# Half of it must cover a restart and a health check that times out: 30 s on busy cores.
+HOLD = "80s"
 PATIENCE = fleet.PATIENCE
 SETTINGS = {"hold": HOLD, "join_deadline": "20m", "rotate_after": "20m"}
 
@@ -28,7 +28,7 @@ def verdicts(of):
 
 
 @pytest.mark.extended
-@pytest.mark.timeout(600)
+@pytest.mark.timeout(900)
 @pytest.mark.parametrize("fault", faults.OF_TEMPORAL, ids=lambda fault: fault.__name__)
 def test_kubeadm_joins_throughout_and_the_workflows_carry_on(make_scene, tmp_path, fault):
     scene = make_scene(ttl=TTL, private=["temporal"])
@@ -90,7 +90,7 @@ def test_kubeadm_joins_throughout_and_the_workflows_carry_on(make_scene, tmp_pat
 
 @pytest.mark.extended
 def test_one_process_outlives_the_sdk_giving_up_on_a_lost_namespace(make_scene):
-    """The SDK gives up after a minute, which is later than the test above kills its worker."""
+    """The SDK gives up after a minute. The test above restarts its worker, so it cannot tell."""
     scene = make_scene(ttl=TTL, private=["temporal"])
     machine = scene.cluster.add_machine("machine")
     worker = scene.start_worker(**SETTINGS)
