@@ -75,6 +75,14 @@ def pytest_collection_modifyitems(config, items):
         if item.get_closest_marker("extended") and not config.getoption("--extended"):
             item.add_marker(pytest.mark.skip(reason="run with --extended"))
 
+    # xdist gives each worker one slice of the list. Slow neighbours would run in turn, and late.
+    workers = int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", "1"))
+    slow = [item for item in items if item.get_closest_marker("starts_first")]
+    total = len(items)
+    items[:] = [item for item in items if item not in slow]
+    for number, item in enumerate(slow):
+        items.insert(number * total // workers, item)
+
 
 @pytest.hookimpl(optionalhook=True)
 def pytest_configure_node(node):

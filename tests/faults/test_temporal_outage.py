@@ -28,6 +28,7 @@ def verdicts(of):
 
 
 @pytest.mark.extended
+@pytest.mark.starts_first
 @pytest.mark.timeout(900)
 @pytest.mark.parametrize("fault", faults.OF_TEMPORAL, ids=lambda fault: fault.__name__)
 def test_kubeadm_joins_throughout_and_the_workflows_carry_on(make_scene, tmp_path, fault):
