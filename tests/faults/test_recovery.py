@@ -56,6 +56,7 @@ def test_no_join_fails_when_temporal_and_the_api_servers_are_killed(make_scene, 
     survive(scene, faults.OF_SERVERS, tmp_path)
 
 
+@pytest.mark.extended
 def test_no_join_fails_when_connections_fail_and_a_worker_is_killed(make_scene, tmp_path):
     chosen = (*faults.OF_CONNECTIONS, faults.kill_worker, faults.two_replicas)
 

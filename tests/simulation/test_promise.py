@@ -79,6 +79,7 @@ BREAKS = {
 }
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize("name", BREAKS)
 def test_a_broken_rule_is_caught(name, monkeypatch):
     shapes, patches = BREAKS[name]
