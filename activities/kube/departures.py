@@ -33,6 +33,11 @@ class Departures:
         owners = (each.owner for each in self._owners.values())
         return [o.key for o in owners if (o.key.namespace, o.cluster) == (namespace, cluster)]
 
+    def with_token(self, namespace: str, token_id: str) -> list[OwnerKey]:
+        """Another API server has the Secret, so it may be first seen after its Machine has gone."""
+        named = (key for key, each in self._owners.items() if token_id in each.tokens)
+        return [key for key in named if key.namespace == namespace]
+
     def owner_left(
         self,
         owner: observation.Owner,

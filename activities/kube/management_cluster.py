@@ -259,7 +259,11 @@ class _Relay:
 
     def token_changed(self, secret: observation.TokenSecret) -> None:
         stamped = OwnerKey.parse(secret.stamp.owner) if secret.stamp else None
-        keys = {*self.management.with_token(self.namespace, secret.id), *filter(None, [stamped])}
+        keys = {
+            *self.management.with_token(self.namespace, secret.id),
+            *self.management.departures.with_token(self.namespace, secret.id),
+            *filter(None, [stamped]),
+        }
         self.management.touch([key for key in keys if self._is_ours(key)], True)
 
     def token_used(self, token_id: str) -> None:

@@ -1,5 +1,6 @@
 """Joins that work with Cluster API alone work with the worker, because only proof ends a token."""
 
+import signal
 import time
 
 import pytest
@@ -29,6 +30,11 @@ def wait_until_gone(scene, *values):
 
 def completed(scene, owner):
     return scene.temporal.describe(owner.workflow_id).status == "COMPLETED"
+
+
+def is_running(scene, owner):
+    run = scene.temporal.describe(owner.workflow_id)
+    return run is not None and run.status == "RUNNING"
 
 
 def test_reused_hosts_and_addresses_and_a_control_planes_last_phase_cost_no_join(make_scene):
@@ -126,6 +132,30 @@ def test_a_machine_that_is_replaced_or_short_lived_leaves_no_token(make_scene):
     wait_until_gone(scene, *fleeting)
     assert successor.boot()
     assert not running.lines(action="RecordRevocation")
+
+
+@pytest.mark.extended
+def test_a_token_that_is_first_seen_after_its_machine_has_gone_is_deleted(make_scene):
+    scene = make_scene(ttl=300)
+    route = scene.proxy_workload()
+    staying = scene.cluster.add_machine("staying")
+    running = scene.start_worker(hold="1h", revoke_delay="1s")
+    scene.wait_for(staying, can_join=True, timeout=PATIENCE)
+
+    route.stall()
+    running.process.signal(signal.SIGSTOP)
+    fleeting = scene.cluster.add_machine("fleeting")
+    token = fleeting.token()
+    fleeting.delete()
+    running.process.signal(signal.SIGCONT)
+    # The watch is in order, so a later change shows that the worker has seen the Machine go.
+    staying.annotate({MODE: "keep"})
+    scene.wait_for(staying, mode="keep", timeout=PATIENCE)
+    wait.until(lambda: not is_running(scene, fleeting), "its workflow, if any, to end", PATIENCE)
+    route.restore()
+
+    wait_until_gone(scene, token)
+    assert staying.boot()
 
 
 @pytest.mark.extended
