@@ -3,6 +3,7 @@
 import concurrent.futures
 import datetime
 import itertools
+import time
 
 import pytest
 
@@ -50,8 +51,8 @@ def test_kubeadm_joins_throughout_and_the_workflows_carry_on(make_scene, tmp_pat
         outage = background.submit(fault, faults.Stage([victims], tmp_path), 0)
         scene.cluster.pause()
         wait.until(lambda: "Temporal at" in worker.get("/readyz")[1], "the worker to say why", 60)
-        workload.delete_token(deleted.token())
         joins_meanwhile.set_node_ref()
+        delete_by_hand(scene, worker, deleted)
         seen = []
         while not outage.done():
             seen += verdicts(victims)
@@ -114,6 +115,18 @@ def test_one_process_outlives_the_sdk_giving_up_on_a_lost_namespace(make_scene):
         lambda: worker.lines(action="Fingerprint", owner=pool.workflow_id), "a job", PATIENCE
     )
     assert changes.lapses(machine.token()) == []
+
+
+def delete_by_hand(scene, worker, machine):
+    """Waits first, because the token cleaner gets the blame within TTL / 6 of an earlier expiry.
+
+    At this TTL, a health check that times out can outlast the expiry that the workflow last saw.
+    """
+    token = machine.token_id()
+    wait.until(lambda: worker.lines(action="Hold", token=token), "the hold", PATIENCE)
+    time.sleep(2 * TTL / 6 + 1)
+    scene.workload.delete_token(machine.token())
+    wait.until(lambda: worker.lines(action="RecordRevocation", token=token), "its record", PATIENCE)
 
 
 def brought_down(changes, line):
