@@ -119,9 +119,10 @@ def test_an_image_change_causes_the_same_rollout_with_us_and_without(site):
     for each, before in scale_sets.items():
         until(lambda each=each, before=before: before.isdisjoint(each.instances()), "new instances")
         each.wait_until_joined()
-    expected = [["an instance refresh"], list(alone[1].rollouts)]
+    # CAPZ deletes instances of the same age in either order.
+    expected = [["an instance refresh"], sorted(alone[1].rollouts)]
     wait.throughout(
-        lambda: [each.rollouts for each in (*kept, *alone)] == expected * 2,
+        lambda: [sorted(each.rollouts) for each in (*kept, *alone)] == expected * 2,
         f"the same rollouts, {expected}, and no more",
         2 * site.sync_period,
     )
