@@ -6,7 +6,6 @@ import dataclasses
 import functools
 import json
 import secrets
-import signal
 import sqlite3
 import threading
 from collections.abc import Coroutine, Iterator, Mapping
@@ -110,11 +109,8 @@ class Temporal:
         """The server keeps its connections open, and answers nothing."""
         if self._process is None:
             raise process.ProcessError("To freeze Temporal in a test, start one of your own.")
-        self._process.signal(signal.SIGSTOP)
-        try:
+        with self._process.frozen():
             yield
-        finally:
-            self._process.signal(signal.SIGCONT)
 
     @contextlib.contextmanager
     def without_visibility(self) -> Iterator[None]:

@@ -1,6 +1,5 @@
 """Joins that work with Cluster API alone work with the worker, because only proof ends a token."""
 
-import signal
 import time
 
 import pytest
@@ -143,11 +142,10 @@ def test_a_token_that_is_first_seen_after_its_machine_has_gone_is_deleted(make_s
     scene.wait_for(staying, can_join=True, timeout=PATIENCE)
 
     route.stall()
-    running.process.signal(signal.SIGSTOP)
-    fleeting = scene.cluster.add_machine("fleeting")
-    token = fleeting.token()
-    fleeting.delete()
-    running.process.signal(signal.SIGCONT)
+    with running.process.frozen():
+        fleeting = scene.cluster.add_machine("fleeting")
+        token = fleeting.token()
+        fleeting.delete()
     # The watch is in order, so a later change shows that the worker has seen the Machine go.
     staying.annotate({MODE: "keep"})
     scene.wait_for(staying, mode="keep", timeout=PATIENCE)
