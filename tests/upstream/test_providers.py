@@ -59,6 +59,13 @@ def our_publishes(site, built):
     return len(site.workers[0].lines(action="Publish", owner=built.pool.workflow_id))
 
 
+def rollout_steps(built):
+    """In order, except for which deletion is which: CAPZ takes instances of one age either way."""
+    steps = list(built.rollouts)
+    deletions = iter(sorted(why for why in steps if "deleted" in why))
+    return [next(deletions) if "deleted" in why else why for why in steps]
+
+
 def test_ten_rotations_a_config_edit_and_a_pause_replace_no_node(site):
     kept = [
         pools.CapaPool(site, "steady-asg", replicas=2),
@@ -119,10 +126,9 @@ def test_an_image_change_causes_the_same_rollout_with_us_and_without(site):
     for each, before in scale_sets.items():
         until(lambda each=each, before=before: before.isdisjoint(each.instances()), "new instances")
         each.wait_until_joined()
-    # CAPZ deletes instances of the same age in either order.
-    expected = [["an instance refresh"], sorted(alone[1].rollouts)]
+    expected = [["an instance refresh"], rollout_steps(alone[1])]
     wait.throughout(
-        lambda: [sorted(each.rollouts) for each in (*kept, *alone)] == expected * 2,
+        lambda: [rollout_steps(each) for each in (*kept, *alone)] == expected * 2,
         f"the same rollouts, {expected}, and no more",
         2 * site.sync_period,
     )
