@@ -4,8 +4,8 @@ import pathlib
 import re
 import tomllib
 
-# Only the embedded Temporal and `tokenkeeper demo` need these.
-LEFT_OUT = frozenset({"flask", "flask-cors", "moto", "psutil", "py-rattler"})
+# Only the embedded Temporal needs it, and that does not run in a Pod.
+LEFT_OUT = frozenset({"py-rattler"})
 
 
 def main() -> None:

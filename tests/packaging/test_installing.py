@@ -3,11 +3,13 @@
 import subprocess
 import sys
 import sysconfig
+import tomllib
 import venv
 import zipfile
 from pathlib import Path
 
 import pytest
+from packaging.requirements import Requirement
 
 from lab import worker
 from lab.support import process, wait
@@ -58,6 +60,14 @@ def test_of_the_lab_only_what_the_demo_needs_is_installed(tmp_path):
     unneeded = ("lab/__main__.py", "lab/bench/", "lab/soak/", "lab/upstream/real/")
 
     assert shipped == {name for name in sources if not name.startswith(unneeded)}
+
+
+def test_what_only_the_demo_needs_is_in_its_extra():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    lists = (project["dependencies"], project["optional-dependencies"]["demo"])
+    always, for_the_demo = ({Requirement(line).name for line in each} for each in lists)
+
+    assert for_the_demo - always == {"flask", "flask-cors", "moto", "psutil"}
 
 
 def test_run_works_with_its_embedded_temporal(command, scene, tmp_path):

@@ -112,7 +112,7 @@ def aws_cloud(clouds):
 @pytest.fixture
 def azure_cloud(clouds):
     clouds[1].directory.sign_ins.clear()
-    azure_sdk.signed_in._held.clear()
+    azure_sdk.signed_in.clear()
     return clouds[1]
 
 

@@ -2,9 +2,12 @@
 
 import dataclasses
 import re
+import time
 from typing import Any
 
-from activities.providers import base, leases, objects
+import cachetools
+
+from activities.providers import base, objects
 from activities.providers.aws import sdk
 from tokenkeeper import owners
 from tokenkeeper.documents import Json
@@ -20,7 +23,8 @@ _REGION = re.compile(r"[a-z]{2,4}(-[a-z]+){1,2}-[0-9]{1,2}")  # it becomes part 
 _ROLE_ARN = re.compile(r"arn:aws[-a-z]*:iam::[0-9]{12}:role/[-A-Za-z0-9_+=,.@/]{1,576}")
 _KEY = re.compile(rb"[!-~]*")  # it becomes part of a header
 
-assumed: leases.Leases[sdk.Keys] = leases.Leases()
+# By the whole identity, secret included. STS grants no session of less than 15 minutes.
+assumed = cachetools.TTLCache[object, sdk.Keys](maxsize=256, ttl=600, timer=time.time)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -99,7 +103,7 @@ async def _assume(source: sdk.Access, link: _Link) -> sdk.Keys:
     answer = await sdk.call(f"assume role {request['RoleArn']}", sts.assume_role, **request)
     granted = answer["Credentials"]
     keys = sdk.Keys(granted["AccessKeyId"], granted["SecretAccessKey"], granted["SessionToken"])
-    assumed.put(lease, keys, expires=granted["Expiration"].timestamp())
+    assumed[lease] = keys
     return keys
 
 

@@ -6,22 +6,27 @@ import datetime as dt
 import functools
 import pathlib
 import ssl
+import time
 from collections.abc import AsyncIterator
 from typing import Any, Self
 
 import aiohttp
+import cachetools
 from azure.core import credentials, credentials_async, exceptions
 from azure.core.pipeline import transport
 from azure.identity import aio
 
-from activities.providers import failures, leases, objects
+from activities.providers import failures, objects
 from activities.providers.azure import identities
 from tokenkeeper.reasons import KnownError, Reason
 
 _INTERRUPTED = ("OperationPreempted", "OperationCanceled", "Canceled", "Conflict")
 _MAX_RETRY_AFTER = 3600
 
-signed_in: leases.Leases[credentials.AccessToken] = leases.Leases()
+# By the whole identity, secret included, until five minutes before the token expires.
+signed_in = cachetools.TLRUCache[object, credentials.AccessToken](
+    maxsize=256, ttu=lambda _key, token, _now: token.expires_on - 300, timer=time.time
+)
 
 
 class Connection(credentials_async.AsyncTokenCredential):
@@ -50,8 +55,7 @@ class Connection(credentials_async.AsyncTokenCredential):
         lease = (self._access.identity, self._access.cloud.authority, scopes)
         token = signed_in.get(lease)
         if token is None:
-            token = await self._sign_in(scopes)
-            signed_in.put(lease, token, expires=token.expires_on)
+            token = signed_in[lease] = await self._sign_in(scopes)
         return token
 
     async def close(self) -> None:

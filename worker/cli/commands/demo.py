@@ -26,7 +26,8 @@ def demo(
         from lab import demo
     except ModuleNotFoundError as error:
         raise reasons.UsageError(
-            f"The demo needs the module {error.name}, which this installation lacks; the container "
-            "image leaves the lab out. Install capi-tokenkeeper with pip or pipx, and run it there."
+            f"The demo needs the module {error.name}, which comes with the extra `demo`. Install "
+            "that as you installed tokenkeeper, as in `pipx install --force '.[demo]'` in its "
+            "source folder. The container image cannot run the demo."
         ) from None
     return demo.run(case, keep=keep)
