@@ -9,9 +9,11 @@ import typing
 import pytest
 
 from lab import demo, worker
+from tokenkeeper import settings
 from worker import cli
-from worker.cli import arguments as rewriting
+from worker.cli import arguments as kubectl_forms
 from worker.cli.commands import demo as demo_command
+from worker.environment import config
 
 
 def run(capsys, *arguments):
@@ -75,30 +77,57 @@ def test_the_demo_offers_exactly_the_labs_cases():
     assert list(typing.get_args(demo_command.Case)) == [case.name for case in demo.CASES]
 
 
-def test_the_demo_says_so_where_the_lab_is_absent(capsys, monkeypatch):
-    monkeypatch.setitem(sys.modules, "lab", None)
-    status, output = run(capsys, "demo")
-    assert status == 2
-    assert "The demo needs the module lab" in output.err
+@pytest.mark.parametrize("module", ["moto", "psutil", "lab"])
+def test_the_demo_says_what_to_install_where_its_extra_is_absent(module):
+    without = f"import sys; sys.modules['{module}'] = None; from worker import cli; cli.main()"
+    result = subprocess.run([sys.executable, "-c", without, "demo"], capture_output=True, text=True)
+    assert result.returncode == 2
+    assert re.fullmatch(rf"tokenkeeper: .* module {module}.*install .*\[demo\].*\n", result.stderr)
+
+
+def understood(typed):
+    call = kubectl_forms.parse(cli.app, cli.COMMANDS, typed.split())
+    flags = vars(call.keywords.pop("flags", config.NO_FLAGS))
+    given = {name: value for name, value in (call.keywords | flags).items() if value is not None}
+    return " ".join((call.func.__name__, *call.args)), given
 
 
 @pytest.mark.parametrize(
-    ("typed", "parsed"),
+    ("typed", "command", "flags"),
     [
-        ("explain machine foo", "explain machine/foo"),
-        ("explain machine -n ns foo", "explain machine/foo -n ns"),
-        ("-n status --context=audit status", "status -n status --context=audit"),
-        ("-A audit", "audit -A"),
-        ("-nns --dry-run revoke machine demo", "revoke machine/demo -nns --dry-run"),
-        ("history machine/ns/foo", "history machine/foo --namespace=ns"),
-        ("history machine/ns/foo -n ns", "history machine/foo -n ns"),
-        ("rotate eu/machinepool/ns/foo", "rotate machinepool/foo --namespace=ns --fleet=eu"),
-        ("-n ns move --to-kubeconfig a/b/c", "move -- -n ns --to-kubeconfig a/b/c"),
-        ("--version", "--version"),
+        ("explain machine foo", "explain machine/foo", {}),
+        ("explain machine -n ns foo", "explain machine/foo", {"namespace": "ns"}),
+        (
+            "explain -n prod --allow-kubeconfig-proxy machine x",
+            "explain machine/x",
+            {"namespace": "prod", "allow_kubeconfig_proxy": True},
+        ),
+        ("--no-restore-unseen explain mp status", "explain mp/status", {"restore_unseen": False}),
+        ("-n status --context=audit status", "status", {"namespace": "status", "context": "audit"}),
+        ("-n demo audit", "audit", {"namespace": "demo"}),
+        ("-A audit", "audit", {"all_namespaces": True}),
+        (
+            "-nns --dry-run revoke machine demo",
+            "revoke machine/demo",
+            {"namespace": "ns", "dry_run": True},
+        ),
+        ("restore machine foo", "restore machine/foo", {}),
+        ("split mp --store a foo", "split mp/foo", {"store": "a"}),
+        ("history machine/ns/foo", "history machine/foo", {"namespace": "ns"}),
+        ("history machine/ns/foo -n ns", "history machine/foo", {"namespace": "ns"}),
+        ("rotate eu/mp/ns/foo", "rotate mp/foo", {"namespace": "ns", "fleet": "eu"}),
+        ("-n ns move --to-kubeconfig a/b/c", "move -n ns --to-kubeconfig a/b/c", {}),
+        ("--dry-run move", "move --dry-run", {}),
     ],
 )
-def test_what_a_kubectl_user_types_is_understood(typed, parsed):
-    assert rewriting.normalize(typed.split(), cli.COMMANDS) == parsed.split()
+def test_what_a_kubectl_user_types_is_understood(typed, command, flags):
+    assert understood(typed) == (command, flags)
+
+
+@pytest.mark.parametrize("typed", ["machine a b", "machine/a machine/b", "machine/a b"])
+def test_a_second_object_is_refused(capsys, typed):
+    status, output = run(capsys, "revoke", *typed.split())
+    assert (status, typed.split()[-1] in output.err, "Unused" in output.err) == (2, True, True)
 
 
 def test_a_workflow_id_and_another_namespace_are_refused(capsys):
@@ -107,6 +136,12 @@ def test_a_workflow_id_and_another_namespace_are_refused(capsys):
 
 
 @pytest.mark.parametrize("command", [each for each in cli.COMMANDS if each != "move"])
-def test_help_shows_a_commands_own_flags_before_the_settings(capsys, command):
-    titles = re.findall(r"╭─ (\w+)", run(capsys, command, "--help")[1].out)
+def test_help_shows_a_commands_own_flags_first_and_the_workers_settings_for_run_alone(
+    capsys, monkeypatch, command
+):
+    monkeypatch.setenv("COLUMNS", "200")
+    text = run(capsys, command, "--help")[1].out
+    titles = re.findall(r"╭─ (\w+)", text)
+    flags = {f"--{name.replace('_', '-')}" for name in settings.Settings.model_fields} - {"--fleet"}
     assert titles and "Settings" not in titles[:-1]
+    assert flags & set(text.split()) == (flags if command == "run" else set())

@@ -1,7 +1,10 @@
 """The command line. A command's module is imported only when it runs, which keeps --help quick."""
 
+import asyncio
 import gc
 import importlib.metadata
+import inspect
+import signal
 import sys
 
 import cyclopts
@@ -34,7 +37,6 @@ app = cyclopts.App(
     version=lambda: importlib.metadata.version("capi-tokenkeeper"),
     help_format="plaintext",
     default_parameter=cyclopts.Parameter(negative_iterable=()),
-    result_action="return_int_as_exit_code_else_zero",
 )
 for _order, (_name, _help) in enumerate(COMMANDS.items()):
     app.command(f"worker.cli.commands.{_name}:{_name}", name=_name, help=_help, sort_key=_order)
@@ -50,7 +52,10 @@ def main() -> None:
 
 def invoke(typed: list[str]) -> int:
     try:
-        return int(app(arguments.normalize(typed, COMMANDS)))
+        result = arguments.parse(app, COMMANDS, typed)()
+        return int((asyncio.run(result) if inspect.iscoroutine(result) else result) or 0)
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
     except Exception as error:
         from worker.cli import failures
 

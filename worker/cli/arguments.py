@@ -1,61 +1,66 @@
-"""Rewrites what a kubectl user types into the one form that the parser takes."""
+"""What a kubectl user expects, beyond what the parser does: flags before the command, and an object
+as `KIND NAME` or as a workflow ID. The parser alone knows the flags.
+"""
 
-from collections.abc import Collection, Iterator, Sequence
+import contextlib
+import dataclasses
+import functools
+import inspect
+import re
+from collections.abc import Collection
+from typing import Any
+
+import cyclopts
 
 from tokenkeeper import owners, reasons
 
-_TAKE_AN_OBJECT = ("explain", "history", "rotate", "revoke", "restore", "split")
-_SWITCHES = (
-    *("-A", "--all-namespaces", "-h", "--help", "-w", "--watch", "-y", "--yes"),
-    *("--clouds", "--no-clouds", "--dry-run", "--version"),
-)
+_OBJECT = ("owner", "subject")
 
 
-def normalize(typed: Sequence[str], commands: Collection[str]) -> list[str]:
-    first = next(_positions(typed), None)
-    if first is None or typed[first] not in commands:
-        return list(typed)
-    command, rest = typed[first], [*typed[:first], *typed[first + 1 :]]
-    if command == "move" and not {"-h", "--help"} & set(rest):
-        return [command, "--", *rest]  # They are clusterctl's, and must reach it as they are.
-    return [command, *(_with_one_object(rest) if command in _TAKE_AN_OBJECT else rest)]
+def parse(app: cyclopts.App, commands: Collection[str], typed: list[str]) -> functools.partial[Any]:
+    words = list(typed)
+    if named := [position for position, word in enumerate(words) if word in commands]:
+        first = next((each for each in named if not _may_be_a_value(app, words, each)), named[-1])
+        words.insert(0, words.pop(first))
+        if words[0] == "move" and not {"-h", "--help"} & set(words):
+            words.insert(1, "--")  # They are clusterctl's, and must reach it as they are.
+    with contextlib.suppress(cyclopts.CycloptsError):
+        command, bound, unused, _ = app.parse_known_args(words)
+        if _name_object(bound, unused) or not unused:
+            return functools.partial(command, *bound.args, **bound.kwargs)
+    return functools.partial(app.parse_args, words)  # It says what is wrong, and exits.
 
 
-def _positions(words: Sequence[str]) -> Iterator[int]:
-    """Of the words that are neither a flag nor a flag's value."""
-    is_value = False
-    for position, word in enumerate(words):
-        if not is_value and not word.startswith("-"):
-            yield position
-        is_value = not is_value and _takes_the_next_word(word)
+def _may_be_a_value(app: cyclopts.App, words: list[str], position: int) -> bool:
+    """As `demo` is in `-n demo audit`."""
+    if position == 0 or not re.fullmatch(r"-\w|--[^=]+", flag := words[position - 1]):
+        return False
+    known = app[words[position]].assemble_argument_collection()
+    return not any(flag in each.names and each.hint in (bool, bool | None) for each in known)
 
 
-def _takes_the_next_word(word: str) -> bool:
-    is_bare = "=" not in word if word.startswith("--") else word.startswith("-") and len(word) == 2
-    return is_bare and word not in _SWITCHES
+def _name_object(bound: inspect.BoundArguments, unused: list[str]) -> bool:
+    """Makes `KIND/NAME` of the other two forms, and says whether it found one."""
+    given = bound.arguments
+    parameter = next((each for each in _OBJECT if given.get(each)), "")
+    match given[parameter].split("/") if parameter else [], unused:
+        case [kind], [name] if not name.startswith("-"):
+            pass
+        case [*fleet, kind, namespace, name], [] if len(fleet) <= 1 and owners.is_name(namespace):
+            given["namespace"] = _agreed(namespace, "--namespace", given.get("namespace"))
+            if fleet:
+                flags = given.get("flags", bound.signature.parameters["flags"].default)
+                agreed = _agreed(fleet[0], "--fleet", flags.fleet)
+                given["flags"] = dataclasses.replace(flags, fleet=agreed)
+        case _:
+            return False
+    given[parameter] = f"{kind}/{name}"
+    return True
 
 
-def _with_one_object(words: list[str]) -> list[str]:
-    """`KIND NAME`, and a workflow's `[FLEET/]KIND/NAMESPACE/NAME`, become `KIND/NAME`."""
-    positions = list(_positions(words))
-    flags = [word for position, word in enumerate(words) if position not in positions]
-    match [words[position].split("/") for position in positions]:
-        case [[kind], [name]]:
-            return [f"{kind}/{name}", *flags]
-        case [[*fleet, kind, namespace, name]] if len(fleet) <= 1 and owners.is_name(namespace):
-            flags = _implied(flags, namespace, "--namespace", "-n")
-            return [f"{kind}/{name}", *(_implied(flags, fleet[0], "--fleet") if fleet else flags)]
-    return words
-
-
-def _implied(flags: list[str], value: str, *spellings: str) -> list[str]:
-    """Adds a flag whose value is part of a workflow ID, unless it is there already."""
-    for word, following in zip(flags, [*flags[1:], ""], strict=False):
-        if spelling := next(filter(word.startswith, spellings), None):
-            given = word.removeprefix(spelling).removeprefix("=") or following
-            if given != value:
-                raise reasons.UsageError(
-                    f"The workflow ID says {value}, but {spelling} says {given}. Leave one out."
-                )
-            return flags
-    return [*flags, f"{spellings[0]}={value}"]
+def _agreed(in_id: str, flag: str, given: str | None) -> str:
+    if given not in (None, in_id):
+        raise reasons.UsageError(
+            f"The workflow ID says {in_id}, but {flag} says {given}. Leave one out."
+        )
+    return in_id

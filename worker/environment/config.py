@@ -34,7 +34,9 @@ def default_text(name: str) -> str:
 def _flag(name: str) -> tuple[str, Any, None]:
     described = f"{_FIELDS[name].description} [default: {default_text(name)}]"
     kind = bool if _FIELDS[name].annotation is bool else str
-    return name, Annotated[kind | None, cyclopts.Parameter(help=described, group=_GROUP)], None
+    # The fleet says which workflows a command means, so every command lists it.
+    shown: dict[str, Any] = {"show": True} if name == "fleet" else {}
+    return name, Annotated[kind | None, cyclopts.Parameter(help=described, **shown)], None
 
 
 if TYPE_CHECKING:
@@ -44,7 +46,10 @@ if TYPE_CHECKING:
         config: str | None = None
 
 else:
-    _file = cyclopts.Parameter(help="A YAML file of settings.", group=_GROUP)
+    _file = cyclopts.Parameter(
+        help="A YAML file of settings. Each is also a flag; `tokenkeeper run --help` lists them.",
+        show=True,
+    )
     _Flags = dataclasses.make_dataclass(
         "Flags",
         [("config", Annotated[str | None, _file], None), *map(_flag, _FIELDS)],
@@ -53,8 +58,10 @@ else:
         namespace={"__module__": __name__},
     )
 
-Flags = Annotated[_Flags, cyclopts.Parameter(name="*", show_default=False)]
+ListedFlags = Annotated[_Flags, cyclopts.Parameter(name="*", group=_GROUP, show_default=False)]
 """One flag for each setting, as text, so that all three sources are validated alike."""
+Flags = Annotated[ListedFlags, cyclopts.Parameter(show=False)]
+"""The same, left out of --help."""
 NO_FLAGS = _Flags()
 
 

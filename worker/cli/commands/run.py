@@ -16,7 +16,7 @@ async def run(
     context: list[str] | None = None,
     namespace: Annotated[list[str] | None, Parameter(alias="-n", validator=options.names)] = None,
     cluster_selector: str | None = None,
-    flags: config.Flags = config.NO_FLAGS,
+    flags: config.ListedFlags = config.NO_FLAGS,
 ) -> None:
     """Run the worker.
 
