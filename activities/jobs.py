@@ -10,9 +10,9 @@ from collections.abc import AsyncIterator
 import structlog
 from temporalio import activity, exceptions
 
-from activities import audit_log, keeper, payloads, pools, providers, publishing, rotation
+from activities import audit_log, keeper, payloads, pools, providers, publishing, rotation, seals
 from activities.kube.management_cluster import ManagementCluster
-from tokenkeeper import owner_state, owners, plans, reasons, stores, tokens
+from tokenkeeper import owners, plans, reasons, stores, tokens
 from tokenkeeper.plans import Task
 from tokenkeeper.rules import publications
 
@@ -26,20 +26,27 @@ class Jobs:
     @activity.defn(name=payloads.JOB)
     async def job(self, request: payloads.JobRequest) -> payloads.Opaque:
         key = owners.OwnerKey.from_workflow(request.owner)
+        sealed = seals.Seals(self._management, key)
+        job = await sealed.job(request.job)
+        if job is None:
+            log.warning(
+                "A job that we did not sign, or that is too old, is left undone.", owner=str(key)
+            )
+            return {"job": request.job}
         async with _heartbeats():
-            outcome, found = await self.run(key, plans.Job.model_validate(request.job))
+            outcome, found = await self.run(key, job)
             if found:
-                remembered = owner_state.OwnerState.model_validate(request.state)
+                remembered = await sealed.state(request.state)
                 await self._keeper.restore_found(key, remembered, outcome, found)
         if outcome.problem and not _expected(outcome.job, outcome.problem):
             raise payloads.JobFailedError(
                 str(outcome.problem),
-                outcome.to_json(),
+                sealed.seal(outcome),
                 type=outcome.problem.reason,
                 non_retryable=True,  # The rules say when to try again.
                 category=exceptions.ApplicationErrorCategory.BENIGN,  # The reconcile logs it.
             )
-        return outcome.to_json()
+        return sealed.seal(outcome)
 
     async def run(
         self, key: owners.OwnerKey, job: plans.Job
@@ -82,8 +89,6 @@ class Jobs:
                 return await publishing.nudge(pool, job)
             case Task.FINGERPRINT:
                 await publishing.fingerprint(pool, job)
-            case _:
-                raise pools.Overtaken("this release does not know that job")
         return None
 
     async def _erase(self, key: owners.OwnerKey, job: plans.Job) -> None:

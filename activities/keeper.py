@@ -8,7 +8,7 @@ from collections.abc import Callable, Container
 import structlog
 from temporalio import activity
 
-from activities import events, gather, payloads, writes
+from activities import events, gather, payloads, seals, writes
 from activities.kube.management_cluster import ManagementCluster
 from activities.kube.workload import Workload
 from tokenkeeper import owner_state, owners, plans, reasons, rules, status, tokens
@@ -82,22 +82,23 @@ class Keeper:
     async def _keep(
         self, key: owners.OwnerKey, request: payloads.KeepRequest
     ) -> payloads.KeepResult:
-        remembered = owner_state.OwnerState.model_validate(request.state)
+        sealed = seals.Seals(self._management, key)
+        remembered = await sealed.state(request.state)
         hints = plans.Hints(
             signal=request.signal,
             other_copies=request.other_copies,
-            outcome=plans.Outcome.model_validate(request.outcome) if request.outcome else None,
+            outcome=await sealed.outcome(request.outcome),
             job_running=request.job_running,
-            spare_token=request.spare_token,
+            spare_token=tokens.new_id(),
         )
         seen, plan = await self._reconcile(key, _with_job(remembered, hints.outcome), hints)
         self._events.announce(seen, remembered, plan)
         return payloads.KeepResult(
-            state=plan.state.but(state=plan.status.state, reason=plan.status.reason).to_json(),
+            state=sealed.seal(plan.state.but(state=plan.status.state, reason=plan.status.reason)),
             status=plan.status.model_dump(mode="json"),
             presence=seen.presence,
             workload_unreachable=seen.workload is None,
-            job=plan.job.to_json() if plan.job else None,
+            job=sealed.seal(plan.job) if plan.job else None,
             job_summary=str(plan.job or ""),
             wake_after=max(plan.wake_at - seen.now, _SHORTEST_SLEEP),
             wake_for=plan.wake_for,

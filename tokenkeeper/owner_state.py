@@ -27,8 +27,6 @@ class TrackedToken(records.Record):
     superseded_at: AwareDatetime | None = None
     promised_until: AwareDatetime | None = None
     """The end of its need by a stamp that we found. Its writer may have known more than we do."""
-    registered_at: AwareDatetime | None = None
-    """Release 0.1.0 ended a token when a Node had its Machine's address. It proves nothing."""
     spent_at: AwareDatetime | None = None
     """When we had proof that its Machine has joined. Only `tokenkeeper restore` undoes it."""
     join: str | None = None
@@ -64,6 +62,8 @@ class Action(records.Record):
 
 
 class OwnerState(records.Record):
+    unverified: bool = False
+    """It lacks our signature, and has yet to be checked against the cluster: see `rules.trust`."""
     workload: str | None = None
     skew_seconds: int = 0
     cluster: str | None = None

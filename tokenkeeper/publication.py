@@ -47,8 +47,6 @@ class Publication(records.Record):
     checked_at: AwareDatetime | None = None
     changed_at: AwareDatetime | None = None
     earlier: tuple[str, ...] = ()
-    instances_by_model: tuple[tuple[str, ...], ...] = Field(default=(), alias="cohorts")
-    """Only release 0.1.0 writes it: short hashes of the instances, grouped by their model."""
     facts: Facts = Facts()
     recent_replicas: int = 0
     """The most replicas that the pool has asked for, and may not have scaled down from yet."""

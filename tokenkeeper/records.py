@@ -6,22 +6,21 @@ import pydantic
 
 
 class Record(pydantic.BaseModel):
-    """Frozen, and tolerant of other releases: fields are only ever added, with defaults.
+    """Frozen, and able to read what earlier releases stored.
 
-    Unknown fields are kept, so that a rollback does not erase what a later release stored. A field
-    with an `alias` is stored under that name, which never changes.
+    A new field has a default, and a stored field that we no longer have is dropped. A field with an
+    `alias` is stored under that name, which never changes.
     """
 
     model_config = pydantic.ConfigDict(
         frozen=True,
-        extra="allow",
         hide_input_in_errors=True,
         validate_by_name=True,
         serialize_by_alias=True,
     )
 
     def but(self, **changes: Any) -> Self:
-        """A copy with other values. A misspelt name is an error, and not one more unknown field."""
+        """A copy with other values. A misspelt name is an error."""
         if unknown := changes.keys() - type(self).model_fields.keys():
             raise TypeError(f"{type(self).__name__} has no field {', '.join(sorted(unknown))}")
         return self.model_copy(update=changes)

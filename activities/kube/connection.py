@@ -31,6 +31,8 @@ class Connection:
     ) -> None:
         self.problem: reasons.Finding | None = None
         """What is wrong with the kubeconfig Secret, even if an earlier one still works."""
+        self.signing_keys: tuple[bytes, ...] = ()
+        """From the kubeconfig's credential, and from the one that it had before."""
         self.used_at = time.monotonic()
         self._namespace, self._cluster = namespace, cluster
         self._read_secret, self._settings, self._listener = read_secret, configured, listener
@@ -65,6 +67,10 @@ class Connection:
             raise reasons.KnownError.of(self.problems[0])
         return self.workload
 
+    async def read_signing_key(self) -> None:
+        """Raises if the Secret cannot be read. A missing one leaves the keys as they are."""
+        await self._read_kubeconfig()
+
     async def close(self) -> None:
         self._task.cancel()
         await asyncio.wait([self._task])
@@ -96,16 +102,23 @@ class Connection:
             return reasons.finding_of(error, f"Connecting to {self._namespace}/{self._cluster}")
         return None
 
+    async def _read_kubeconfig(self) -> bytes | None:
+        data = await self._read_secret(self._namespace, f"{self._cluster}-kubeconfig")
+        raw = None if data is None else data.get("value", b"")
+        key = tenant.signing_key(raw) if raw else None
+        if key and key not in self.signing_keys[:1]:
+            self.signing_keys = (key, *self.signing_keys[:1])
+        return raw
+
     async def _connect(self) -> None:
         secret = f"{self._namespace}/{self._cluster}-kubeconfig"
-        data = await self._read_secret(self._namespace, f"{self._cluster}-kubeconfig")
-        if data is None:
+        raw, old = await self._read_kubeconfig(), self._workload
+        if raw is None:
             raise reasons.KnownError(
                 reasons.Reason.KUBECONFIG_MISSING,
                 f"Secret {secret} does not exist.",
                 "Check the control plane provider, which creates it, or restore it from a backup.",
             )
-        raw, old = data.get("value", b""), self._workload
         digest = hashlib.sha256(raw).digest()
         if old and digest == self._digest and await workloads.identify(old.api) == old.id:
             return

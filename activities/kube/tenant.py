@@ -5,6 +5,7 @@ tenant's server. Here only an allow-list of inline fields is read.
 """
 
 import base64
+import hashlib
 import re
 import ssl
 import urllib.parse
@@ -54,6 +55,16 @@ def connect(
         f"The kubeconfig in Secret {secret} is unusable: {cause}.",
         "Put the cluster's admin kubeconfig under its key `value`.",
     )
+
+
+def signing_key(raw: bytes) -> bytes | None:
+    """A key that only the holders of this kubeconfig's credential can know."""
+    try:
+        _, user = _current(documents.load_mapping(raw, max_bytes=MAX_BYTES))
+    except documents.DocumentError:
+        return None
+    credential = user.get("client-key-data") or user.get("token")
+    return hashlib.sha256(f"tokenkeeper {credential}".encode()).digest() if credential else None
 
 
 def _current(config: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:

@@ -4,7 +4,6 @@ import datetime as dt
 import json
 from pathlib import Path
 
-import pydantic
 import pytest
 from temporalio import client, worker, workflow
 from temporalio.contrib.pydantic import pydantic_data_converter
@@ -34,14 +33,20 @@ async def replay(history):
     await replayer.replay_workflow(history)
 
 
-def unknown_fields(value):
-    """A field that was renamed or removed would turn up as an extra one."""
-    if isinstance(value, pydantic.BaseModel):
-        return [*value.model_extra, *unknown_fields([field for _, field in value])]
-    if isinstance(value, dict | list | tuple):
-        parts = value.values() if isinstance(value, dict) else value
-        return [name for part in parts for name in unknown_fields(part)]
-    return []
+RETIRED = {"registered_at", "cohorts", "replaced"}
+"""Stored fields that nothing reads. `cohorts` counted models, which the first look does again."""
+
+
+def names_in(stored):
+    if isinstance(stored, dict):
+        return set(stored).union(*map(names_in, stored.values()))
+    return set().union(*map(names_in, stored)) if isinstance(stored, list) else set()
+
+
+def lost_in_opening(model, stored):
+    """The names of the stored fields that today's model does not have."""
+    opened = model.model_validate(stored).model_dump(mode="json")
+    return names_in(stored) - names_in(opened) - RETIRED
 
 
 def test_there_are_recordings():
@@ -69,20 +74,20 @@ def test_memory_status_and_outcomes_open_whole(release):
         for payload in event.activity_task_completed_event_attributes.result.payloads:
             result = json.loads(payload.data)
             if "memory" in result:
-                opened.append(payloads.KeepResult.model_validate(result))
-                opened.append(owner_state.OwnerState.model_validate(result["memory"]))
-                opened.append(status.Status.model_validate(result["status"]))
+                opened.append((payloads.KeepResult, result))
+                opened.append((owner_state.OwnerState, result["memory"]))
+                opened.append((status.Status, result["status"]))
             else:
-                opened.append(plans.Outcome.model_validate(result))
-    assert len(set(map(type, opened))) == 4
-    assert unknown_fields(opened) == []
+                opened.append((plans.Outcome, result))
+    assert len({model for model, _ in opened}) == 4
+    assert [lost for each in opened if (lost := lost_in_opening(*each))] == []
 
 
 @each_release
 def test_stamps_open_whole(release):
-    opened = list(map(stamps.Stamp.parse, json.loads((release / "stamps.json").read_text())))
-    assert opened and None not in opened
-    assert unknown_fields(opened) == []
+    stored = json.loads((release / "stamps.json").read_text())
+    assert stored and all(map(stamps.Stamp.parse, stored))
+    assert not any(lost_in_opening(stamps.Stamp, json.loads(each)) for each in stored)
 
 
 @each_release
@@ -100,10 +105,3 @@ async def test_revocations_still_count(release):
     listed = revocations.Revocations(Cluster(), max_age=dt.timedelta(0))
     ids = frozenset(config_map["data"])
     assert ids and await listed.among(ids | {"other0"}, live=True) == ids
-
-
-def test_what_a_later_release_stored_survives_a_rollback():
-    later = {"novel": 1, "tokens": {"abcdef": {"born": "2030-01-01T00:00:00Z", "novel": 2}}}
-    assert owner_state.OwnerState.model_validate(later).but(uid="changed").to_json() == later | {
-        "uid": "changed"
-    }

@@ -7,7 +7,7 @@ import pytest
 
 from lab.worker import FAST_SETTINGS
 from tests.compatibility import record
-from tests.compatibility.test_recordings import each_release, load
+from tests.compatibility.test_recordings import RETIRED, each_release, load
 from tests.rules import builders
 from tokenkeeper import observation, owner_state, owners, plans, rules, settings, status
 
@@ -74,7 +74,7 @@ def test_a_token_that_0_1_0_ended_for_a_node_with_its_address_comes_back():
 def test_every_field_is_still_stored_under_its_name(release):
     today = record.stored_fields()
     for model, names in json.loads(Path(release, "fields.json").read_text()).items():
-        assert set(names) <= set(today[model]), model
+        assert set(names) - RETIRED <= set(today[model]), model
 
 
 def test_a_misspelt_field_is_an_error_and_a_renamed_one_keeps_its_stored_name():

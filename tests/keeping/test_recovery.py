@@ -43,22 +43,6 @@ def test_workflows_that_do_not_fit_in_the_cache_are_served_too(make_scene):
     assert 0 < worker.metric("temporal_sticky_cache_size") <= 2
 
 
-def test_a_reconcile_that_cannot_finish_shows_in_the_status(scene):
-    machine = scene.cluster.add_machine("machine")
-    carried = {"owner": machine.workflow_id, "memory": {"tokens": "garbled"}}
-    client = scene.temporal.client
-    temporal.call(
-        client.start_workflow(
-            "TokenKeeper", carried, id=machine.workflow_id, task_queue="tokenkeeper"
-        )
-    )
-    scene.start_worker()
-    assert (
-        "ValidationError"
-        in scene.wait_for(machine, state="Unknown", reason="InternalError")["message"]
-    )
-
-
 @pytest.mark.extended
 def test_a_worker_leaves_the_workflows_of_another_selection_alone(make_scene):
     scene = make_scene(ttl=300)

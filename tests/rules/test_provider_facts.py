@@ -1,6 +1,5 @@
 """What the rules make of the facts that a provider reports. Numbers are minutes past noon."""
 
-import dataclasses
 import datetime as dt
 import json
 
@@ -9,11 +8,9 @@ import pytest
 from tests.rules.builders import NEW, OLD, SPARE, at, held, pool, secret
 from tests.rules.test_pools import AT_ONCE, AZURE, POOL, ROTATED, SPLIT, healthy
 from tokenkeeper import models
-from tokenkeeper.owner_state import OwnerState
 from tokenkeeper.plans import ObservedUserData, Outcome
 from tokenkeeper.publication import Facts
 from tokenkeeper.reasons import Finding
-from tokenkeeper.rules import contexts
 
 LONG_LIVED = {"secrets": [secret(expires=9999)], "settings": {"rotate_after": "999h"}}
 
@@ -114,17 +111,6 @@ def test_a_publish_that_finds_more_models_than_we_knew_of_is_dropped_and_blocks_
     edited = healthy(AZURE).then(**ROTATED, **AT_ONCE["a new fingerprint"])
     refused = sees(edited, problem="ModelLimitNear", models_in_use=9).then(minute=3)
     assert (refused.task, refused.verdict) == (None, "Ready/TokenValid")
-
-
-@pytest.mark.parametrize(("living", "task"), [(7, "Publish"), (8, None)])
-def test_the_groups_that_release_0_1_0_stored_still_count_and_are_then_dropped(living, task):
-    known = healthy(AZURE, settings={"azure_republish_after": "1m"})
-    stored = known.state.to_json()
-    stored["template"]["cohorts"] = [[contexts.short_hash(id)] for id in ids(8)]
-    upgraded = dataclasses.replace(known, state=OwnerState.model_validate(stored))
-    due = upgraded.then(**ROTATED, provider_ids=ids(living))
-    assert (due.task, due.then().task) == (task, task)
-    assert "cohorts" not in due.state.to_json()["template"]
 
 
 GROWTH = {

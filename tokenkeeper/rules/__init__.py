@@ -4,6 +4,7 @@ It runs inside an activity, so the rules can change without breaking any workflo
 
 | Question | Module |
 |---|---|
+| What is believed of the state that Temporal hands us? | `trust` |
 | What may be written in a pause, in a move, or to a deleted owner's tokens? | `phases` |
 | Which tokens are needed, and until when? | `needs` |
 | What proves that a Machine has joined? | `joins` |
@@ -25,6 +26,7 @@ from tokenkeeper.rules import (
     publications,
     report,
     schedule,
+    trust,
     writes,
 )
 
@@ -61,6 +63,7 @@ def decide(
 
 def track(context: contexts.Context) -> contexts.Context:
     """Brings the state up to date with the observation. Each step needs the one before it."""
+    context = trust.check_state(context)  # whether we wrote that state
     context = moves.track_move(context)  # which copy to believe, and the phase
     context = lifecycle.track_tokens(context)  # which tokens that copy names, and their Secrets
     context = publications.track_publications(context)  # which of those the cloud may hold

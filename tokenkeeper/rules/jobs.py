@@ -32,6 +32,8 @@ def choose(context: Context, needed: Mapping[str, Need]) -> tuple[list[plans.Job
     """The jobs that are due, most urgent first. If there are none, requeues for those to come."""
     if not context.is_pool or context.phase is Phase.HANDED_OVER or context.hints.job_running:
         return [], []
+    if context.state.unverified:
+        return [], []
     due_jobs = [
         (_not_before(context, due_job), due_job) for due_job in _wanted_jobs(context, needed)
     ]

@@ -55,8 +55,8 @@ def _judge(context: Context, id: str, token: owner_state.TrackedToken) -> owner_
         return token
     evidence = _evidence(context, context.owner, id, token)
     if evidence is Evidence.PROOF:
-        return token.but(spent_at=context.now, join=None, registered_at=None)
-    return token.but(join=evidence, registered_at=None)
+        return token.but(spent_at=context.now, join=None)
+    return token.but(join=evidence)
 
 
 def _evidence(

@@ -6,22 +6,10 @@ as long as it lives. At the limit the pool cannot scale. The jobs count them: se
 
 from tokenkeeper.observation import PublishLimits
 from tokenkeeper.publication import Facts
-from tokenkeeper.rules import contexts
 from tokenkeeper.rules.contexts import Context
 
 _RESERVE = 2
 """Models that a routine publish leaves free: one for a config edit, and one for a join's need."""
-
-
-def adopt_stored_groups(context: Context) -> Context:
-    """Release 0.1.0 stored every instance. Its count stands until a job has counted again."""
-    template = context.state.template
-    if context.owner is None or not template.instances_by_model:
-        return context
-    living = {contexts.short_hash(id) for id in context.owner.provider_ids}
-    count = sum(not living.isdisjoint(group) for group in template.instances_by_model)
-    facts = template.facts.but(models_in_use=count)
-    return context.remember(template=template.but(instances_by_model=(), facts=facts))
 
 
 def in_use(context: Context) -> int:

@@ -35,7 +35,7 @@ _TRANSIENT = frozenset(
 def track_publications(context: Context) -> Context:
     if not context.is_pool or context.phase is Phase.HANDED_OVER:
         return context
-    context = model_budget.adopt_stored_groups(_follow_store(context))
+    context = _follow_store(context)
     outcome = context.hints.outcome
     facts = outcome.observed_data.facts if outcome and outcome.observed_data else None
     context = capacity.track_capacity(_with_facts(context, facts), just_seen=facts is not None)
@@ -183,8 +183,6 @@ def _with_facts(context: Context, facts: Facts | None) -> Context:
 
 def _absorb(context: Context, outcome: plans.Outcome) -> Context:
     job = outcome.job
-    if job.task not in tuple(Task):
-        return context  # A later release asked for it, and was rolled back.
     if job.task == Task.ROTATE and outcome.problem is None:
         context = context.remember(rotating=None)
     if plans.writes_to_management(job.task, job.store):

@@ -131,7 +131,7 @@ class Surveyor:
     ) -> None:
         self._keeper = keeper.Keeper(management)
         self.jobs = jobs.Jobs(management, self._keeper)
-        self._clouds, self._settings = clouds, management.settings
+        self._management, self._clouds, self._settings = management, clouds, management.settings
 
     async def look(
         self, key: owners.OwnerKey, remembered: owner_state.OwnerState | None = None
@@ -157,7 +157,9 @@ class Surveyor:
         """Asks for a workflow's state only where it may know more than the clusters show."""
         keys, limit = list(keys), asyncio.Semaphore(_AT_ONCE)
         told = {key: worker.statuses[key] for key in keys if key in worker.statuses}
-        states = await worker.recall(key for key, status in told.items() if status.needs_a_person)
+        states = await worker.recall(
+            self._management, (key for key, status in told.items() if status.needs_a_person)
+        )
 
         async def look(key: owners.OwnerKey) -> Look:
             async with limit:

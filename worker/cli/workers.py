@@ -10,6 +10,8 @@ from typing import Self
 
 from temporalio import service
 
+from activities import seals
+from activities.kube.management_cluster import ManagementCluster
 from tokenkeeper import owner_state, owners, reasons, settings, shared_settings
 from tokenkeeper.status import Status
 from worker.environment import config, temporal, terminal
@@ -62,7 +64,7 @@ class Worker:
         return config.load(flags, {**os.environ, **variables})
 
     async def recall(
-        self, keys: Iterable[owners.OwnerKey]
+        self, management: ManagementCluster, keys: Iterable[owners.OwnerKey]
     ) -> dict[owners.OwnerKey, owner_state.OwnerState]:
         """The state of those workflows that answer in time, which takes a live worker."""
         states, limit = {}, asyncio.Semaphore(_AT_ONCE)
@@ -70,10 +72,10 @@ class Worker:
         async def ask(fleet: client.Fleet, key: owners.OwnerKey) -> None:
             async with limit:
                 if answer := await fleet.workflow_input(key, _PATIENCE):
-                    states[key] = owner_state.OwnerState.model_validate(answer.state)
+                    states[key] = await seals.Seals(management, key).state(answer.state)
 
         if self.fleet:
-            with contextlib.suppress(TimeoutError):
+            with contextlib.suppress(TimeoutError, reasons.KnownError):
                 async with asyncio.timeout(_PATIENCE.total_seconds()):
                     await asyncio.gather(*(ask(self.fleet, key) for key in keys))
         return states

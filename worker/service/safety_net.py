@@ -7,7 +7,6 @@ observed, so any number of replicas and workflows may try the same one.
 """
 
 import asyncio
-import contextlib
 import dataclasses
 import datetime as dt
 import enum
@@ -15,10 +14,9 @@ import time
 from collections.abc import Collection, Container
 
 import prometheus_client
-import pydantic
 import structlog
 
-from activities import jobs, keeper, payloads
+from activities import jobs, keeper, payloads, seals
 from activities.kube.management_cluster import ManagementCluster
 from tokenkeeper import plans, reasons, tokens
 from tokenkeeper.observation import Presence
@@ -181,7 +179,7 @@ class SafetyNet:
             async with self._looks:
                 if cause is None:
                     await self._ask_workflow(key, tracked)
-                state = _state(tracked)
+                state = await seals.Seals(self._management, key).state(tracked.state or {})
                 if self._tracked.get(key) is tracked and not self._left_over(key, tracked, state):
                     await self._look(key, tracked, state, cause, late)
         except Exception as error:
@@ -231,7 +229,7 @@ class SafetyNet:
                 key, state, hints, found=found, only=None if cause else late
             )
         tracked.status = None if plan.done else plan.status
-        tracked.state = None if plan.done else plan.state.to_json()
+        tracked.state = None if plan.done else seals.Seals(self._management, key).seal(plan.state)
         tracked.late = not plan.done and (tracked.late or (cause is None and written > 0))
         rest = plan.wake_at - plan.status.checked_at
         tracked.look_again = time.monotonic() + rest.total_seconds()
@@ -262,10 +260,3 @@ class SafetyNet:
         finally:
             tracked.inspected = time.monotonic()
             self._inspecting.discard(key)
-
-
-def _state(tracked: _Tracked) -> OwnerState:
-    """Without one, the rules find what was being held in the stamps, as a new workflow does."""
-    with contextlib.suppress(pydantic.ValidationError):
-        return OwnerState.model_validate(tracked.state or {})
-    return OwnerState()

@@ -69,7 +69,7 @@ async def explain(
 async def _one(
     management: ManagementCluster, worker: workers.Worker, key: owners.OwnerKey, output: str
 ) -> None:
-    remembered = (await worker.recall([key])).get(key)
+    remembered = (await worker.recall(management, [key])).get(key)
     if remembered is None:
         survey.require_owner(management, key)
     look = await survey.Surveyor(management).look(key, remembered)

@@ -81,7 +81,7 @@ async def revoke(
 async def _of_owner(
     management: ManagementCluster, worker: workers.Worker, key: owners.OwnerKey
 ) -> inventory.Claims:
-    states = await worker.recall([key] if key.kind is owners.Kind.POOL else [])
+    states = await worker.recall(management, [key] if key.kind is owners.Kind.POOL else [])
     look = await survey.Surveyor(management).look(key, states.get(key))
     stamped = [
         TokenStatus(id=id) for id in (look.seen.workload.secrets if look.seen.workload else ())
