@@ -137,7 +137,13 @@ def cli(
     variables = environment(directory, temporal_namespace, settings, env)
     if kubeconfig:
         variables.setdefault("KUBECONFIG", str(kubeconfig))
-    return process.run([*_COMMAND, *arguments], env=variables, cwd=directory, timeout=timeout)
+    return run_command(arguments, env=variables, cwd=directory, timeout=timeout)
+
+
+def run_command(
+    arguments: process.Command, *, env: Mapping[str, str], cwd: Path, timeout: float
+) -> subprocess.CompletedProcess[str]:
+    return process.run([*_COMMAND, *arguments], env=env, cwd=cwd, timeout=timeout)
 
 
 def environment(

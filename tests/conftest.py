@@ -13,9 +13,11 @@ from pathlib import Path
 import pytest
 from hypothesis.internal.conjecture import providers
 
+from lab import worker as product
 from lab.lab import Lab
 from lab.scene import Scene
 from lab.support import process, wait
+from tests import forks
 
 # A first run may have to download the programs.
 LAB_START_TIMEOUT = 900
@@ -108,6 +110,13 @@ def same_examples_in_every_run():
     """Hypothesis also draws literals from whichever of our modules a process has imported."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(providers, "_get_local_constants", providers.Constants)
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def forked_commands():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(product, "run_command", forks.run)
         yield
 
 

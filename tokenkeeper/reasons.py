@@ -41,6 +41,7 @@ class Reason(enum.StrEnum):
     MANAGEMENT_UNREACHABLE = "HomeUnreachable"
     WORKLOAD_UNREACHABLE = "WorkloadUnreachable"
     INTERNAL_ERROR = "InternalError"
+    STATUS_STALE = "StatusStale"
 
     # The management cluster.
     PERMISSION_DENIED = "PermissionDenied"

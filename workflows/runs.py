@@ -26,24 +26,17 @@ class Moment:
     what: Status | plans.Outcome | plans.MoveSignal
 
 
-async def status(temporal: client.Client, workflow_id: str) -> Status | None:
-    """That of a running workflow. Unlike a listing, this never lags."""
-    latest = await _describe(temporal, workflow_id)
-    if latest is None or latest.close_time:
-        return None
-    with contextlib.suppress(pydantic.ValidationError):
-        return Status.model_validate(await latest.memo_value(messages.STATUS, None))
-    return None
-
-
 async def since(temporal: client.Client, workflow_id: str, start: dt.datetime) -> list[str] | None:
     """The runs that were open at or after `start`, oldest first. None if there never was one.
 
     An owner whose workflow completed and was started again has runs that no link leads to, so
     they are listed. A workflow ID holds no quote.
     """
-    latest = await _describe(temporal, workflow_id)
-    if latest is None:
+    try:
+        latest = await temporal.get_workflow_handle(workflow_id).describe(rpc_timeout=_RPC_TIMEOUT)
+    except service.RPCError as error:
+        if error.status != service.RPCStatusCode.NOT_FOUND:
+            raise
         return None
     listing = temporal.list_workflows(f"WorkflowId = '{workflow_id}'", rpc_timeout=_RPC_TIMEOUT)
     found = {run.run_id: run async for run in listing} | {latest.run_id: latest}
@@ -77,14 +70,3 @@ async def _read(
         return plans.Outcome.model_validate(await decoded(detail))
     signal = event.workflow_execution_signaled_event_attributes.signal_name
     return plans.MoveSignal(signal) if signal in tuple(plans.MoveSignal) else None
-
-
-async def _describe(
-    temporal: client.Client, workflow_id: str
-) -> client.WorkflowExecutionDescription | None:
-    try:
-        return await temporal.get_workflow_handle(workflow_id).describe(rpc_timeout=_RPC_TIMEOUT)
-    except service.RPCError as error:
-        if error.status != service.RPCStatusCode.NOT_FOUND:
-            raise
-        return None

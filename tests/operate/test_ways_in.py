@@ -48,6 +48,7 @@ def test_what_does_not_exist_is_an_error_that_names_it(calm_scene):
     for arguments, said in [
         (("audit", "-n", "absent"), "has no namespace absent"),
         (("status", "-n", "absent"), "has no namespace absent"),
+        (("status", "--cluster", "clustre", *here), "These do: cluster."),
         (("audit", "--cluster", "clustre", *here), "These do: cluster."),
         (("audit", "--cluster-selector", "a==(", *here), "is not a label selector"),
         (("explain", "md/absent", *here), f"MachineDeployment {calm_scene.namespace}/absent"),

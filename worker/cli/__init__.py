@@ -28,8 +28,6 @@ COMMANDS = {
     "split": "Print the manifests that take the token out of a pool's user data.",
     "completion": "Print the shell completion script.",
 }
-# A short command's objects are mostly its imports, among which there is nothing to collect.
-_ALLOCATIONS_PER_COLLECTION = 100_000
 
 app = cyclopts.App(
     name="tokenkeeper",
@@ -43,8 +41,7 @@ for _order, (_name, _help) in enumerate(COMMANDS.items()):
 
 
 def main() -> None:
-    if "run" not in sys.argv[1:]:
-        gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
+    gc.disable()  # Until the command is imported: imports make many objects, and no garbage.
     status = invoke(sys.argv[1:])
     gc.freeze()  # Spares the interpreter a last collection, which takes a tenth of `status`.
     sys.exit(status)
@@ -52,7 +49,11 @@ def main() -> None:
 
 def invoke(typed: list[str]) -> int:
     try:
-        result = arguments.parse(app, COMMANDS, typed)()
+        command = arguments.parse(app, COMMANDS, typed)
+        if not gc.isenabled():
+            gc.freeze()
+            gc.enable()
+        result = command()
         return int((asyncio.run(result) if inspect.iscoroutine(result) else result) or 0)
     except KeyboardInterrupt:
         return 128 + signal.SIGINT

@@ -12,7 +12,7 @@ from activities.kube import api as apis
 from activities.kube import capi, management_cluster
 from tokenkeeper import cabpk, durations, owners, settings
 from tokenkeeper.reasons import KnownError, Reason, UsageError
-from worker.cli import permissions
+from worker.cli import permissions, survey
 from worker.environment import kubeconfigs, temporal
 from worker.service import replicas
 from workflows import client, messages
@@ -51,6 +51,8 @@ async def run(
             api, management_cluster.Scope(tuple(filter(None, [namespace]))), configured
         )
         try:
+            if not management.clusters.items:
+                yield await _no_cluster(api, namespace)
             if fleet:
                 yield await _worker(fleet, management.id)
             for results in await asyncio.gather(
@@ -68,6 +70,16 @@ async def run(
 
 def _failure(subject: str, problem: KnownError, grade: str = FAIL) -> Result:
     return Result(grade, subject, problem.finding.message, problem.finding.remedy)
+
+
+async def _no_cluster(api: apis.Api, namespace: str | None) -> Result:
+    fix = "Check -n and --context."
+    try:
+        if namespace:
+            await survey.require_namespace(api, namespace)
+    except UsageError:
+        return Result(FAIL, "Clusters", f"there is no namespace {namespace}", fix)
+    return Result(WARN, "Clusters", "none was found, so no cluster or cloud was checked", fix)
 
 
 def _permissions(subject: str, missing: list[str], fix: str, *, fine: str = "granted") -> Result:
@@ -175,4 +187,7 @@ async def _cloud(
         optional = problem.finding.reason == Reason.CLOUD_CREDENTIALS_MISSING
         on_aws = described.cluster_infrastructure and "AWS" in described.cluster_infrastructure.kind
         return [_failure(subject, problem, WARN if optional and on_aws else FAIL)]
-    return [Result(OK, subject, f"acting as {identity}" if identity else "its provider publishes")]
+    if identity is None:
+        fix = "Check that its provider gives new machines the current bootstrap data."
+        return [Result(WARN, subject, "not checked: we have no provider for it", fix)]
+    return [Result(OK, subject, f"acting as {identity}")]

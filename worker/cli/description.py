@@ -11,9 +11,11 @@ from worker.environment import terminal
 _RESULTS = {Result.PASSED: "passed", Result.BROKEN: "BROKEN", Result.UNKNOWN: "not known"}
 
 
-def show_group(title: str, statuses: Sequence[CheckedStatus], total: int) -> None:
+def show_group(
+    title: str, statuses: Sequence[CheckedStatus], total: int, *, complete: bool
+) -> None:
     """A table, and then one owner in full for each reason. `total` counts those left out too."""
-    terminal.say(f"{title}: {_summary(statuses, total)}")
+    terminal.say(f"{title}: {_summary(statuses, total) if complete else 'not all could be read.'}")
     if statuses:
         terminal.say()
         listing.Printer("table").show(statuses)

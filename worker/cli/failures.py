@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections.abc import Iterable
 
 from temporalio import service
 
@@ -13,8 +14,12 @@ EXIT_STATUS = 2
 """Not 1, which `audit` and `doctor` use for their verdict."""
 
 
-class UnknownNamespaceError(reasons.UsageError):
-    """The management cluster has answered, and has no such namespace."""
+def report_unread(problems: Iterable[reasons.Finding]) -> int:
+    """For a command that has printed what it could: it succeeds only if it left nothing unread."""
+    lines = dict.fromkeys(map(str, problems))
+    for line in lines:
+        terminal.warn(f"tokenkeeper: Not checked: {line}")
+    return EXIT_STATUS if lines else 0
 
 
 def report(error: Exception) -> int:

@@ -110,6 +110,8 @@ def _report(statuses: Collection[Status]) -> None:
     for each in kept:
         if each.can_join is False:
             terminal.warn(f"{each.kind} {each.name} cannot join ({each.reason}): {each.message}")
+        elif each.can_join is None:
+            terminal.warn(f"Whether a machine of {each.kind} {each.name} can join is not known.")
     if held := [each.safe_until for each in kept if each.safe_until and each.can_join is not False]:
         terminal.say(
             f"The tokens of {count(held)} are safe until {durations.moment(min(held))}, "

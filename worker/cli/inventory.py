@@ -5,7 +5,7 @@ import datetime as dt
 
 from activities.kube.management_cluster import ManagementCluster
 from activities.kube.workload import Workload
-from tokenkeeper import observation, owners
+from tokenkeeper import observation, owners, reasons
 from tokenkeeper.observation import Origin, RequestState
 from tokenkeeper.status import TokenStatus
 from worker.cli import survey, workers
@@ -24,7 +24,8 @@ class Entry:
     created: dt.datetime
     expires: dt.datetime | None
     valid: bool
-    needed: bool
+    needed: bool | None
+    """None if it may be in a cloud that could not be read, or only a stale status names it."""
     orphaned: bool
     """It was generated for an owner, and no owner is known to have it any more."""
     roles: tuple[str, ...]
@@ -39,6 +40,15 @@ async def claims(
     cluster: tuple[str, str],
 ) -> Claims:
     """Every token that an owner names or its workflow remembers, the dead ones too."""
+    return _claims(await _looks(management, worker, workload, cluster), worker, cluster)
+
+
+async def _looks(
+    management: ManagementCluster,
+    worker: workers.Worker,
+    workload: Workload,
+    cluster: tuple[str, str],
+) -> list[survey.Look]:
     members = set(management.in_cluster(*cluster))
     naming = (
         key
@@ -46,7 +56,10 @@ async def claims(
         for key in management.with_token(cluster[0], s.id)
     )
     keys = members & {*naming, *await predicates.all_wanted(management, members)}
-    looks = await survey.Surveyor(management).look_at_all(sorted(keys), worker)
+    return await survey.Surveyor(management).look_at_all(sorted(keys), worker)
+
+
+def _claims(looks: list[survey.Look], worker: workers.Worker, cluster: tuple[str, str]) -> Claims:
     fresh = {look.seen.key: look.plan.status for look in looks}
     remembered = {k: s for k, s in worker.statuses.items() if (k.namespace, s.cluster) == cluster}
     told = (
@@ -58,13 +71,19 @@ async def claims(
 
 async def of(
     management: ManagementCluster, worker: workers.Worker, cluster: tuple[str, str]
-) -> list[Entry]:
+) -> tuple[list[Entry], list[reasons.Finding]]:
+    """And what could not be read, unless a live worker has read it for us."""
     workload = await management.connection(*cluster).require()
-    claimed = await claims(management, worker, workload, cluster)
+    looks = await _looks(management, worker, workload, cluster)
+    claimed = _claims(looks, worker, cluster)
+    vouched = {key for key, status in worker.statuses.items() if status.can_join is not None}
+    unread = [each for look in looks if look.seen.key not in vouched for each in look.unread_cloud]
     await workload.nodes.wait()
     entries = []
     for secret in sorted(workload.tokens.items.values(), key=lambda s: (s.created, s.id)):
         key, token = claimed.get(secret.id) or (_stamped(management, secret), None)
+        generated, needed = secret.origin is not Origin.USER, bool(token and token.needed)
+        in_doubt = token.valid is None and needed if token else generated and bool(unread)
         entries.append(
             Entry(
                 id=secret.id,
@@ -75,13 +94,13 @@ async def of(
                 created=secret.created,
                 expires=secret.expires,
                 valid=secret.works(workload.now()),
-                needed=bool(token and token.needed),
-                orphaned=key is None and secret.origin is not Origin.USER,
+                needed=None if in_doubt else needed,
+                orphaned=key is None and generated and not in_doubt,
                 roles=token.roles if token else (),
                 nodes=_nodes(management, workload, secret, key),
             )
         )
-    return entries
+    return entries, unread
 
 
 def _nodes(

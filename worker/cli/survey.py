@@ -12,11 +12,13 @@ from activities.kube import api as apis
 from activities.kube import management_cluster
 from activities.kube.workload import Workload
 from tokenkeeper import observation, owner_state, owners, plans, reasons, rules, settings, tokens
+from tokenkeeper.reasons import Reason, State
 from tokenkeeper.rules import contexts
 from tokenkeeper.rules.verdicts import checklist
 from tokenkeeper.status import CheckedStatus
-from worker.cli import failures, workers
+from worker.cli import workers
 from worker.environment import config, kubeconfigs, logs
+from worker.service import predicates
 
 _AT_ONCE = 32
 _PLACES = 2  # a pool's store and its template
@@ -38,6 +40,20 @@ class Look:
             seen=self.seen, state=self.plan.state, hints=plans.Hints(), settings=self.settings
         )
         return CheckedStatus(**dict(self.plan.status), checks=checklist.of(rules.track(context)))
+
+    @property
+    def unread_cluster(self) -> tuple[reasons.Finding, ...]:
+        """Why a cluster could not be read. One that has yet to boot is Waiting, and no fault."""
+        state, blind = self.plan.status.state, self.seen.workload is None
+        unread = state == State.UNKNOWN or (blind and state == State.BLOCKED)
+        return self.seen.problems if unread else ()
+
+    @property
+    def unread_cloud(self) -> tuple[reasons.Finding, ...]:
+        """Why a pool's cloud could not be read, if it is one that we have a provider for."""
+        places = (self.plan.state.template, self.plan.state.store)
+        problems = (each.problem for each in places if each.problem and not each.problem_writing)
+        return tuple(each for each in problems if each.reason != Reason.PROVIDER_UNSUPPORTED)
 
 
 @contextlib.asynccontextmanager
@@ -93,7 +109,7 @@ async def require_namespace(api: apis.Api, namespace: str) -> None:
     """A caller who may not read the namespace gets the benefit of the doubt."""
     with contextlib.suppress(apis.ApiError):
         if await api.get(apis.path("/api/v1", None, "namespaces", namespace)) is None:
-            raise failures.UnknownNamespaceError(
+            raise reasons.UsageError(
                 f"The {api.name} has no namespace {namespace}. Check -n and --context."
             )
 
@@ -111,6 +127,48 @@ def clusters(
             f"Cluster {where}{name} does not exist. Check the name and -n.{hint}"
         )
     return found
+
+
+def owners_in(
+    management: management_cluster.ManagementCluster, cluster: str | None
+) -> list[owners.OwnerKey]:
+    return [key for each in clusters(management, cluster) for key in management.in_cluster(*each)]
+
+
+async def expected_workflows(
+    kubeconfig: str | None,
+    context: str | None,
+    namespace: str | None,
+    cluster: str | None,
+    configured: settings.Settings,
+) -> list[owners.OwnerKey] | None:
+    """For a command that needs only Temporal and found nothing there: a kubeconfig that works can
+    tell a misspelt name from a quiet Cluster. None if there is no such kubeconfig.
+    """
+    async with contextlib.AsyncExitStack() as stack:
+        try:
+            opening = open_management(kubeconfigs.one(kubeconfig, context), namespace, configured)
+            management = await stack.enter_async_context(opening)
+        except (reasons.UsageError, reasons.KnownError):
+            return None
+        if namespace and not management.clusters.items:
+            await require_namespace(management.api, namespace)
+        return await predicates.all_wanted(management, owners_in(management, cluster))
+
+
+async def unread_clusters(
+    management: management_cluster.ManagementCluster, keys: Iterable[owners.OwnerKey]
+) -> list[reasons.Finding]:
+    """Those of owners that have joined, whose tokens we would otherwise take to be gone."""
+    places = {
+        (owner.key.namespace, owner.cluster)
+        for owner in map(management.owner, keys)
+        if owner and owner.node_refs and (cluster := management.cluster_of(owner))
+        if contexts.annotated_mode(cluster, owner) is not settings.Mode.OFF
+    }
+    connections = [management.connection(*place) for place in sorted(places)]
+    await asyncio.gather(*(each.wait() for each in connections))
+    return [each.problems[0] for each in connections if each.workload is None]
 
 
 def require_owner(

@@ -14,8 +14,9 @@ from activities import seals
 from activities.kube.management_cluster import ManagementCluster
 from tokenkeeper import owner_state, owners, reasons, settings, shared_settings
 from tokenkeeper.status import Status
+from worker.cli import staleness
 from worker.environment import config, temporal, terminal
-from workflows import client, runs
+from workflows import client
 
 _PATIENCE = dt.timedelta(seconds=3)
 _AT_ONCE = 16
@@ -37,10 +38,11 @@ class Worker:
             connected = await temporal.connect(temporal.find(), timeout=_PATIENCE)
             fleet = client.Fleet(connected, configured)
             async with asyncio.timeout(2 * _PATIENCE.total_seconds()):
-                if key and (own := await runs.status(connected, key.workflow_id(configured.fleet))):
-                    return cls(fleet, {key: own})
-                running = await fleet.running(namespace)
-                return cls(fleet, {each.key: each.status for each in running if each.status})
+                own = key and (await fleet.describe_all([key])).get(key)
+                running = [own] if own and own.status else await fleet.running(namespace)
+                stored = {each.key: each.status for each in running if each.status}
+                marked = await staleness.mark(fleet, stored.values())
+                return cls(fleet, dict(zip(stored, marked, strict=True)))
         return cls(fleet)
 
     def settings(

@@ -11,7 +11,7 @@ from kubernetes.aio.client import configuration
 from kubernetes.aio.config import incluster_config, kube_config
 
 from activities.kube import api as apis
-from activities.kube import endpoints
+from activities.kube import endpoints, workload
 from tokenkeeper import reasons, settings
 from worker.environment import config, exec_plugins, limits, logins
 
@@ -61,6 +61,13 @@ class Access:
         except logins.FAULTS as error:
             said = f"{logins.describe(error, self.name)} Check them with kubectl."
         raise reasons.UsageError(said)
+
+    async def identify(self, configured: settings.Settings) -> str:
+        api = await self.connect(configured)
+        try:
+            return await workload.identify(api)
+        finally:
+            await api.close()
 
     async def _issue(self, endpoint: endpoints.Endpoint) -> logins.Issued:
         loaded = await self._load()

@@ -5,9 +5,10 @@ import datetime as dt
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Annotated, Literal
 
+from tokenkeeper.owners import Kind
 from tokenkeeper.reasons import Finding, State
 from tokenkeeper.status import Status
-from worker.cli import listing, survey
+from worker.cli import failures, listing, survey
 from worker.cli.commands import options
 from worker.environment import config, kubeconfigs, terminal
 from worker.service import predicates
@@ -25,7 +26,9 @@ async def audit(
     context: options.Context = None,
     flags: config.Flags = config.NO_FLAGS,
 ) -> int:
-    """Show what is wrong and what the worker would write. Exits 1 if some owner could not join.
+    """Show what is wrong and what the worker would write.
+
+    Exits 1 if some owner could not join, and otherwise 2 if a cluster or cloud could not be read.
 
     Args:
         cluster_selector: Only the Clusters with these labels, as in kubectl's -l.
@@ -43,17 +46,24 @@ async def audit(
         management.settings = management.settings.model_copy(
             update={"revoke_delay": dt.timedelta(0)}
         )
-        keys = (k for c in survey.clusters(management, cluster) for k in management.in_cluster(*c))
+        keys = survey.owners_in(management, cluster)
         looks = await survey.Surveyor(management, clouds=clouds).look_at_all(
             await predicates.all_wanted(management, keys), worker
         )
+        unread = await survey.unread_clusters(management, keys)
     statuses = [look.status if output == "json" else look.plan.status for look in looks]
     listing.Printer(output).show(statuses)
     if output == "table":
         where = f"namespace {namespace}" if namespace else "any namespace"
         chosen = f"Cluster {cluster}" if cluster else cluster_selector and "the selected Clusters"
         _summarize(statuses, chosen or where)
-    return int(any(each.can_join is False for each in statuses))
+    if not clouds and (pools := [each for each in statuses if each.kind == Kind.POOL]):
+        names = ", ".join(f"{each.namespace}/{each.name}" for each in pools)
+        terminal.warn(f"--no-clouds left out the launch template, scale set or store of: {names}.")
+    unread += (each for look in looks for each in look.unread_cluster)
+    unread += (each for look in looks for each in look.unread_cloud if clouds)
+    exit_status = failures.report_unread(unread)
+    return 1 if any(each.can_join is False for each in statuses) else exit_status
 
 
 def _summarize(statuses: Sequence[Status], where: str) -> None:

@@ -8,7 +8,7 @@ from cyclopts import Parameter
 from activities.kube.management_cluster import ManagementCluster
 from tokenkeeper import observation, owner_state, owners, reasons
 from tokenkeeper.rules.verdicts import checklist
-from worker.cli import description, listing, subjects, survey, workers
+from worker.cli import description, failures, listing, subjects, survey, workers
 from worker.cli.commands import options
 from worker.cli.subjects import Group
 from worker.environment import config, kubeconfigs, terminal
@@ -27,8 +27,10 @@ async def explain(
     kubeconfig: options.Kubeconfig = None,
     context: options.Context = None,
     flags: config.Flags = config.NO_FLAGS,
-) -> None:
+) -> int:
     """Say which link of a join is broken. It works with Temporal down.
+
+    Exits 2 if a cluster or cloud could not be read.
 
     Args:
         subject: A cluster, machinedeployment, machine, machinepool or node, or a workflow ID.
@@ -41,34 +43,35 @@ async def explain(
     async with survey.open_beside_worker(access, scope, flags, key=key, cluster=cluster) as opened:
         management, worker = opened
         if key:
-            await _one(management, worker, key, output)
-            return
+            return await _one(management, worker, key, output)
         title = f"{kind} {namespace}/{name}"
         if kind is Group.CLUSTER:
-            keys = management.in_cluster(*survey.clusters(management, name)[0])
+            keys = survey.owners_in(management, name)
         elif kind is Group.DEPLOYMENT:
             keys = await subjects.machines_of(management, namespace, name)
         else:
             title, keys = f"Node {name}", await subjects.owners_of_node(*opened, cluster, name)
         if kind is Group.NODE and len(keys) == 1 and output == "text":
-            await _one(management, worker, keys[0], output)
-            return
+            return await _one(management, worker, keys[0], output)
         shown = keys if kind is Group.NODE else await _unsettled(management, keys)
         looks = await survey.Surveyor(management).look_at_all(sorted(shown), worker)
         statuses = [look.status for look in looks]
+        unread = await survey.unread_clusters(management, keys)
+        unread += (each for look in looks for each in (*look.unread_cluster, *look.unread_cloud))
         if output == "json":
             listing.Printer(output).show(statuses)
-            return
-        description.show_group(title, statuses, len(keys))
-        if kind is Group.CLUSTER and not any(each.checks for each in statuses):
+            return failures.report_unread(unread)
+        description.show_group(title, statuses, len(keys), complete=not unread)
+        if kind is Group.CLUSTER and not unread and not any(each.checks for each in statuses):
             prober = (await management.connection(namespace, name).require()).prober(None)
             await prober.wait()
             description.show_checks(checklist.of_cluster(prober.access))
+        return failures.report_unread(unread)
 
 
 async def _one(
     management: ManagementCluster, worker: workers.Worker, key: owners.OwnerKey, output: str
-) -> None:
+) -> int:
     remembered = (await worker.recall(management, [key])).get(key)
     if remembered is None:
         survey.require_owner(management, key)
@@ -86,6 +89,7 @@ async def _one(
     else:
         workflow = key.workflow_id(management.settings.fleet)
         description.show(status, _NO_WORKFLOW if remembered is None else workflow)
+    return failures.report_unread((*look.unread_cluster, *look.unread_cloud))
 
 
 async def _unsettled(

@@ -7,10 +7,10 @@ from typing import Annotated, Literal
 
 from tokenkeeper import durations, owners
 from tokenkeeper.reasons import UsageError
-from worker.cli import timeline
+from worker.cli import staleness, timeline
 from worker.cli.commands import options
 from worker.environment import config, kubeconfigs, temporal, terminal
-from workflows import runs
+from workflows import client, runs
 
 _AT_ONCE = 8
 _SHORT_RUN_ID = 8
@@ -38,7 +38,8 @@ async def history(
         raise UsageError(f"--since is invalid: {error}.") from None
     namespace = namespace or kubeconfigs.one(kubeconfig, context).namespace
     key = owners.OwnerKey.from_argument(owner, namespace)
-    workflow_id = key.workflow_id(config.load(flags).fleet)
+    configured = config.load(flags)
+    workflow_id = key.workflow_id(configured.fleet)
     connected, limit = await temporal.connect(temporal.find()), asyncio.Semaphore(_AT_ONCE)
     ids = await runs.since(connected, workflow_id, start)
     if ids is None:
@@ -58,7 +59,12 @@ async def history(
     elif entries:
         terminal.table(("TIME", "RUN", "WHAT", "DETAIL"), map(_row, entries))
     else:
-        terminal.warn(f"Nothing has happened to {key.title} in {since}. Try a longer --since.")
+        terminal.warn(f"Nothing is recorded for {key.title} in {since}. Try a longer --since.")
+    fleet = client.Fleet(connected, configured)
+    running = (await fleet.describe_all([key])).values()
+    for last in await staleness.mark(fleet, (each.status for each in running if each.status)):
+        if staleness.is_stale(last):
+            terminal.warn(f"{last.message} What has happened since is not recorded.")
 
 
 def _row(entry: timeline.Entry) -> tuple[str, ...]:

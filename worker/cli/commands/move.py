@@ -13,7 +13,7 @@ from cyclopts import Parameter
 from temporalio import service
 
 from activities.kube import api as apis
-from activities.kube import capi, workload
+from activities.kube import capi
 from activities.kube.management_cluster import ManagementCluster
 from tokenkeeper import owners
 from tokenkeeper.plans import MoveSignal
@@ -97,13 +97,8 @@ async def _check_target(
     if asked.to_directory or not (asked.to_kubeconfig or asked.to_kubeconfig_context):
         return
     try:
-        api = await kubeconfigs.one(asked.to_kubeconfig, asked.to_kubeconfig_context).connect(
-            configured
-        )
-        try:
-            modes = await replicas.serving_modes(fleet, await workload.identify(api))
-        finally:
-            await api.close()
+        target = kubeconfigs.one(asked.to_kubeconfig, asked.to_kubeconfig_context)
+        modes = await replicas.serving_modes(fleet, await target.identify(configured))
     except (KnownError, UsageError, service.RPCError):
         terminal.warn("Whether a worker serves the target could not be checked.")
         return

@@ -4,6 +4,8 @@ from typing import Annotated, Literal
 
 from cyclopts import Parameter
 
+from tokenkeeper.reasons import UsageError
+from tokenkeeper.settings import Settings
 from worker.cli.commands import options
 from worker.environment import config, temporal, terminal
 from workflows import client
@@ -25,7 +27,24 @@ async def signal(
     """
     configured = config.load(flags)
     fleet = client.Fleet(await temporal.connect(temporal.find()), configured)
-    count = await fleet.signal_all(
-        (each.key for each in await fleet.running(namespace, cluster)), name
-    )
+    running = await fleet.running(namespace, cluster)
+    count = await fleet.signal_all((each.key for each in running), name)
+    if not count:
+        await _require_nothing_to_signal(namespace, cluster, configured)
     terminal.say(f"Sent {name} to {count} workflow{'' if count == 1 else 's'} in {namespace}.")
+
+
+async def _require_nothing_to_signal(
+    namespace: str, cluster: str | None, configured: Settings
+) -> None:
+    from worker.cli import survey  # It imports the Kubernetes client, which is slow.
+
+    expected = await survey.expected_workflows(None, None, namespace, cluster, configured)
+    if expected is None or expected:
+        where = f"Cluster {namespace}/{cluster}" if cluster else f"namespace {namespace}"
+        doubt = (
+            f"{expected[0].title} should have one. Check the worker and --fleet."
+            if expected
+            else "no kubeconfig shows that it needs none. Check the name, -n and --fleet."
+        )
+        raise UsageError(f"Nothing was sent: there is no workflow in {where}, and {doubt}")

@@ -5,19 +5,14 @@ from typing import Annotated, Literal
 
 from cyclopts import Parameter
 
-from tokenkeeper import reasons
 from tokenkeeper.settings import Settings
 from tokenkeeper.status import Status
-from worker.cli import failures, listing
+from worker.cli import failures, listing, staleness
 from worker.cli.commands import options
 from worker.environment import config, temporal, terminal
 from workflows import client
 
 _WATCH_SECONDS = 2
-_OUTDATED = (
-    "Some rows are out of date, so the worker may be down. "
-    "`tokenkeeper audit` reads the clusters themselves."
-)
 
 
 async def status(
@@ -30,8 +25,8 @@ async def status(
     kubeconfig: str | None = None,
     context: str | None = None,
     flags: config.Flags = config.NO_FLAGS,
-) -> None:
-    """List the owners that have a workflow.
+) -> int:
+    """List the owners that have a workflow. Exits 2 if a status is stale.
 
     Args:
         watch: Go on, and print each owner again when its state or tokens change.
@@ -42,15 +37,22 @@ async def status(
     fleet = client.Fleet(await temporal.connect(temporal.find()), configured)
     management_id = None
     if kubeconfig or context:
-        management_id = await _identify(kubeconfig, context, namespace, configured)
+        management_id = await _identify(kubeconfig, context, configured)
 
     async def listed() -> list[Status]:
-        found = (each.status for each in await fleet.running(namespace, cluster) if each.status)
-        return [each for each in found if management_id in (None, each.management_id)]
+        running = await fleet.running(namespace, cluster)
+        found = [each.status for each in running if each.status]
+        if not watch and len(found) < len(running):
+            terminal.warn(f"Workflows with no status are left out: {len(running) - len(found)}.")
+        return await staleness.mark(
+            fleet, (each for each in found if management_id in (None, each.management_id))
+        )
 
     statuses = await listed()
-    if namespace and not statuses and not management_id:
-        await _check_namespace(namespace, configured)
+    if not statuses and (namespace or cluster):
+        from worker.cli import survey
+
+        await survey.expected_workflows(kubeconfig, context, namespace, cluster, configured)
     printer = listing.Printer(output)
     printer.show(statuses)
     if not statuses:
@@ -59,45 +61,24 @@ async def status(
         terminal.warn(
             f"No owner{whose}{where} has a workflow. If one should, run `tokenkeeper doctor`."
         )
-    elif any(map(_outdated, statuses)):
-        terminal.warn(_OUTDATED)
+    if stale := sum(map(staleness.is_stale, statuses)):
+        terminal.warn(
+            f"The status of {stale} of {len(statuses)} owners is stale, so whether they can join "
+            f"is not known. {staleness.REMEDY}"
+        )
     while watch:
         await asyncio.sleep(_WATCH_SECONDS)
         shown, statuses = set(map(_gist, statuses)), await listed()
         if news := [each for each in statuses if _gist(each) not in shown]:
             printer.show(news)
+    return failures.EXIT_STATUS if stale else 0
 
 
-async def _identify(
-    kubeconfig: str | None, context: str | None, namespace: str | None, configured: Settings
-) -> str:
+async def _identify(kubeconfig: str | None, context: str | None, configured: Settings) -> str:
     # Importing the Kubernetes client takes longer than all the rest of this command.
-    from activities.kube import workload
-    from worker.cli import survey
     from worker.environment import kubeconfigs
 
-    api = await kubeconfigs.one(kubeconfig, context).connect(configured)
-    try:
-        if namespace:
-            await survey.require_namespace(api, namespace)
-        return await workload.identify(api)
-    finally:
-        await api.close()
-
-
-async def _check_namespace(namespace: str, configured: Settings) -> None:
-    """This command needs no kubeconfig, but one that works can tell a typo from a quiet fleet."""
-    try:
-        await _identify(None, None, namespace, configured)
-    except failures.UnknownNamespaceError:
-        raise
-    except (reasons.UsageError, reasons.KnownError):
-        return
-
-
-def _outdated(status: Status) -> bool:
-    """A worker looks again before a token that must be renewed expires."""
-    return any(t.valid and t.renew_by and t.renew_by < listing.now(status) for t in status.tokens)
+    return await kubeconfigs.one(kubeconfig, context).identify(configured)
 
 
 def _gist(status: Status) -> object:

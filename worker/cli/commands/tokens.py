@@ -32,8 +32,13 @@ async def tokens(
         results = await asyncio.gather(
             *(inventory.of(*opened, each) for each in clusters), return_exceptions=True
         )
-    entries = [entry for result in results if isinstance(result, list) for entry in result]
-    unread = [result for result in results if isinstance(result, BaseException)]
+    entries, unread = [], []
+    for result in results:
+        if isinstance(result, BaseException):
+            unread.append(reasons.finding_of(result, "Listing tokens"))
+        else:
+            entries += result[0]
+            unread += result[1]
     if output == "json":
         terminal.document([dataclasses.asdict(entry) for entry in entries], output)
     elif entries:
@@ -41,9 +46,7 @@ async def tokens(
     elif not unread:
         where = f"namespace {namespace}" if namespace else "any namespace"
         terminal.warn(f"Found no {'bootstrap token' if clusters else 'Cluster'} in {where}.")
-    for error in unread:
-        terminal.warn(f"tokenkeeper: {reasons.finding_of(error, 'Listing tokens')}")
-    return failures.EXIT_STATUS if unread else 0
+    return failures.report_unread(unread)
 
 
 def _show(entries: list[inventory.Entry]) -> None:
