@@ -65,7 +65,7 @@ services:
       temporal: {condition: service_healthy}
 
   ui:
-    image: temporalio/ui:${TEMPORAL_UI_VERSION:-2.34.0}
+    image: temporalio/ui:${TEMPORAL_UI_VERSION:-2.45.3}
     restart: unless-stopped
     environment:
       TEMPORAL_ADDRESS: temporal:7233

@@ -43,6 +43,12 @@ def test_the_database_is_in_a_named_volume(project):
     assert volume["source"] in project["volumes"]
 
 
+def test_the_ui_is_one_that_shows_activity_summaries(project):
+    version = project["services"]["ui"]["image"].removeprefix("temporalio/ui:")
+
+    assert (2, 34, 6) <= tuple(map(int, version.split("."))) < (3,)
+
+
 def test_the_worker_gets_the_chosen_kubeconfig_user_and_settings(tmp_path):
     (tmp_path / "worker.env").write_text("TOKENKEEPER_MODE=observe\n")
     worker = resolve(

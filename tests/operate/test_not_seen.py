@@ -35,8 +35,12 @@ def token(minutes_left, role="current", **fields):
 )
 def test_a_stored_status_is_stale_only_if_no_worker_would_have_changed_it(stored, served, stale):
     status = Status(
-        kind="MachinePool", namespace="ns", name="pool",
-        state="Ready", reason="TokenValid", can_join=True,
+        kind="MachinePool",
+        namespace="ns",
+        name="pool",
+        state="Ready",
+        reason="TokenValid",
+        can_join=True,
         checked_at=NOW - dt.timedelta(days=7),
         tokens=(stored,),
     )

@@ -8,14 +8,17 @@ import fcntl
 import os
 import pathlib
 import re
+import shutil
 import signal
+import sqlite3
 import sys
 from collections.abc import AsyncIterator
 
 import platformdirs
+import structlog
 
 from tokenkeeper import reasons
-from worker.embedded import binaries, loopback
+from worker.embedded import binaries, database, loopback
 
 TUNING = (
     "--sqlite-pragma=journal_mode=WAL",
@@ -31,16 +34,19 @@ _ANY_PORTS = (0, 0)
 _START_SECONDS = 60
 _PR_SET_PDEATHSIG = 1
 
+log = structlog.get_logger()
+
 
 @dataclasses.dataclass(frozen=True)
 class Server:
     address: str
     ui: str
     process: asyncio.subprocess.Process
+    log_path: pathlib.Path
 
     async def supervise(self) -> None:
         await self.process.wait()
-        raise _failed("has stopped")
+        raise reasons.UsageError(f"The embedded Temporal has stopped. Its log is {self.log_path}.")
 
 
 def state_directory() -> pathlib.Path:
@@ -79,37 +85,57 @@ async def serve() -> AsyncIterator[Server]:
                 f"Stop it, or join it with TEMPORAL_ADDRESS={running_address()}."
             ) from None
         lock.truncate(0)
-        # Another program may take a usual port between our probe and the server's bind.
-        for preferred in (_USUAL_PORTS, _ANY_PORTS):
-            port, ui_port = map(loopback.free_port, preferred)
-            process = await _start(folder, port, ui_port)
-            try:
-                if await _announces(process, port):
-                    address = f"{loopback.HOST}:{port}"
-                    print(address, file=lock, flush=True)
-                    yield Server(address, f"http://{loopback.HOST}:{ui_port}", process)
-                    return
-            finally:
-                await _stop(process)
-        raise _failed("did not start")
+        program = await asyncio.to_thread(binaries.find, "temporal", binaries.TEMPORAL)
+        await upgrade(program, folder / "temporal.db")
+        async with _running(program, folder / "temporal.db", _USUAL_PORTS) as server:
+            print(server.address, file=lock, flush=True)
+            yield server
 
 
-async def _start(folder: pathlib.Path, port: int, ui_port: int) -> asyncio.subprocess.Process:
-    binary = await asyncio.to_thread(binaries.find, "temporal", binaries.TEMPORAL)
-    with _log_path().open("w") as log:
-        return await asyncio.create_subprocess_exec(
-            binary,
-            *("server", "start-dev"),
-            *(f"--ip={loopback.HOST}", f"--port={port}", f"--ui-port={ui_port}"),
-            f"--db-filename={folder / 'temporal.db'}",
-            *TUNING,
-            stdin=asyncio.subprocess.DEVNULL,
-            stdout=log,
-            stderr=log,
-            env={name: value for name, value in os.environ.items() if "TEMPORAL_" not in name},
-            start_new_session=True,  # Ctrl-C must not take it away while the worker drains.
-            preexec_fn=_die_with_parent if sys.platform == "linux" else None,
-        )
+async def upgrade(program: pathlib.Path, stored: pathlib.Path) -> None:
+    """Has the program make an empty database, which shows the schema that it needs."""
+    if not await asyncio.to_thread(stored.exists):
+        return
+    fresh = stored.parent / "upgrade" / stored.name
+    shutil.rmtree(fresh.parent, ignore_errors=True)
+    fresh.parent.mkdir()
+    async with _running(program, fresh, _ANY_PORTS):
+        pass
+    try:
+        if await asyncio.to_thread(database.upgrade, stored, fresh):
+            log.info("Upgraded Temporal's database", path=str(stored))
+    except sqlite3.Error as error:
+        log.warning(f"Temporal's database {stored} is used as it is, with no upgrade: {error}.")
+    shutil.rmtree(fresh.parent)
+
+
+@contextlib.asynccontextmanager
+async def _running(
+    program: pathlib.Path, file: pathlib.Path, ports: tuple[int, int]
+) -> AsyncIterator[Server]:
+    log_path = file.with_suffix(".log")
+    # Another program may take a port between our probe and the server's bind.
+    for preferred in (ports, _ANY_PORTS):
+        port, ui_port = map(loopback.free_port, preferred)
+        with log_path.open("w") as output:
+            process = await asyncio.create_subprocess_exec(
+                *(program, "server", "start-dev", f"--db-filename={file}", *TUNING),
+                *(f"--ip={loopback.HOST}", f"--port={port}", f"--ui-port={ui_port}"),
+                stdin=asyncio.subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                env={name: value for name, value in os.environ.items() if "TEMPORAL_" not in name},
+                start_new_session=True,  # Ctrl-C must not take it away while the worker drains.
+                preexec_fn=_die_with_parent if sys.platform == "linux" else None,
+            )
+        try:
+            if await _announces(process, port, log_path):
+                address, ui = f"{loopback.HOST}:{port}", f"http://{loopback.HOST}:{ui_port}"
+                yield Server(address, ui, process, log_path)
+                return
+        finally:
+            await _stop(process)
+    raise reasons.UsageError(f"The embedded Temporal did not start. Its log is {log_path}.")
 
 
 def _die_with_parent() -> None:
@@ -117,13 +143,15 @@ def _die_with_parent() -> None:
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
 
 
-async def _announces(process: asyncio.subprocess.Process, port: int) -> bool:
+async def _announces(
+    process: asyncio.subprocess.Process, port: int, log_path: pathlib.Path
+) -> bool:
     """An open port would prove less: it may be another program's, or not yet be served."""
     banner = re.compile(rb"Server: +\S+:%d\b" % port)
     for _ in range(_START_SECONDS * 10):
         if process.returncode is not None:
             break
-        if banner.search(_log_path().read_bytes()):
+        if banner.search(await asyncio.to_thread(log_path.read_bytes)):
             return True
         await asyncio.sleep(0.1)
     return False
@@ -137,11 +165,3 @@ async def _stop(process: asyncio.subprocess.Process) -> None:
         except TimeoutError:
             process.kill()
             await process.wait()
-
-
-def _log_path() -> pathlib.Path:
-    return state_directory() / "temporal.log"
-
-
-def _failed(what: str) -> reasons.UsageError:
-    return reasons.UsageError(f"The embedded Temporal {what}. Its log is {_log_path()}.")

@@ -39,6 +39,8 @@ temporal:
     enabled: false
     image:
       repository: temporalio/temporal
+      # With another tag or a digest, the worker's image upgrades the database as the Pod starts.
+      # A new image of the worker then restarts this Pod too.
       tag: 1.7.0
       digest: ""
       pullPolicy: IfNotPresent

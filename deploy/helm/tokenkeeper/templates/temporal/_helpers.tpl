@@ -18,6 +18,20 @@ app.kubernetes.io/instance: {{ .Release.Name | quote }}
 {{- include "tokenkeeper.metadata" (dict "root" . "name" $name "selector" "tokenkeeper.temporal.selector") -}}
 {{- end }}
 
+{{/* What the containers of its Pod have in common. */}}
+{{- define "tokenkeeper.temporal.container" -}}
+env:
+  - {name: HOME, value: /tmp}
+  # The server exits without a user name, and the image has none for this user ID.
+  - {name: USER, value: temporal}
+resources: {{- toYaml .Values.temporal.bundled.resources | nindent 2 }}
+securityContext: {{- include "tokenkeeper.containerSecurity" . | nindent 2 }}
+terminationMessagePolicy: FallbackToLogsOnError
+volumeMounts:
+  - {name: data, mountPath: /var/lib/temporal}
+  - {name: tmp, mountPath: /tmp}
+{{- end }}
+
 {{/* The address that the worker is given. */}}
 {{- define "tokenkeeper.temporal.address" -}}
 {{- $temporal := .Values.temporal -}}

@@ -1,5 +1,6 @@
 {{- if include "tokenkeeper.temporal.bundled" . -}}
 {{- $bundled := .Values.temporal.bundled -}}
+{{- $image := printf "%s%s" $bundled.image.repository (empty $bundled.image.digest | ternary (print ":" $bundled.image.tag) (print "@" $bundled.image.digest)) -}}
 {{- $name := include "tokenkeeper.temporal.name" . -}}
 {{- $selector := include "tokenkeeper.temporal.selector" . -}}
 # A StatefulSet, because two servers must never have the database open at once.
@@ -22,12 +23,25 @@ spec:
       automountServiceAccountToken: false
       enableServiceLinks: false
       securityContext: {{- toYaml .Values.podSecurityContext | nindent 8 }}
+      {{- /* Every release so far has made the volume with 1.7.0. Keep this when the default moves on. */}}
+      {{- if and $bundled.persistence.enabled (not (hasSuffix ":1.7.0" $image)) }}
+      # Temporal never migrates its SQLite file, so the worker's image does, to this server's schema.
+      initContainers:
+        - name: copy-server
+          image: {{ $image | quote }}
+          imagePullPolicy: {{ $bundled.image.pullPolicy }}
+          command: [sh, -c, 'cp "$(command -v temporal)" "$0"', /tmp/temporal]
+          {{- include "tokenkeeper.temporal.container" . | nindent 10 }}
+        - name: upgrade-database
+          image: {{ include "tokenkeeper.image" . | quote }}
+          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          command: [python, -m, worker.embedded, /tmp/temporal, /var/lib/temporal/temporal.db]
+          {{- include "tokenkeeper.temporal.container" . | nindent 10 }}
+      {{- end }}
       containers:
         - name: temporal
-          {{- with $bundled.image }}
-          image: {{ printf "%s%s" .repository (empty .digest | ternary (print ":" .tag) (print "@" .digest)) | quote }}
-          imagePullPolicy: {{ .pullPolicy }}
-          {{- end }}
+          image: {{ $image | quote }}
+          imagePullPolicy: {{ $bundled.image.pullPolicy }}
           command: [temporal]
           args:
             - server
@@ -48,10 +62,6 @@ spec:
             - --log-level=error
             - --dynamic-config-value=frontend.enableServerVersionCheck=false
             - --dynamic-config-value=history.timerProcessorMaxTimeShift="50ms"
-          env:
-            - {name: HOME, value: /tmp}
-            # The server exits without a user name, and the image has none for this user ID.
-            - {name: USER, value: temporal}
           ports:
             - {name: grpc, containerPort: 7233}
           {{- $health := "{port: 7233, service: temporal.api.workflowservice.v1.WorkflowService}" }}
@@ -63,12 +73,7 @@ spec:
             grpc: {{ $health }}
             timeoutSeconds: 5
             failureThreshold: 6
-          resources: {{- toYaml $bundled.resources | nindent 12 }}
-          securityContext: {{- include "tokenkeeper.containerSecurity" . | nindent 12 }}
-          terminationMessagePolicy: FallbackToLogsOnError
-          volumeMounts:
-            - {name: data, mountPath: /var/lib/temporal}
-            - {name: tmp, mountPath: /tmp}
+          {{- include "tokenkeeper.temporal.container" . | nindent 10 }}
       volumes:
         - name: data
           {{- if $bundled.persistence.enabled }}
