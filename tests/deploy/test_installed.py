@@ -162,8 +162,8 @@ def test_it_goes_from_observe_to_full_and_hands_back_before_it_is_uninstalled(ma
     assert doctor.returncode == 0, doctor.stdout + doctor.stderr
     assert may_write()
 
-    release.helm("rollback")
-    wait.until(lambda: not may_write(), "the rollback to narrow the role")
+    release.install({"settings": {"mode": "observe"}})
+    wait.until(lambda: not may_write(), "the role to narrow again")
 
     scene.cluster.unpause()
     release.install({"settings": {"mode": "off"}})
