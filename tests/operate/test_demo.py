@@ -17,6 +17,7 @@ from lab.demo import take
 from lab.support import process, wait
 
 
+@pytest.mark.extended
 @pytest.mark.timeout(600)
 def test_a_case_plays_keeps_its_lab_and_leaves_nothing_after_ctrl_c(tmp_path):
     env = worker.environment(tmp_path)

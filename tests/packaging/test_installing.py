@@ -78,7 +78,7 @@ def test_run_works_with_its_embedded_temporal(command, scene, tmp_path):
     scene.cluster.pause()
     wait.until(lambda: scene.workload.token(machine.token()) is None, "the token to lapse")
     environment = worker.environment(
-        tmp_path, settings={"listen": f"127.0.0.1:{process.free_port()}"}
+        tmp_path, settings={"listen": f"127.0.0.1:{process.free_port()}", "restore_unseen": True}
     )
     del environment["PYTHONPATH"]
     arguments = ["run", "--kubeconfig", scene.management.worker_kubeconfig, "-n", scene.namespace]
@@ -91,10 +91,14 @@ def test_run_works_with_its_embedded_temporal(command, scene, tmp_path):
 
 
 @pytest.mark.extended
-def test_the_demo_works(command, tmp_path):
+def test_no_case_of_the_demo_needs_a_module_that_was_left_out(command, tmp_path):
+    assert_every_module_imports(command.parent / "python", tmp_path)
+
+
+@pytest.mark.extended
+def test_the_demo_works(tmp_path):
+    command = install(build_wheel(ROOT, tmp_path), tmp_path / "environment")
     environment = worker.environment(tmp_path)
     plain = {name: environment[name] for name in ("HOME", "PATH", "TOKENKEEPER_CACHE_DIR")}
-    # One case is played, but none may need a module that was left out.
-    assert_every_module_imports(command.parent / "python", tmp_path)
     demo = process.run([command, "demo", "slow-machine"], env=plain, cwd=tmp_path, timeout=280)
     assert demo.returncode == 0, demo.stdout + demo.stderr
