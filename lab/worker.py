@@ -17,6 +17,7 @@ from prometheus_client import parser
 from lab import temporal
 from lab.support import process
 from lab.support.objects import Json
+from lab.support.process import Process, run
 from worker.embedded import binaries
 
 Settings = Mapping[str, object]
@@ -61,7 +62,7 @@ class Worker:
             command += ["--namespace", namespace]
         settings = {"listen": f"{process.LOOPBACK}:{self.port}", **(settings or {})}
         self.env = environment(self.directory, temporal_namespace, settings, env)
-        self.process = process.Process(command, self.directory / "worker.log", self.env)
+        self.process = Process(command, self.directory / "worker.log", self.env)
 
     def __enter__(self) -> Self:
         return self.start()
@@ -137,13 +138,7 @@ def cli(
     variables = environment(directory, temporal_namespace, settings, env)
     if kubeconfig:
         variables.setdefault("KUBECONFIG", str(kubeconfig))
-    return run_command(arguments, env=variables, cwd=directory, timeout=timeout)
-
-
-def run_command(
-    arguments: process.Command, *, env: Mapping[str, str], cwd: Path, timeout: float
-) -> subprocess.CompletedProcess[str]:
-    return process.run([*_COMMAND, *arguments], env=env, cwd=cwd, timeout=timeout)
+    return run([*_COMMAND, *arguments], env=variables, cwd=directory, timeout=timeout)
 
 
 def environment(

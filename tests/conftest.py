@@ -114,9 +114,10 @@ def same_examples_in_every_run():
 
 
 @pytest.fixture(scope="session", autouse=True)
-def forked_commands():
+def forked_product():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(product, "run_command", forks.run)
+        patch.setattr(product, "run", forks.run)
+        patch.setattr(product, "Process", forks.Process)
         yield
 
 
