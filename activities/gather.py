@@ -5,10 +5,10 @@ import dataclasses
 import datetime as dt
 import time
 from collections.abc import Awaitable, Iterable, Mapping
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from activities import providers
-from activities.kube import capi, nodes, secrets
+from activities.kube import capi, nodes
 from activities.kube.management_cluster import ManagementCluster
 from activities.kube.workload import Workload
 from tokenkeeper import observation, owner_state, reasons, tokens, userdata
@@ -17,6 +17,8 @@ from tokenkeeper.owners import Kind, OwnerKey
 from tokenkeeper.reasons import Finding, KnownError, Reason
 
 T = TypeVar("T")
+
+_SHORTEST_PATIENCE = dt.timedelta(milliseconds=500)
 
 
 def data_secret_name(owner: observation.Owner, config: observation.Config | None) -> str:
@@ -80,9 +82,17 @@ class Gatherer:
             return seen if early else _with_problems(seen, problem.finding)
 
     async def complete(
-        self, seen: Observation, remembered: owner_state.OwnerState, also: Iterable[str] = ()
+        self,
+        seen: Observation,
+        remembered: owner_state.OwnerState,
+        also: Iterable[str] = (),
+        *,
+        patient: bool = False,
     ) -> tuple[Observation, Workload | None]:
-        """Adds the workload cluster, and its time. `also` names tokens that a job came upon."""
+        """Adds the workload cluster, and its time. `also` names tokens that a job came upon.
+
+        A caller who renews nothing is `patient`, and waits for every read until it fails.
+        """
         management = self._management
         skew = dt.timedelta(seconds=remembered.skew_seconds)
         unseen = dataclasses.replace(seen, now=management.api.clock.now() + skew, skew=skew)
@@ -95,10 +105,7 @@ class Gatherer:
         workload = connection.workload
         if workload is None:
             return unseen, None
-        try:
-            return await self._with_workload(unseen, workload, remembered, also), workload
-        except KnownError as problem:
-            return _with_problems(unseen, problem.finding), None
+        return await self._with_workload(unseen, workload, remembered, also, patient), workload
 
     async def _promptly(self, reading: Awaitable[T]) -> T:
         try:
@@ -132,6 +139,8 @@ class Gatherer:
         config = management.config_of(owner) or await management.configs.fetch(
             (key.namespace, owner.config)
         )
+        if config is None:  # The owner's deletion takes its config, and may not have reached us.
+            owner = await management.owners[key.kind].fetch((key.namespace, key.name)) or owner
         limits = providers.limits(owner.infrastructure, management.settings)
         return dataclasses.replace(seen, cluster=cluster, owner=owner, config=config, limits=limits)
 
@@ -165,23 +174,24 @@ class Gatherer:
         workload: Workload,
         remembered: owner_state.OwnerState,
         also: Iterable[str],
+        patient: bool,
     ) -> Observation:
+        """The Secrets come from the informer. Every read beside them may fail or hang by itself."""
         booting = {t.id: t for t in (p.token for p in (seen.config, seen.data) if p) if t}
+        workload.deletions.keep({*booting, *remembered.template.candidates}, workload.now())
         stamped = workload.stamped_for(str(seen.key))
         departed = filter(workload.secret, seen.departed_tokens)
         ids = frozenset({*booting, *remembered.tokens, *stamped, *departed, *also})
-        for id in ids:
-            await self._account_for(workload, id, remembered.tokens.get(id))
-        found = {id: secret for id in ids if (secret := workload.secret(id))}
-        deletions = {id: workload.deletions[id] for id in ids if id in workload.deletions}
-        failing = any(id not in found or found[id].expired(workload.now()) for id in ids)
-        # Read after the Secrets, because `revoke` and `restore` write the list first.
-        revoked = await workload.revocations.among(ids, live=failing)
-        signed = await workload.signed(id for id in found if found[id].armed)
-        access, requests = await asyncio.gather(
-            _access(seen, workload), _requests(seen, workload, ids)
+        reads = _SideReads(None if patient else self._patience(workload, ids))
+        accounts, signed, access, requests = await asyncio.gather(
+            reads.run("the revocation list", self._account_for(seen, workload, ids, remembered)),
+            reads.run("cluster-info", workload.signed(_armed(workload, ids))),
+            reads.run("what a joining machine may do", _access(seen, workload)),
+            reads.run("the Nodes", _requests(seen, workload, ids)),
         )
-        seen, candidates = await self._nodes(seen, workload, requests or ())
+        found = accounts.secrets if accounts else _secrets(workload, ids)
+        deletions = accounts.deletions if accounts else workload.deletions.among(ids)
+        seen, candidates = self._nodes(_with_problems(seen, *reads.failures), workload, requests)
         last = [*found.values(), *(deletion.secret for deletion in deletions.values())]
         return dataclasses.replace(
             seen,
@@ -189,38 +199,57 @@ class Gatherer:
                 id=workload.id,
                 secrets=found,
                 deletions=deletions,
-                revoked=revoked,
+                rolled_back=accounts.rolled_back if accounts else frozenset(),
+                revoked=accounts.revoked if accounts else None,
                 revoked_at=workload.revocations.added_at(ids),
                 signed=signed,
                 nodes=candidates,
                 requests=requests,
                 deleted_nodes=_deleted_nodes(seen.owner, workload),
-                access=access,
+                access=access or observation.JoinAccess(),
             ),
             values={**{s.id: s.token for s in last if s.token}, **seen.values, **booting},
-            copied=await self._copied(seen, {s.id for s in last}, remembered.tokens),
+            copied=accounts.copied if accounts else frozenset(),
             wanted_elsewhere=frozenset(id for id in found if self._wanted_elsewhere(seen.key, id)),
             skew=workload.api.clock.offset - self._management.api.clock.offset,
             now=workload.now(),
         )
 
-    async def _account_for(
-        self, workload: Workload, id: str, token: owner_state.TrackedToken | None
-    ) -> None:
-        """Makes sure that a Secret which the informer lacks is gone, and finds out how it went."""
-        deletion = workload.deletions.get(id)
-        if workload.secret(id) or (deletion and deletion.watched):
-            return
-        if deletion is None and await workload.tokens.fetch(secrets.key(id)):
-            return
-        if token and token.version and token.expires and token.expires > workload.now():
-            await workload.look_for_deletion(id, token.version)
+    def _patience(self, workload: Workload, ids: frozenset[str]) -> dt.timedelta:
+        """At most a third of what is left of a token that may have to be extended."""
+        now = workload.now()
+        left = (
+            secret.expires - now
+            for secret in _secrets(workload, ids).values()
+            if secret.expires and secret.expires > now and not (secret.stamp and secret.stamp.until)
+        )
+        longest = self._management.settings.intervals.side_read
+        return max(min((longest, *(each / 3 for each in left))), _SHORTEST_PATIENCE)
 
-    async def _nodes(
+    async def _account_for(
         self,
         seen: Observation,
         workload: Workload,
-        requests: Iterable[observation.CertificateRequest],
+        ids: frozenset[str],
+        remembered: owner_state.OwnerState,
+    ) -> "_Accounts":
+        versions = {id: token.version for id, token in remembered.tokens.items()}
+        found = _secrets(workload, ids)
+        missing = ids - found.keys()
+        rolled_back = [id for id in missing if await workload.was_rolled_back(id, versions.get(id))]
+        found |= _secrets(workload, missing)
+        deletions = workload.deletions.among(missing)
+        failing = any(id not in found or found[id].expired(workload.now()) for id in ids)
+        # Read after the Secrets, because `revoke` and `restore` write the list first.
+        revoked = await workload.revocations.among(ids, live=failing)
+        copied = await self._copied(seen, {*found, *deletions}, remembered.tokens)
+        return _Accounts(found, deletions, frozenset(rolled_back), revoked, copied)
+
+    def _nodes(
+        self,
+        seen: Observation,
+        workload: Workload,
+        requests: Iterable[observation.CertificateRequest] | None,
     ) -> tuple[Observation, tuple[observation.Node, ...] | None]:
         owner = seen.owner
         if owner is None or not nodes.wanted_by(owner):
@@ -229,7 +258,7 @@ class Gatherer:
         if seen.data and seen.data.initializes:
             found = index.of_first_machine(owner)
         else:
-            found = index.of(owner, (request.node for request in requests))
+            found = index.of(owner, (request.node for request in requests or ()))
         if found is None:
             return _with_problems(seen, *filter(None, [index.problem])), None
         ids = set(owner.provider_ids)
@@ -276,6 +305,44 @@ class Gatherer:
         )
 
 
+class _Accounts(NamedTuple):
+    """All that must be known before a token is restored, or is taken as revoked."""
+
+    secrets: dict[str, observation.TokenSecret]
+    deletions: dict[str, observation.Deletion]
+    rolled_back: frozenset[str]
+    revoked: frozenset[str]
+    copied: frozenset[str]
+
+
+class _SideReads:
+    """Reads that extending a token does not need. Each that fails leaves something not known."""
+
+    def __init__(self, patience: dt.timedelta | None) -> None:
+        self.failures: list[Finding] = []
+        self._seconds = patience.total_seconds() if patience else None
+
+    async def run(self, what: str, reading: Awaitable[T]) -> T | None:
+        try:
+            async with asyncio.timeout(self._seconds):
+                return await reading
+        except TimeoutError:
+            cause = Finding(reason=Reason.NOT_CHECKED, message="No answer came in time.")
+        except Exception as error:
+            cause = reasons.finding_of(error, "The read")
+        message = f"We could not read {what}. {cause.message}"
+        self.failures.append(cause.but(reason=Reason.NOT_CHECKED, message=message))
+        return None
+
+
+def _secrets(workload: Workload, ids: Iterable[str]) -> dict[str, observation.TokenSecret]:
+    return {id: secret for id in ids if (secret := workload.secret(id))}
+
+
+def _armed(workload: Workload, ids: Iterable[str]) -> list[str]:
+    return [id for id, secret in _secrets(workload, ids).items() if secret.armed]
+
+
 async def _requests(
     seen: Observation, workload: Workload, ids: Iterable[str]
 ) -> tuple[observation.CertificateRequest, ...] | None:
@@ -287,8 +354,6 @@ async def _requests(
 
 async def _access(seen: Observation, workload: Workload) -> observation.JoinAccess:
     token = (seen.data and seen.data.token) or (seen.config and seen.config.token)
-    if seen.owner is None:
-        return observation.JoinAccess()
     prober = workload.prober(token.id if token else None)
     await prober.wait()
     return prober.access

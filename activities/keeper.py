@@ -120,7 +120,9 @@ class Keeper:
         seen = await self._gatherer.from_management(key, remembered)
         if found:
             seen = dataclasses.replace(seen, values={found.id: found})
-        seen, workload = await self._gatherer.complete(seen, remembered, _sighted(hints))
+        seen, workload = await self._gatherer.complete(
+            seen, remembered, _sighted(hints), patient=True
+        )
         return seen, workload, rules.decide(seen, remembered, hints, self._settings)
 
     async def restore_found(

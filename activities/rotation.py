@@ -67,8 +67,9 @@ async def _mint(
     if secret and (secret.stamp is None or secret.stamp.owner != str(pool.key)):
         raise pools.Overtaken(f"another token has the ID {id}")
     token = (secret.token if secret else None) or tokens.Token.mint(id)
-    if secret is None or secret.expired(now + cabpk.rotation_threshold(settings.ttl)):
-        expires = (now + (settings.hold if job.store else settings.ttl)).replace(microsecond=0)
+    ttl = job.ttl or settings.ttl
+    if secret is None or secret.expired(now + cabpk.rotation_threshold(ttl)):
+        expires = (now + (settings.hold if job.store else ttl)).replace(microsecond=0)
         stamp = stamps.Stamp.of_write(
             plans.Verb.MINT,
             owner=pool.key,
@@ -78,6 +79,7 @@ async def _mint(
             held=expires if job.store else None,
             requested=requested,
             replaces=replaces,
+            ttl=job.ttl,
         )
         write = plans.Write(
             verb=plans.Verb.MINT, token=id, why=job.why, expires=expires, stamp=stamp

@@ -5,6 +5,7 @@ cluster's admin credential, so whoever could forge one could write the tokens an
 has that key, and `clusterctl move` takes it along.
 """
 
+import asyncio
 import hashlib
 import hmac
 import json
@@ -89,7 +90,14 @@ class Seals:
         await connection.wait()
         if self._matches(connection, record, stored):
             return True
-        await connection.read_signing_key()  # Another replica may have seen a new kubeconfig.
+        try:  # Another replica may have seen a new kubeconfig.
+            async with asyncio.timeout(
+                self._management.settings.intervals.management_read.total_seconds()
+            ):
+                await connection.read_signing_key()
+        except (reasons.KnownError, TimeoutError):
+            if connection.workload is None:
+                raise  # Nothing could be renewed anyway, so the record waits for its key.
         return self._matches(connection, record, stored)
 
     def _matches(self, connection: Connection, record: Signed, stored: Json) -> bool:

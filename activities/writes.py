@@ -1,13 +1,16 @@
 """Carries out one write to a token Secret, only if the Secret is still as it was observed."""
 
+import http
+
 from activities import audit_log
 from activities.kube import api as apis
 from activities.kube import secrets
 from activities.kube.workload import Workload
 from tokenkeeper import durations, observation, plans, tokens
 from tokenkeeper.plans import Verb
+from tokenkeeper.rules import lapses
 
-_REPLACED = "its Secret is dead, and is replaced"
+_REPLACED = "its Secret is dead or about to be cleaned up, and is replaced"
 
 
 async def apply(
@@ -52,13 +55,9 @@ async def _send(
         await workload.revocations.add(write.token, owner=owner, why=write.why)
     elif write.verb is Verb.DELETE and secret:
         await _delete(workload, secret)
-    elif (
-        write.verb in (Verb.RESTORE, Verb.MINT)
-        and value
-        and not _only_disarmed(workload, secret, value)
-    ):
-        if secret:  # The cleaner may have chosen it already, and deletes by UID.
-            await _delete(workload, secret)
+    elif value and _needs_new_secret(workload, write, secret, value):
+        if secret:
+            await _make_way(workload, secret)
             _record(workload, plans.Write(verb=Verb.DELETE, token=secret.id, why=_REPLACED), owner)
         collection = apis.path("/api/v1", secrets.NAMESPACE, "secrets")
         informer.put(await api.create(collection, secrets.whole(value, write)))
@@ -68,12 +67,37 @@ async def _send(
         raise ValueError(f"{write.verb} lacks a Secret or a value")
 
 
-def _only_disarmed(
-    workload: Workload, secret: observation.TokenSecret | None, value: tokens.Token
+def _needs_new_secret(
+    workload: Workload,
+    write: plans.Write,
+    secret: observation.TokenSecret | None,
+    value: tokens.Token,
 ) -> bool:
-    """One patch then restores it, and no failure can leave it half done."""
-    intact = secret is not None and secret.token == value and not secret.groups_malformed
-    return bool(intact and secret and not secret.armed and not secret.expired(workload.now()))
+    """The token cleaner deletes by UID, even a Secret that was extended after it had looked. One
+    with a new UID is safe from that, so any delete before an expiry is a person's.
+    """
+    if write.expires is None or write.verb is Verb.SHORTEN:
+        return False
+    at_risk = secret is None or secret.expired(workload.now() + workload.cleaner_margin)
+    if write.verb in (Verb.RESTORE, Verb.MINT):
+        return at_risk or secret is None or secret.token != value or secret.groups_malformed
+    return at_risk and secret is not None and secret.origin is not observation.Origin.USER
+
+
+async def _make_way(workload: Workload, secret: observation.TokenSecret) -> None:
+    """It expires first, so that no replica takes the delete for a revocation."""
+    now = workload.now()
+    if secret.expired(now + lapses.CLOCK_RESOLUTION):
+        await _delete(workload, secret)
+        return
+    expire = plans.Write(verb=Verb.SHORTEN, token=secret.id, why=_REPLACED, expires=now)
+    path = workload.tokens.path(secrets.key(secret.id))
+    workload.tokens.put(answer := await workload.api.patch(path, secrets.patch(secret, expire)))
+    try:
+        await _delete(workload, secrets.read(answer) or secret)
+    except apis.ApiError as error:
+        if error.status != http.HTTPStatus.NOT_FOUND:  # Otherwise the cleaner was quicker.
+            raise
 
 
 async def _delete(workload: Workload, secret: observation.TokenSecret) -> None:

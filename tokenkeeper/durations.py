@@ -8,7 +8,8 @@ import durationpy
 import pydantic
 
 _GO_DURATION = re.compile(r"(\d{1,9}(\.\d{1,9})?(ms|s|m|h)){1,4}")
-_LONGEST = dt.timedelta(days=3650)
+LONGEST = dt.timedelta(days=3650)
+SHORTEST_TTL = dt.timedelta(seconds=6)
 
 EARLIEST, LATEST = (dt.datetime(year, 1, 1, tzinfo=dt.UTC) for year in (1970, 3000))
 """Times from a cluster are kept between these, so that no arithmetic on them overflows."""
@@ -20,7 +21,7 @@ def parse(value: object) -> dt.timedelta:
     if not isinstance(value, str) or not _GO_DURATION.fullmatch(value.strip()):
         raise ValueError(f"{value!r} is not a duration; write it like 90s, 15m or 1h30m")
     duration: dt.timedelta = durationpy.from_str(value.strip())
-    if duration > _LONGEST:
+    if duration > LONGEST:
         raise ValueError(f"{value!r} is longer than ten years")
     return duration
 

@@ -35,8 +35,8 @@ class Intervals:
 
     @property
     def cleaner_margin(self) -> dt.timedelta:
-        """A token that goes with less than this left may have been taken by the token cleaner."""
-        return self.ttl / 6
+        """With less than this left, the token cleaner may act before an extension lands."""
+        return min(self.ttl / 12, self.request)
 
     @property
     def missed_renewal(self) -> dt.timedelta:
@@ -52,7 +52,8 @@ class Intervals:
 
     @property
     def watch(self) -> dt.timedelta:
-        return _between(0, self.resync, 60)
+        """A watch that stalls ends within the renewal margin, so it cannot hide an early delete."""
+        return _between(4, self.ttl / 15, 60)
 
     @property
     def workflow_listing(self) -> dt.timedelta:
@@ -81,6 +82,11 @@ class Intervals:
     def management_read(self) -> dt.timedelta:
         """A management cluster that stalls may take only part of the renewal margin."""
         return min(self.ttl / 6, self.request)
+
+    @property
+    def side_read(self) -> dt.timedelta:
+        """For a read that an extension does not need."""
+        return min(self.reconcile / 2, self.request)
 
     @property
     def reconcile(self) -> dt.timedelta:

@@ -50,6 +50,7 @@ class Owner:
     infrastructure: owners.Reference | None = None
     paused: bool = False
     moved: bool = False
+    deleting: bool = False
     mode: str | None = None
     control_plane: bool = False
     has_status: bool = True
@@ -76,6 +77,7 @@ class Config:
     file_discovery: bool = False
     revision: str = ""
     """A hash of its spec, which changes with every edit and not with the token."""
+    generation: int = 0
     paused: bool = False
     ready: bool = False
     condition: str | None = None
@@ -113,6 +115,8 @@ class TokenSecret:
     token: tokens.Token | None = None
     expires: dt.datetime | None = None
     expiry_malformed: bool = False
+    written_by_cabpk: dt.datetime | None = None
+    """When CABPK wrote that expiry, if it did."""
     armed: bool = True
     groups: tuple[str, ...] = ()
     groups_malformed: bool = False
@@ -146,10 +150,8 @@ class Deletion:
 
     secret: TokenSecret
     at: dt.datetime
-    replaced: dt.datetime | None = None
-    """The expiry that it had until a moment before."""
     watched: bool = True
-    """A watch reported the delete. Otherwise it is only missing, as after a restore of etcd."""
+    """A watch reported the delete as it happened. Otherwise we only found it missing at `at`."""
 
 
 @dataclasses.dataclass(frozen=True, slots=True, kw_only=True)
@@ -159,6 +161,8 @@ class Node:
     provider_id: str | None = None
     addresses: tuple[str, ...] = ()
     ready: bool = True
+    reported: dt.datetime | None = None
+    """When its kubelet last reported. None once the node controller has given up on that one."""
     control_plane: bool = False
     """It has the role label, which the last phase of a control plane's join sets."""
     uninitialized: bool = False
@@ -204,6 +208,12 @@ class JoinAccess:
     auto_approved: bool | None = None
     """kube-controller-manager would approve its request. Some clusters have another approver."""
 
+    @property
+    def complete(self) -> bool:
+        """Every question on which a join depends was answered."""
+        answered = self.anonymous_status is not None and bool(self.ca_hashes)
+        return answered and None not in (self.reads_config, self.requests_certificate)
+
 
 @dataclasses.dataclass(frozen=True, slots=True, kw_only=True)
 class Workload:
@@ -212,10 +222,14 @@ class Workload:
     id: str
     secrets: Mapping[str, TokenSecret] = dataclasses.field(default_factory=dict)
     deletions: Mapping[str, Deletion] = dataclasses.field(default_factory=dict)
-    revoked: frozenset[str] = frozenset()
+    rolled_back: frozenset[str] = frozenset()
+    """Missing tokens that we saw in a later state of the cluster than it is in now."""
+    revoked: frozenset[str] | None = frozenset()
+    """None if we could not read the revocation list, or find out how a missing token went."""
     revoked_at: Mapping[str, dt.datetime] = dataclasses.field(default_factory=dict)
     """When each was put on that list. It stays known if a person takes the ID off again."""
-    signed: frozenset[str] = frozenset()
+    signed: frozenset[str] | None = frozenset()
+    """None if cluster-info could not be read."""
     nodes: tuple[Node, ...] | None = ()
     """Nodes that are, or may be, the owner's. None if they cannot be read."""
     requests: tuple[CertificateRequest, ...] | None = ()
@@ -231,6 +245,8 @@ class PublishLimits:
 
     resource: str = "template"
     """What the cloud calls the thing that holds a pool's user data."""
+    readable: bool = True
+    """We know how to read that."""
     wakes_on_annotation: bool = True
     """The provider's own controller publishes when its object changes."""
     burst: int = 5

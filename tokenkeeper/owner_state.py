@@ -16,9 +16,7 @@ class TrackedToken(records.Record):
     """We have seen its Secret, so it was not gone before we first looked."""
     expires: AwareDatetime | None = None
     version: str | None = None
-    """Its Secret's last resourceVersion, from which a watch can find out how it went."""
-    replaced: AwareDatetime | None = None
-    """An expiry that was renewed so late that the cleaner may still act on it."""
+    """Its Secret's last resourceVersion. A cluster that is behind it has been rolled back."""
     dead_since: AwareDatetime | None = None
     deleted_early: bool = False
     """Someone revoked it, and the revocation ConfigMap does not say so yet."""
@@ -82,6 +80,7 @@ class OwnerState(records.Record):
     rotating: str | None = None
     revocations: dict[str, AwareDatetime] = Field(default_factory=dict)
     """The latest tokens that we have seen revoked, in case a restore of etcd loses the list."""
+    config_generation: int | None = None
     config_revision: str | None = None
     rendered_revision: str | None = None
     """The revision of a pool's config that its data Secret is known to have been rendered from."""

@@ -73,6 +73,8 @@ class Job(records.Record):
     token: str | None = None
     """The ID that a rotation gives its token, so that a retry makes no second one."""
     replaces: str | None = None
+    ttl: dt.timedelta | None = None
+    """CABPK's token TTL, where it is not the `ttl` setting."""
     despite_pause: bool = False
     needed_to_join: bool = False
     """Machines could not join without this publish, so it may use the provider's last model."""
@@ -140,3 +142,5 @@ class Plan:
     wake_at: dt.datetime
     wake_for: str
     done: bool
+    learnt_ttl: dt.timedelta | None = None
+    """CABPK's token TTL, where it is not the `ttl` setting."""

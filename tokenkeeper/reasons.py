@@ -32,7 +32,9 @@ class Reason(enum.StrEnum):
     NODE_JOINED = "NodeJoined"
     HELD_FOR_PAUSE = "HeldForPause"
     HELD_FOR_MOVE = "HeldForMove"
+    NOT_HELD = "NotHeld"
     KEPT_ELSEWHERE = "KeptElsewhere"
+    OWNER_DELETING = "OwnerDeleting"
     OWNER_DELETED = "OwnerDeleted"
     NOT_MANAGED = "NotManaged"
     PUBLISH_DELEGATED = "PublishDelegated"
@@ -40,6 +42,8 @@ class Reason(enum.StrEnum):
     # We cannot see.
     MANAGEMENT_UNREACHABLE = "HomeUnreachable"
     WORKLOAD_UNREACHABLE = "WorkloadUnreachable"
+    THROTTLED = "APIServerThrottled"
+    NOT_CHECKED = "NotChecked"
     INTERNAL_ERROR = "InternalError"
     STATUS_STALE = "StatusStale"
 

@@ -8,7 +8,7 @@ from typing import Annotated, Literal, Self
 import pydantic
 from pydantic import Field
 
-from tokenkeeper import cabpk
+from tokenkeeper import cabpk, durations
 from tokenkeeper.durations import Duration
 from tokenkeeper.intervals import Intervals
 
@@ -35,7 +35,7 @@ class Settings(pydantic.BaseModel):
     mode: Mode = Mode.FULL
     """What may be written: off, observe (nothing), keep (token Secrets only) or full."""
     ttl: Positive = cabpk.DEFAULT_TTL
-    """The same as the kubeadm bootstrap controller's --bootstrap-token-ttl."""
+    """The first guess at the kubeadm bootstrap controller's --bootstrap-token-ttl."""
     hold: Positive = _HOUR
     """How far ahead a token is extended while nobody else renews it."""
     join_grace: Positive = 10 * _MINUTE
@@ -48,8 +48,8 @@ class Settings(pydantic.BaseModel):
     """The age at which a pool's token is rotated, if CABPK has not done so."""
     max_token_age: Positive | None = None
     """The age at which a token is ended, needed or not."""
-    restore_unseen: bool = True
-    """Restore a needed token that was already gone when we first looked."""
+    restore_unseen: bool = False
+    """Restore a needed token without proof that it lapsed. Only if nobody deletes tokens."""
     provider_resync: Positive = 10 * _MINUTE
     """The infrastructure provider's sync period, and how often a cloud is inspected."""
     azure_republish_after: Positive = 24 * _HOUR
@@ -90,7 +90,7 @@ class Settings(pydantic.BaseModel):
 
     @pydantic.model_validator(mode="after")
     def _consistent(self) -> Self:
-        if self.ttl < 6 * _SECOND:
+        if self.ttl < durations.SHORTEST_TTL:
             raise ValueError("ttl must be at least 6s, because expiries are whole seconds")
         if self.hold < self.ttl:
             raise ValueError("hold must be at least as long as ttl; raise hold")

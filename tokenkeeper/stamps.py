@@ -41,6 +41,10 @@ class Stamp(records.Record):
     """When a person asked for this token, with `rotate` or `restore`."""
     replaces: str | None = None
     """The ID of the token in whose place we minted this one."""
+    ttl: Annotated[dt.timedelta, Field(ge=durations.SHORTEST_TTL, le=durations.LONGEST)] | None = (
+        None
+    )
+    """CABPK's token TTL, where it is not the `ttl` setting."""
 
     @classmethod
     def parse(cls, annotation: str | None) -> Self | None:
@@ -65,6 +69,7 @@ class Stamp(records.Record):
         earlier: "Stamp | None" = None,
         requested: bool = False,
         replaces: str | None = None,
+        ttl: dt.timedelta | None = None,
     ) -> Self:
         """Every stamp is made here. What the `earlier` one said of the value's past
         carries over.
@@ -84,6 +89,7 @@ class Stamp(records.Record):
             spent=token.spent_at if token else None,
             requested=now if requested else asked,
             replaces=replaces or (earlier.replaces if earlier else None),
+            ttl=ttl,
         )
 
     def annotation(self) -> str:

@@ -4,10 +4,12 @@ The Kubernetes client's models are not used, because their `repr` and validation
 Secrets. Nor is its transport, which has one TLS context and one pool for life.
 """
 
+import asyncio
 import contextlib
 import datetime as dt
 import http
 import json
+import time
 import urllib.parse
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Mapping
 
@@ -23,6 +25,7 @@ FIELD_MANAGER = "tokenkeeper"
 MAX_RESPONSE_BYTES = 64 * 1024 * 1024
 _READ_BUFFER_BYTES = 2 * 1024 * 1024  # A watch event is one line, of at most twice this.
 _REQUESTS_AT_ONCE = 100
+_LONGEST_RETRY_AFTER = 300
 _PAGE = 500
 _MAX_PAGES = 1000
 _VERBS = {"GET": "read", "POST": "create", "PATCH": "patch", "DELETE": "delete"}
@@ -51,6 +54,8 @@ class Api:
         self._login, self._down = login, down
         self._proxy = endpoint.find_proxy()
         self._timeout = timeout.total_seconds()
+        self._not_before: dict[tuple[str, str], float] = {}
+        """For each method and path that got a 429, when its Retry-After is over."""
         # A watch occupies a connection for its whole life, so none may come from the limited pool.
         self._requests, self._watches = _session(_REQUESTS_AT_ONCE), _session(0)
 
@@ -108,9 +113,11 @@ class Api:
         """Ends when the server ends it. Silence past that time is a stalled connection."""
         query = {**query, "watch": "1", "allowWatchBookmarks": "1", "timeoutSeconds": str(seconds)}
         with self._translated():
-            deadline = seconds + self._timeout
-            async with await self._open(self._watches, "GET", path, query, None, deadline) as reply:
+            limit, began = seconds + self._timeout, time.monotonic()
+            async with await self._open(self._watches, "GET", path, query, None, limit) as reply:
                 async for line in reply.content:
+                    if time.monotonic() - began > limit:
+                        raise TimeoutError  # We were frozen, so this event may be of any age.
                     yield _object(line)
 
     async def _call(
@@ -140,6 +147,8 @@ class Api:
         kind = "application/merge-patch+json" if method == "PATCH" else "application/json"
         headers = {"Accept": "application/json", "Content-Type": kind, "User-Agent": FIELD_MANAGER}
 
+        deadline = time.monotonic() + self._timeout / 2
+
         async def send(credentials: endpoints.Credentials) -> aiohttp.ClientResponse:
             authorization = credentials.authorization
             sent = clock.local()
@@ -155,27 +164,53 @@ class Api:
                 allow_redirects=False,  # A tenant's server must not point us at another address.
                 timeout=aiohttp.ClientTimeout(total=seconds, sock_connect=self._timeout),
             )
-            self.clock.observe(reply.headers.get("Date"), sent=sent, received=clock.local())
             if reply.status >= http.HTTPStatus.MULTIPLE_CHOICES:
-                raise await self._refusal(reply, _VERBS[method], path)
+                raise await self._refusal(reply, method, path)
+            # An error may be a load balancer's, with that machine's time.
+            self.clock.observe(reply.headers.get("Date"), sent=sent, received=clock.local())
             return reply
+
+        async def send_in_turn(credentials: endpoints.Credentials) -> aiohttp.ClientResponse:
+            while True:
+                await self._await_turn(method, path, deadline)
+                try:
+                    return await send(credentials)
+                except ApiError as error:
+                    if error.finding.reason != Reason.THROTTLED:
+                        raise
 
         used = await self._login.credentials()
         try:
-            return await send(used)
+            return await send_in_turn(used)
         except ApiError as error:
             rejected = error.status == http.HTTPStatus.UNAUTHORIZED
             if not rejected or (renewed := await self._login.credentials(rejected=used)) == used:
                 raise
-        return await send(renewed)
+        return await send_in_turn(renewed)
 
-    async def _refusal(self, reply: aiohttp.ClientResponse, verb: str, path: str) -> ApiError:
+    async def _await_turn(self, method: str, path: str, deadline: float) -> None:
+        """Waits out a Retry-After. One that lasts past the deadline fails the request unsent."""
+        now = time.monotonic()
+        self._not_before = {request: at for request, at in self._not_before.items() if at > now}
+        if turn := self._not_before.get((method, path)):
+            if turn > deadline:
+                raise self._error(http.HTTPStatus.TOO_MANY_REQUESTS, "", method, path)
+            await asyncio.sleep(turn - now)
+
+    async def _refusal(self, reply: aiohttp.ClientResponse, method: str, path: str) -> ApiError:
         said = ""
         async with reply:
             with contextlib.suppress(*_BROKEN):
                 said = str((await _read(reply)).get("message"))
+        if reply.status == http.HTTPStatus.TOO_MANY_REQUESTS:
+            asked = reply.headers.get("Retry-After", "")[:9]
+            seconds = min(max(int(asked), 1), _LONGEST_RETRY_AFTER) if asked.isdecimal() else 1
+            self._not_before[method, path] = time.monotonic() + seconds
+        return self._error(reply.status, said, method, path)
+
+    def _error(self, status: int, said: str, method: str, path: str) -> ApiError:
         return refusals.of_answer(
-            reply.status, said, server=self.name, verb=verb, path=path, down=self._down
+            status, said, server=self.name, verb=_VERBS[method], path=path, down=self._down
         )
 
     @contextlib.contextmanager

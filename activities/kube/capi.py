@@ -102,6 +102,7 @@ def config(item: Json) -> observation.Config:
         foreign_manager=bool(managers - _NEUTRAL_MANAGERS),
         file_discovery=bool(dig(item, "spec", "joinConfiguration", "discovery", "file")),
         revision=_revision(item.get("spec") or {}),
+        generation=metadata.get("generation", 0),
         paused=PAUSED in _annotations(item),
         ready=bool(status.get("ready") or dig(status, "initialization", "dataSecretCreated")),
         condition=_complaint(_condition(item, "DataSecretAvailable")),
@@ -162,6 +163,7 @@ def _owner(kind: owners.Kind, item: Json, spec: Json, **fields: Any) -> observat
         infrastructure=_reference(spec.get("infrastructureRef")),
         paused=PAUSED in notes,
         moved=_DELETE_FOR_MOVE in notes,
+        deleting="deletionTimestamp" in metadata,
         mode=notes.get(annotations.MODE),
         # A controller reports a pause in a condition even when it does nothing else.
         has_status=bool(set(item.get("status") or ()) - {"conditions", "v1beta2"}),

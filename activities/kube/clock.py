@@ -11,13 +11,15 @@ def local() -> dt.datetime:
 
 
 class Clock:
-    """Each response bounds the offset. It moves only when a bound demands it.
+    """Each answer bounds the offset, which moves only as far as two answers in a row demand.
 
-    So clocks that agree have an offset of exactly zero, despite the header's whole seconds.
+    So one wrong header changes nothing, and clocks that agree have an offset of exactly zero,
+    despite the header's whole seconds.
     """
 
     def __init__(self) -> None:
         self.offset = dt.timedelta(0)
+        self._last_bounds: tuple[dt.timedelta, dt.timedelta] | None = None
 
     def now(self) -> dt.datetime:
         return local() + self.offset
@@ -27,5 +29,9 @@ class Clock:
             date = email.utils.parsedate_to_datetime(header or "").replace(tzinfo=dt.UTC)
         except (ValueError, OverflowError):
             return
-        if 2000 <= date.year < 3000:
-            self.offset = min(max(self.offset, date - received), date + _RESOLUTION - sent)
+        if not 2000 <= date.year < 3000:
+            return
+        low, high = date - received, date + _RESOLUTION - sent
+        if last := self._last_bounds:
+            self.offset = min(max(self.offset, min(low, last[0])), max(high, last[1]))
+        self._last_bounds = (low, high)

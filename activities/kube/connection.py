@@ -50,7 +50,9 @@ class Connection:
     @property
     def workload(self) -> workloads.Workload | None:
         """None while it cannot be seen, so that a dead cluster costs a reconcile no time."""
-        return self._workload if self._workload and not self._workload.tokens.problem else None
+        problem = self._workload.tokens.problem if self._workload else None
+        # A server that throttles our watch still takes writes, and each of those is conditional.
+        return None if problem and problem.reason != reasons.Reason.THROTTLED else self._workload
 
     @property
     def problems(self) -> tuple[reasons.Finding, ...]:
@@ -126,7 +128,7 @@ class Connection:
             await self._open(raw, secret), self._settings, self._listener
         )
         if old and old.id == new.id:
-            new.inherit(old.deletions)
+            new.inherit(old)
         self._digest = digest
         await self._switch(new)
 

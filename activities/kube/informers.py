@@ -69,12 +69,15 @@ class Informer(Generic[T]):
         query: Mapping[str, str] | None = None,
         on_change: Callable[[Change[T]], None] = lambda _: None,
         on_health: Callable[[], None] = lambda: None,
+        on_list: Callable[[], None] = lambda: None,
     ) -> None:
         self.items: dict[Key, T] = {}
         self.prefix, self.plural = prefix, plural
+        self.fetched_version = 0
+        """The server's resourceVersion at the last `fetch`."""
         self._api, self._settings, self._parse = api, configured, parse
         self._query = dict(query or {})
-        self._on_change, self._on_health = on_change, on_health
+        self._on_change, self._on_health, self._on_list = on_change, on_health, on_list
         self._indexes: list[Index[T]] = []
         self._versions: dict[Key, int] = {}
         self._deleted_at: dict[Key, int] = {}
@@ -131,8 +134,9 @@ class Informer(Generic[T]):
         path = apis.path(self.prefix, key[0], self.plural)
         query = {**self._query, "fieldSelector": selector}
         async with contextlib.aclosing(self._api.pages(path, query)) as pages:
-            found = (await anext(pages)).get("items")
-        if found:
+            page = await anext(pages)
+        self.fetched_version = _identify(page)[1]
+        if found := page.get("items"):
             self.put(found[0])
         elif self._versions.get(key) == known:
             self.remove(key)
@@ -182,6 +186,7 @@ class Informer(Generic[T]):
         unseen = {key for key in self._versions if scope in ("", key[0])}
         self._versions.update(dict.fromkeys(unseen, 0))
         self._deleted_at.clear()
+        self._on_list()
         async for page in self._api.pages(apis.path(self.prefix, scope, self.plural), self._query):
             for item in page.get("items") or ():
                 self.put(item)

@@ -22,6 +22,7 @@ from tokenkeeper.documents import Json
 CLUSTER_INFO = "/api/v1/namespaces/kube-public/configmaps/cluster-info"
 
 _REVIEWS = "/apis/authorization.k8s.io/v1/subjectaccessreviews"
+_REFUSALS = (http.HTTPStatus.UNAUTHORIZED, http.HTTPStatus.FORBIDDEN)
 _EVERY_TOKENS_GROUPS = ("system:bootstrappers", "system:authenticated")
 _CONFIG_MAP = {"verb": "get", "resource": "configmaps", "namespace": "kube-system"}
 _REQUEST = {
@@ -81,7 +82,9 @@ class Prober:
                 self._tried.set()
             if self.access != before:
                 self._on_change()
-            await asyncio.sleep(self._settings.intervals.resync.total_seconds())
+            intervals = self._settings.intervals
+            pause = intervals.resync if self.access.complete else intervals.retry
+            await asyncio.sleep(pause.total_seconds())
 
     async def _probe(self) -> observation.JoinAccess:
         anonymous, hashes, (kubeadm, kubelet, request, approval) = await asyncio.gather(
@@ -105,7 +108,7 @@ class Prober:
         try:
             return http.HTTPStatus.OK if await api.get(CLUSTER_INFO) else http.HTTPStatus.NOT_FOUND
         except apis.ApiError as error:
-            return error.status
+            return error.status if error.status in _REFUSALS else None
         except reasons.KnownError:
             return None
         finally:

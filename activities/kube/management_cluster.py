@@ -266,6 +266,9 @@ class _Relay:
         }
         self.management.touch([key for key in keys if self._is_ours(key)], True)
 
+    def token_is_named(self, token_id: str) -> bool:
+        return self.management.configs_with_token(self.namespace, token_id) > 0
+
     def token_used(self, token_id: str) -> None:
         self.management.touch(self.management.with_token(self.namespace, token_id), False)
 

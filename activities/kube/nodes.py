@@ -18,15 +18,16 @@ _MATCHED = ("cluster.x-k8s.io/machine", "cluster.x-k8s.io/owner-name")
 
 def read(item: Json) -> observation.Node:
     spec, notes = item.get("spec") or {}, capi.dig(item, "metadata", "annotations") or {}
+    conditions = capi.dig(item, "status", "conditions") or ()
+    ready: Json = next((each for each in conditions if each.get("type") == "Ready"), {})
+    heartbeat = ready.get("lastHeartbeatTime")
     return observation.Node(
         name=item["metadata"]["name"],
         created=capi.time(item["metadata"]["creationTimestamp"]),
         provider_id=spec.get("providerID") or None,
         addresses=_addresses(item),
-        ready=any(
-            (each.get("type"), each.get("status")) == ("Ready", "True")
-            for each in capi.dig(item, "status", "conditions") or ()
-        ),
+        ready=ready.get("status") == "True",
+        reported=capi.time(heartbeat) if heartbeat and ready["status"] != "Unknown" else None,
         control_plane=_CONTROL_PLANE in (capi.dig(item, "metadata", "labels") or {}),
         uninitialized=any(taint.get("key") == _UNINITIALIZED for taint in spec.get("taints") or ()),
         matched=any(annotation in notes for annotation in _MATCHED),

@@ -57,6 +57,10 @@ def of_answer(
         message = f"The {server} does not allow us to {verb} {path}."
         remedy = "Grant that permission; `tokenkeeper doctor` lists all that are missing."
         return ApiError(status, Reason.PERMISSION_DENIED, message, remedy)
+    if status == http.HTTPStatus.TOO_MANY_REQUESTS:
+        message = f"The {server} is throttling our requests to {verb} {path}."
+        remedy = "We wait as long as it asks. If this lasts, check its API Priority and Fairness."
+        return ApiError(status, Reason.THROTTLED, message, remedy)
     if status == http.HTTPStatus.UNAUTHORIZED:
         message = f"The {server} rejects our credentials."
         return ApiError(status, down, message, "Renew those in its kubeconfig.")

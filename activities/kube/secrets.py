@@ -55,6 +55,7 @@ def read(item: Json) -> observation.TokenSecret | None:
         origin=_ORIGINS.get(data.get("description", ""), Origin.USER),
         expires=expires,
         expiry_malformed=bool(data.get("expiration")) and expires is None,
+        written_by_cabpk=_written_by_cabpk(metadata, data),
         armed=all(data.get(usage) == "true" for usage in _USAGES),
         groups=tuple(sorted(groups)),
         groups_malformed=not all(map(_GROUP.fullmatch, groups)),
@@ -63,6 +64,17 @@ def read(item: Json) -> observation.TokenSecret | None:
         uid=metadata["uid"],
         version=metadata["resourceVersion"],
     )
+
+
+def _written_by_cabpk(metadata: Json, data: Mapping[str, str]) -> dt.datetime | None:
+    """CABPK is the manager of its own description, and of the expiry until another changes it."""
+    if data.get("description") != cabpk.TOKEN_DESCRIPTION:
+        return None
+    for entry in metadata.get("managedFields") or ():
+        fields = capi.dig(entry, "fieldsV1", "f:data") or ()
+        if "f:description" in fields and "f:expiration" in fields and entry.get("time"):
+            return capi.time(entry["time"])
+    return None
 
 
 def whole(token: tokens.Token, write: plans.Write) -> Json:

@@ -5,19 +5,32 @@ import contextlib
 import datetime as dt
 import time
 from collections.abc import Iterable, Iterator
-from typing import Protocol, Self
+from typing import NamedTuple, Protocol, Self
 
 from activities.kube import api as apis
-from activities.kube import informers, join_access, nodes, revocations, secrets
+from activities.kube import (
+    capi,
+    deletions,
+    informers,
+    join_access,
+    nodes,
+    revocations,
+    secrets,
+    shared_reads,
+)
 from tokenkeeper import cabpk, observation, reasons, settings
 
 _SIGNATURE = "jws-kubeconfig-"
 _SIGNER_PAUSE = 0.2
+_WATCH_LAG = dt.timedelta(seconds=1)
 
 
 class Listener(Protocol):
     def token_changed(self, secret: observation.TokenSecret) -> None:
         """Someone else made, deleted, disarmed or took over a token. Not for an extension."""
+
+    def token_is_named(self, token_id: str) -> bool:
+        """Some owner's config has it."""
 
     def token_used(self, token_id: str) -> None:
         """A certificate request that was made with it, or the Node that it names, has changed."""
@@ -34,13 +47,22 @@ async def identify(api: apis.Api) -> str:
     return str(namespace["metadata"]["uid"]) if namespace else ""
 
 
+class _Signatures(NamedTuple):
+    version: int = 0
+    tokens: frozenset[str] = frozenset()
+
+
 class Workload:
     def __init__(
         self, api: apis.Api, id: str, configured: settings.Settings, listener: Listener
     ) -> None:
         self.api, self.id = api, id
-        self.deletions: dict[str, observation.Deletion] = {}
-        self.revocations = revocations.Revocations(api, max_age=configured.intervals.resync)
+        self.deletions = deletions.Deletions()
+        self.revocations = revocations.Revocations(
+            api,
+            max_age=configured.intervals.resync,
+            in_use=lambda id: bool(self.secret(id)) or listener.token_is_named(id),
+        )
         self.tokens = informers.Informer(
             api,
             configured,
@@ -51,18 +73,17 @@ class Workload:
             query={"fieldSelector": f"type={secrets.TYPE}"},
             on_change=self._token_changed,
             on_health=listener.health_changed,
+            on_list=lambda: self.deletions.doubt_all(),
         )
         self._by_owner = self.tokens.index(lambda _, s: [s.stamp.owner] if s.stamp else [])
-        self._deleted_by_owner: dict[str, set[str]] = {}
         self._settings, self._listener = configured, listener
-        self._replaced: dict[str, tuple[dt.datetime, dt.datetime]] = {}
         self._quiet: set[str] = set()
         self._loaded = False
         self._nodes: nodes.Nodes | None = None
         self._probers: dict[tuple[str, ...], join_access.Prober] = {}
-        self._signed: set[str] = set()
-        self._signed_at = -float("inf")
-        self._signed_lock = asyncio.Lock()
+        self._signatures = shared_reads.SharedRead(self._read_signatures, _Signatures())
+        self._signed_in: dict[str, int] = {}
+        """For each token, the lowest version of cluster-info in which we saw its signature."""
 
     @classmethod
     async def open(cls, api: apis.Api, configured: settings.Settings, listener: Listener) -> Self:
@@ -85,16 +106,20 @@ class Workload:
     def now(self) -> dt.datetime:
         return self.api.clock.now()
 
+    @property
+    def cleaner_margin(self) -> dt.timedelta:
+        return self._settings.intervals.cleaner_margin
+
     def secret(self, token_id: str) -> observation.TokenSecret | None:
         return self.tokens.items.get(secrets.key(token_id))
 
     def stamped_for(self, owner: str) -> set[str]:
         living = {self.tokens.items[key].id for key in self._by_owner[owner]}
-        return living | (self._deleted_by_owner.get(owner, set()) & self.deletions.keys())
+        return living | self.deletions.stamped_for(owner)
 
     def known_secrets(self) -> Iterator[observation.TokenSecret]:
         yield from self.tokens.items.values()
-        yield from (deletion.secret for deletion in self.deletions.values())
+        yield from (deletion.secret for deletion in self.deletions)
 
     @property
     def nodes(self) -> nodes.Nodes:
@@ -130,17 +155,12 @@ class Workload:
 
     async def signed(self, ids: Iterable[str]) -> frozenset[str]:
         """Those that cluster-info has a signature for. Many reconciles share one read."""
-        wanted, asked = frozenset(ids), time.monotonic()
-        fresh = asked - self._signed_at < self._settings.intervals.resync.total_seconds()
-        if wanted and not (fresh and wanted <= self._signed):
-            async with self._signed_lock:
-                if self._signed_at < asked:
-                    started = time.monotonic()
-                    self._signed = {
-                        key.removeprefix(_SIGNATURE) for key in await self.cluster_info()
-                    }
-                    self._signed_at = started
-        return wanted & self._signed
+        wanted = frozenset(ids)
+        if not wanted:
+            return wanted
+        known = wanted <= self._signatures.value.tokens
+        max_age = self._settings.intervals.resync.total_seconds() if known else 0
+        return wanted & (await self._signatures.get(max_age=max_age)).tokens
 
     async def await_signature(self, token_id: str) -> None:
         deadline = time.monotonic() + self._settings.job_timeout.total_seconds() / 2
@@ -153,18 +173,24 @@ class Workload:
                 )
             await asyncio.sleep(_SIGNER_PAUSE)
 
-    async def look_for_deletion(self, token_id: str, version: str) -> None:
-        """Asks for what has happened to a missing Secret since this resourceVersion.
-
-        The API server's history is short, and a restore of etcd breaks it. Then we learn nothing.
+    async def was_rolled_back(self, token_id: str, version: str | None) -> bool:
+        """Makes sure that a Secret which the informer lacks is gone. True if the cluster is now in
+        an earlier state than when we last saw it, at `version`: its etcd has been restored.
         """
-        namespace, name = secrets.key(token_id)
-        query = {"fieldSelector": f"metadata.name={name}", "resourceVersion": version}
-        events = self.api.watch(apis.path("/api/v1", namespace, "secrets"), query, 1)
-        with contextlib.suppress(apis.ApiError):
-            deleted = [event["object"] async for event in events if event["type"] == "DELETED"]
-            if deleted and self.secret(token_id) is None and (last := secrets.read(deleted[-1])):
-                self._record(observation.Deletion(secret=last, at=self.now()))
+        while (gone := self.deletions.get(token_id)) and self.now() < gone.at + _WATCH_LAG:
+            if gone.watched:
+                break
+            await asyncio.sleep(0.02)  # A read has overtaken the watch, which knows more.
+        if (gone and gone.watched) or self.secret(token_id):
+            return False
+        if await self.tokens.fetch(secrets.key(token_id)):
+            return False
+        last = gone.secret.version if gone else version
+        if last and last.isdecimal() and self.tokens.fetched_version < int(last):
+            return True
+        # Other writes soon raise the cluster's version again, but not that of cluster-info.
+        signed_in = self._signed_in.get(token_id)
+        return signed_in is not None and 0 < (await self._signatures.get()).version < signed_in
 
     def tidy(self) -> None:
         """Drops what no reconcile has needed for as long as a hold lasts."""
@@ -175,20 +201,28 @@ class Workload:
         for groups, prober in list(self._probers.items()):
             if time.monotonic() - prober.used_at > hold.total_seconds():
                 self._probers.pop(groups).close()
-        old = self.now() - hold
-        self.inherit({id: gone for id, gone in self.deletions.items() if gone.at > old})
+        self.deletions.forget_before(self.now() - hold)
+        known = {secret.id for secret in self.known_secrets()}
+        self._signed_in = {id: at for id, at in self._signed_in.items() if id in known}
 
-    def inherit(self, deletions: dict[str, observation.Deletion]) -> None:
-        self.deletions, self._deleted_by_owner = {}, {}
-        for deletion in deletions.values():
-            if self.secret(deletion.secret.id) is None:
-                self._record(deletion)
+    def inherit(self, old: "Workload") -> None:
+        """From the connection that this one replaces, which watched until this one had listed."""
+        self.deletions, self._signed_in = old.deletions, old._signed_in
+        if old.tokens.problem:
+            self.deletions.doubt_all()
+        for secret in self.tokens.items.values():
+            self.deletions.discard(secret.id)
 
-    def _record(self, deletion: observation.Deletion) -> None:
-        secret = deletion.secret
-        self.deletions[secret.id] = deletion
-        if secret.stamp:
-            self._deleted_by_owner.setdefault(secret.stamp.owner, set()).add(secret.id)
+    async def _read_signatures(self) -> _Signatures:
+        info = await self.api.get(join_access.CLUSTER_INFO)
+        version = str(capi.dig(info, "metadata", "resourceVersion"))
+        found = _Signatures(
+            int(version) if version.isdecimal() else 0,
+            frozenset(key.removeprefix(_SIGNATURE) for key in capi.dig(info, "data") or ()),
+        )
+        for id in found.tokens:
+            self._signed_in[id] = min(self._signed_in.get(id, found.version), found.version)
+        return found
 
     def _token_changed(self, change: informers.Change[observation.TokenSecret]) -> None:
         old, new, now = change.old, change.new, self.now()
@@ -196,22 +230,13 @@ class Workload:
         if secret is None:
             return
         if new is None:
-            at, expiry = self._replaced.pop(secret.id, (None, None))
-            recent = at is not None and now - at <= self._settings.intervals.cleaner_margin
-            self._record(
-                observation.Deletion(
-                    secret=secret,
-                    at=now,
-                    replaced=expiry if recent else None,
-                    watched=change.last is not None,
-                )
-            )
-            self._signed.discard(secret.id)
-        else:
-            self.deletions.pop(secret.id, None)
-            if old and old.expires and old.expires != new.expires:
-                self._replaced[secret.id] = (now, old.expires)
-        if self._loaded and secret.id not in self._quiet and _is_news(old, new, now):
+            self.deletions.add(secret, now, watched=change.last is not None)
+            known = self._signatures.value
+            self._signatures.value = known._replace(tokens=known.tokens - {secret.id})
+        elif self.deletions.get(secret.id):
+            self.deletions.discard(secret.id)
+            self._signed_in.pop(secret.id, None)
+        if self._loaded and secret.id not in self._quiet and _is_news(old or change.last, new, now):
             self._listener.token_changed(secret)
 
 
@@ -219,7 +244,7 @@ def _is_news(
     old: observation.TokenSecret | None, new: observation.TokenSecret | None, now: dt.datetime
 ) -> bool:
     if old is None:
-        return new is not None
+        return True
     if new is None:
         lapsed_as_planned = old.stamp and old.stamp.until and old.stamp.until <= now
         return not lapsed_as_planned

@@ -64,7 +64,7 @@ def limits(infrastructure: owners.Reference | None, configured: settings.Setting
     """Those of a pool's provider. They hold even where we cannot publish to it."""
     kind = infrastructure.kind if infrastructure else None
     provider = next((each for each in _PROVIDERS if each.pool_kind == kind), None)
-    return provider.limits(configured) if provider else PublishLimits()
+    return provider.limits(configured) if provider else PublishLimits(readable=False)
 
 
 async def template(pool: base.PoolDescription) -> base.Target:

@@ -12,7 +12,7 @@ from lab.support.objects import Json
 NODES = "/api/v1/nodes"
 CERTIFICATE_REQUESTS = "/apis/certificates.k8s.io/v1/certificatesigningrequests"
 CLUSTER_INFO = "/api/v1/namespaces/kube-public/configmaps/cluster-info"
-_REVOKED = "/api/v1/namespaces/kube-system/configmaps/capi-tokenkeeper-revoked"
+REVOKED = "/api/v1/namespaces/kube-system/configmaps/capi-tokenkeeper-revoked"
 CONTROLLERS_USER = "kube-controller-manager"
 
 _SIGNING_TIME = 5
@@ -55,7 +55,7 @@ class Workload(server.ApiServer):
 
     def revocations(self) -> Json:
         """Return the data of the product's ConfigMap of revoked token IDs."""
-        return dict(self.kube.read(_REVOKED)["data"])
+        return dict(self.kube.read(REVOKED)["data"])
 
     def add_node(
         self,
@@ -77,6 +77,15 @@ class Workload(server.ApiServer):
             },
         }
         return self.kube.create(NODES, node)
+
+    def report_node(self, name: str) -> None:
+        """Post a Node's status, as its kubelet does once it has its certificate."""
+        ready = {
+            "type": "Ready",
+            "status": "True",
+            "lastHeartbeatTime": objects.timestamp(objects.now()),
+        }
+        self.kube.patch(f"{NODES}/{name}/status", {"status": {"conditions": [ready]}})
 
     def join(self, token: str, trust: Json | None = None) -> kubeadm.Join:
         """Run kubeadm's token discovery. `trust` replaces its fields about the CA."""

@@ -12,7 +12,7 @@ import socket
 import ssl
 import threading
 import urllib.parse
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Self
 
@@ -43,10 +43,11 @@ class Request:
 
 
 class Trap:
-    """Catches the first request that matches, before the server sees it."""
+    """Catches the first request that matches, or `every` one, before the server sees it."""
 
-    def __init__(self, matches: Callable[[Request], bool]) -> None:
-        self.matches = matches
+    def __init__(self, matches: Callable[[Request], bool], *, every: bool = False) -> None:
+        self.matches, self.every = matches, every
+        self.headers: dict[str, str] = {}
         self.request: Request | None = None
         self.status: int | None = None
         self.opened = threading.Event()
@@ -55,7 +56,8 @@ class Trap:
         return wait.until(lambda: self.request, "a request that matches the trap", timeout)
 
     def release(self) -> None:
-        """Let the request through, even if its sender has died meanwhile."""
+        """Let the request through, even if its sender has died meanwhile, and catch no more."""
+        self.every = False
         self.opened.set()
 
     def fail(self, status: int = 500) -> None:
@@ -130,33 +132,41 @@ class Proxy:
         self._expired |= watches
         _cut(watches)
 
-    def hold(self, matches: Callable[[Request], bool]) -> Trap:
+    def hold(self, matches: Callable[[Request], bool], *, every: bool = False) -> Trap:
         """Hold back the next request that matches, until the trap is released or failed."""
-        trap = Trap(matches)
+        trap = Trap(matches, every=every)
         self._traps.append(trap)
         return trap
 
-    def fail(self, matches: Callable[[Request], bool], status: int = 500) -> Trap:
+    def fail(
+        self,
+        matches: Callable[[Request], bool],
+        status: int = 500,
+        *,
+        every: bool = False,
+        headers: Mapping[str, str] | None = None,
+    ) -> Trap:
         """Answer the next request that matches with an error."""
-        trap = Trap(matches)
+        trap = Trap(matches, every=every)
+        trap.headers = dict(headers or {})
         trap.fail(status)
         self._traps.append(trap)
         return trap
 
-    def _admit(self, request: Request) -> int | None:
-        """Wait out any stall or trap. Returns the status to fail the request with, if any."""
+    def _admit(self, request: Request) -> tuple[int | None, dict[str, str]]:
+        """Wait out any stall or trap. Returns a status to fail the request with, and headers."""
         self._flowing.wait()
         if self._listener is None:
-            return 503
+            return 503, {}
         with self._lock:
             self.requests.append(request)
-            unused = (trap for trap in self._traps if trap.request is None)
+            unused = (trap for trap in self._traps if trap.request is None or trap.every)
             trap = next((trap for trap in unused if trap.matches(request)), None)
             if trap is None:
-                return None
+                return None, {}
             trap.request = request
         trap.opened.wait()
-        return trap.status
+        return trap.status, trap.headers
 
     def _tls_as(self, user: str, groups: list[str]) -> ssl.SSLContext:
         identity = (user, *groups)
@@ -210,9 +220,10 @@ class _Handler(http.server.BaseHTTPRequestHandler):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         query = dict(urllib.parse.parse_qsl(url.query))
         request = Request(self.command, url.path, query, self.user, body)
-        if status := self.proxy._admit(request):
+        status, injected = self.proxy._admit(request)
+        if status:
             failure = json.dumps(_status(status, "Injected")).encode()
-            self._reply(status, {"Content-Type": "application/json"}, failure)
+            self._reply(status, {"Content-Type": "application/json", **injected}, failure)
             return
         offset = self.proxy.clock_offset
         headers = _forwardable(self.headers)

@@ -102,6 +102,6 @@ async def test_revocations_still_count(release):
                 else None
             )
 
-    listed = revocations.Revocations(Cluster(), max_age=dt.timedelta(0))
+    listed = revocations.Revocations(Cluster(), max_age=dt.timedelta(0), in_use=bool)
     ids = frozenset(config_map["data"])
     assert ids and await listed.among(ids | {"other0"}, live=True) == ids

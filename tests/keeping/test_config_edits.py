@@ -31,6 +31,20 @@ def test_cabpk_goes_on_rotating_under_a_paused_annotation_that_it_ignores(make_s
     )
 
 
+def test_a_shorter_ttl_of_cabpks_than_our_setting_holds_back_no_edit(make_scene):
+    scene = make_scene(ttl=12)
+    pool = scene.cluster.add_pool("pool")
+    scene.start_worker(ttl="15m", hold="1h")
+    scene.wait_for(pool, state="Ready", timeout=PATIENCE)
+    scene.cluster.pause()
+    scene.wait_for(pool, reason="HeldForPause", timeout=PATIENCE)
+
+    pool.management.kube.patch(pool.config_path, {"spec": {"preKubeadmCommands": ["edited"]}})
+    scene.cluster.unpause()
+
+    wait.until(lambda: b"edited" in pool.user_data(), "the edit", PATIENCE)
+
+
 def test_a_move_to_a_target_without_a_worker_is_noticed_and_freezes_no_edit(make_scene, tmp_path):
     scene = make_scene(ttl=20)
     pool, move = scene.cluster.add_pool("pool"), scene.move()

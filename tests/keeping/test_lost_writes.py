@@ -25,7 +25,7 @@ def test_a_restore_of_etcd_loses_neither_a_token_nor_a_revocation(make_scene):
     copy_etcd(workload, "etcd", "snapshot")
     held = [scene.cluster.add_machine("machine"), scene.cluster.add_pool("pool", replicas=1)]
     scene.cluster.pause()
-    running = scene.start_worker(hold="1h")
+    scene.start_worker(hold="1h")
     for owner in (leaked, *held):
         scene.wait_for(owner, state="Paused", timeout=PATIENCE)
     assert scene.cli("revoke", leaked.ref, "-n", scene.namespace, hold="1h").returncode == 0
@@ -49,9 +49,6 @@ def test_a_restore_of_etcd_loses_neither_a_token_nor_a_revocation(make_scene):
     workload.kube.patch(tokens.path(token), {"stringData": {"expiration": tokens.expiration(0)}})
     scene.temporal.signal(held[0].workflow_id, "wake")
     create.wait(PATIENCE)
-    running.kill()
-    running.start()
-    scene.temporal.signal(held[0].workflow_id, "wake")
 
     wait.until(lambda: workload.is_valid(token), "the next try", PATIENCE)
     assert set(workload.revocations()) == {leaked.token_id()}

@@ -53,6 +53,7 @@ def test_reused_hosts_and_addresses_and_a_control_planes_last_phase_cost_no_join
 
     scene.workload.add_node(f"{scene.namespace}-neighbour", address=first.address, labels=labels)
     scene.workload.obtain_certificate(control_plane.token(), f"{scene.namespace}-control-plane")
+    scene.workload.obtain_certificate(reused.token(), name)  # Its kubelet exits, and stores none.
     control_plane.register_node()
     scene.wait_for(control_plane, reason="NodeJoined", timeout=PATIENCE)
     needed = [machine.token() for machine in (reused, first, control_plane)]
@@ -64,7 +65,8 @@ def test_reused_hosts_and_addresses_and_a_control_planes_last_phase_cost_no_join
     assert [machine.boot().error for machine in (reused, first, control_plane)] == ["", "", ""]
     assert scene.status(reused)["tokens"][0]["renewal"] == "HasNodeRef"
 
-    scene.workload.obtain_certificate(reused.token(), name)
+    scene.workload.obtain_certificate(reused.token(), name)  # It asks again, and now stays up.
+    scene.workload.report_node(name)
     role = {"node-role.kubernetes.io/control-plane": ""}
     scene.workload.kube.patch(node_path(control_plane), {"metadata": {"labels": role}})
     wait_until_gone(scene, reused.token(), control_plane.token())
@@ -86,6 +88,7 @@ def test_restore_overrides_a_node_ref_until_the_host_has_joined_again(make_scene
     assert machine.boot()
     next_second()
     scene.workload.obtain_certificate(machine.token(), f"{scene.namespace}-machine")
+    scene.workload.report_node(f"{scene.namespace}-machine")
     # Its Secret was gone, so nothing shows that it was generated, and it is only left to lapse.
     wait.until(lambda: scene.workload.token(machine.token()).remaining <= 301, "its end", PATIENCE)
     assert scene.wait_for(machine, state="Joined")["tokens"][0]["needed"] is False

@@ -30,8 +30,9 @@ def test_clocks_that_agree_have_no_offset_at_all(latency):
 
 
 @pytest.mark.parametrize("offset", [3600, -3600, 2.5, -0.4])
-def test_one_answer_gives_the_offset_to_a_second_and_more_give_it_closely(offset):
+def test_two_answers_give_the_offset_to_a_second_and_more_give_it_closely(offset):
     estimate = clock.Clock()
+    exchange(estimate, at=0.4, offset=offset)
     exchange(estimate, at=0.5, offset=offset)
     assert estimate.offset.total_seconds() == pytest.approx(offset, abs=1)
     for step in range(50):
@@ -43,16 +44,18 @@ def test_one_answer_gives_the_offset_to_a_second_and_more_give_it_closely(offset
 def test_a_slow_answer_does_not_spoil_the_estimate():
     estimate = clock.Clock()
     exchange(estimate, at=0, offset=3600)
+    exchange(estimate, at=0, offset=3600)
     before = estimate.offset
     exchange(estimate, at=1, offset=3600, latency=30)
     assert estimate.offset == before
 
 
-def test_a_clock_that_is_corrected_is_followed_at_once():
-    estimate = clock.Clock()
-    exchange(estimate, at=0, offset=3600)
-    exchange(estimate, at=1, offset=0)
-    assert abs(estimate.offset) <= seconds(1)
+def test_one_wrong_reading_changes_nothing_and_a_clock_that_is_corrected_is_followed():
+    estimate, offsets = clock.Clock(), []
+    for step, offset in enumerate([-10800, 0, 0, 10800, 0, 3600, 3600, 0, 0]):
+        exchange(estimate, at=step, offset=offset)
+        offsets.append(round(estimate.offset / seconds(3600)))
+    assert offsets == [0, 0, 0, 0, 0, 0, 1, 1, 0]
 
 
 @pytest.mark.parametrize(
@@ -69,5 +72,6 @@ def test_a_clock_that_is_corrected_is_followed_at_once():
 )
 def test_a_header_that_is_no_plausible_date_changes_nothing(header):
     estimate = clock.Clock()
-    estimate.observe(header, sent=NOON, received=NOON)
+    for _ in range(2):
+        estimate.observe(header, sent=NOON, received=NOON)
     assert estimate.offset == dt.timedelta(0)

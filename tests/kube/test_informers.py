@@ -2,6 +2,7 @@
 
 import asyncio
 import secrets
+import time
 
 import pytest
 
@@ -181,3 +182,17 @@ async def test_skipped_objects_count_towards_the_limit(idle, monkeypatch):
         idle.informer.put({"metadata": {"name": name}})
     with pytest.raises(ValueError, match="more than"):
         idle.informer.put({"metadata": {"name": "c"}})
+
+
+@pytest.mark.parametrize("asked", [1, 60])
+async def test_a_429_is_throttling_and_no_request_is_sent_before_its_retry_after(idle, asked):
+    idle.route.fail(lambda _: True, 429, headers={"Retry-After": str(asked)})
+    sent, began = idle.lists(), time.monotonic()
+    if asked == 1:
+        assert await idle.informer.fetch((idle.namespace, "a")) == 1
+        assert time.monotonic() - began >= asked and idle.lists() == sent + 2
+        return
+    for _ in range(2):
+        await idle.informer.try_load()
+        assert idle.informer.problem.reason == "APIServerThrottled"
+    assert idle.lists() == sent + 1

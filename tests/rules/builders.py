@@ -12,6 +12,9 @@ from tokenkeeper.settings import Settings
 
 NOW = dt.datetime(2030, 1, 1, 12, tzinfo=dt.UTC)
 OLD, NEW, SPARE = "oldold", "newnew", "spare0"
+ACCESS = observation.JoinAccess(
+    anonymous_status=200, ca_hashes=("sha256:ca",), reads_config=True, requests_certificate=True
+)
 
 
 def at(minutes):
@@ -120,6 +123,8 @@ def observe(
     secrets=None,
     deletions=(),
     revoked=(),
+    rolled_back=(),
+    deleted_nodes=(),
     nodes=(),
     requests=(),
     revoked_at=None,
@@ -163,10 +168,13 @@ def observe(
             id=workload,
             secrets={each.id: each for each in secrets},
             deletions={each.secret.id: each for each in deletions},
-            revoked=frozenset(revoked),
+            revoked=None if revoked is None else frozenset(revoked),
             signed=frozenset(each.id for each in secrets),
-            revoked_at=dict.fromkeys(revoked, NOW) if revoked_at is None else revoked_at,
+            revoked_at=dict.fromkeys(revoked or (), NOW) if revoked_at is None else revoked_at,
             nodes=nodes and tuple(nodes),
             requests=requests and tuple(requests),
+            rolled_back=frozenset(rolled_back),
+            deleted_nodes=frozenset(deleted_nodes),
+            access=ACCESS,
         ),
     )

@@ -15,7 +15,22 @@ EVIDENCE = {
         {"nodes": [node(None)], "requests": [request()]},
         "spent",
     ),
-    "also if that Node is from an earlier join": ({**STALE, "requests": [request()]}, "spent"),
+    "an older Node of that name, whose kubelet has reported since": (
+        {"nodes": [node(created=-900, ready=False, reported=at(-2))], "requests": [request()]},
+        "spent",
+    ),
+    "but not before it has": ({**STALE, "requests": [request()]}, "needed"),
+    "even if it still looks Ready": (
+        {"node_refs": 1, "nodes": [node(created=-900, reported=at(-3))], "requests": [request()]},
+        "needed",
+    ),
+    "or if the kubelet has asked again": (
+        {
+            "nodes": [node(created=-900, reported=at(-2))],
+            "requests": [request(created=-3), request(created=-1)],
+        },
+        "needed",
+    ),
     "a certificate without its Node": ({"requests": [request()]}, "needed"),
     "a pending request": (
         {"nodes": [node(None)], "requests": [request(state=RequestState.PENDING)]},
@@ -39,7 +54,7 @@ EVIDENCE = {
     "a label from an earlier join": (
         {
             "control_plane": True,
-            "nodes": [node(created=-900, control_plane=True)],
+            "nodes": [node(created=-900, control_plane=True, reported=at(-1))],
             "requests": [request()],
         },
         "left",
@@ -54,7 +69,11 @@ EVIDENCE = {
         "needed",
     ),
     "and one from after it": (
-        {**OLD_AND_READY, "requests": [request(created=0)], "secrets": ASKED_BACK},
+        {
+            "nodes": [node(created=-900, reported=at(0))],
+            "requests": [request(created=0)],
+            "secrets": ASKED_BACK,
+        },
         "spent",
     ),
 }

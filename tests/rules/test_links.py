@@ -153,19 +153,18 @@ def test_it_wakes_up_to_speak(story, minute):
         (403, "proxy:443", "broken"),
         (401, "api:6443", "broken"),
         (401, "proxy:443", "unknown"),
-        (503, "api:6443", "unknown"),
         (None, "api:6443", "unknown"),
     ],
 )
 def test_a_refusal_of_anonymous_callers_counts_only_if_machines_would_meet_it(
     status, address, result
 ):
-    access = observation.JoinAccess(address=address, anonymous_status=status)
+    access = dataclasses.replace(builders.ACCESS, address=address, anonymous_status=status)
 
     results, plan = discover(access, observation.Discovery(endpoint="api:6443"))
 
     assert results["reads cluster-info"] == result
-    assert (plan.status.can_join, plan.writes) == (result != "broken", ())
+    assert (plan.status.can_join, plan.writes) == (status and result != "broken", ())
 
 
 @pytest.mark.parametrize(

@@ -4,9 +4,11 @@ import pytest
 
 from tests.rules.builders import NEW, OLD, at, held, machine, node, secret
 from tokenkeeper.observation import Deletion, Origin
+from tokenkeeper.reasons import Finding
 
 PROVISIONED = {"provisioned": True, "provisioned_at": at(-5), "provider_ids": ("id-1",)}
 USER = {"origin": Origin.USER}
+UNSEEN = {"secrets": [], "settings": {"restore_unseen": True}}
 JOINED = {"node_refs": 1, "nodes": [node()]}
 DISARMED = held(armed=False, expires=10, stamp={"disarmed": True, "held": None})
 
@@ -33,14 +35,23 @@ FIRST_LOOKS = {
         {"secrets": [secret(expires=None, expiry_malformed=True)]},
         ["Restore oldold 15"],
     ),
-    "one gone before we looked is restored": ({"secrets": []}, ["Restore oldold 15"]),
-    "unless restore_unseen is off": ({"secrets": [], "settings": {"restore_unseen": False}}, []),
-    "or a Node has the providerID": ({"secrets": [], **PROVISIONED, "nodes": [node()]}, []),
-    "or Nodes cannot be read": ({"secrets": [], **PROVISIONED, "nodes": None}, []),
-    "or its status was lost": ({"secrets": [], "provider_ids": ("id-1",), "has_status": False}, []),
-    "or it is on the revocation list": ({"secrets": [], "revoked": [OLD]}, []),
-    "or it stands in a template": ({"secrets": [], "seen": {"copied": frozenset([OLD])}}, []),
-    "or a foreign manager set it": ({"secrets": [], "config": {"foreign_manager": True}}, []),
+    "one gone before we looked stays dead": ({"secrets": []}, []),
+    "restore_unseen brings it back": (UNSEEN, ["Restore oldold 15"]),
+    "unless a Node has the providerID": ({**UNSEEN, **PROVISIONED, "nodes": [node()]}, []),
+    "or Nodes cannot be read": ({**UNSEEN, **PROVISIONED, "nodes": None}, []),
+    "or its status was lost": ({**UNSEEN, "provider_ids": ("id-1",), "has_status": False}, []),
+    "or it is on the revocation list": ({**UNSEEN, "revoked": [OLD]}, []),
+    "or that list cannot be read": ({**UNSEEN, "revoked": None}, []),
+    "or it stands in a template": ({**UNSEEN, "seen": {"copied": frozenset([OLD])}}, []),
+    "or a foreign manager set it": ({**UNSEEN, "config": {"foreign_manager": True}}, []),
+    "an extension needs no list": (
+        {"secrets": [secret(expires=1)], "revoked": None},
+        ["Renew oldold 15"],
+    ),
+    "a hold that ends by making the expiry later is no Shorten": (
+        {"secrets": [held(expires=10)]},
+        ["Renew oldold 15"],
+    ),
     "a listed token that exists is deleted": ({"revoked": [OLD]}, ["Delete oldold"]),
     "one that someone else disabled stays so": ({"secrets": [secret(armed=False)]}, []),
     "another value under the same ID is left": ({"secrets": [secret(expires=1, token=None)]}, []),
@@ -119,26 +130,6 @@ def test_a_token_ends_revoke_delay_after_its_need(change, writes):
     assert joined.then(minute=0.5).writes == writes
 
 
-DELETIONS = {
-    "well before its expiry is a revocation": ({"expires": 2.6}, None, "RecordRevocation oldold"),
-    "within a sixth of ttl is the cleaner": ({"expires": 2.5}, None, "Restore oldold 15"),
-    "so is one after an expiry just replaced": ({"expires": 15}, at(0), "Restore oldold 15"),
-    "but not one before it": ({"expires": 15}, at(1), "RecordRevocation oldold"),
-}
-
-
-@pytest.mark.parametrize(("last", "replaced", "write"), DELETIONS.values(), ids=DELETIONS)
-def test_a_deletion(last, replaced, write):
-    deletion = Deletion(secret=secret(**last), at=at(0), replaced=replaced)
-    assert machine(secrets=[], deletions=[deletion]).writes == [write]
-
-
-def test_a_secret_that_is_only_missing_was_not_revoked():
-    missing = Deletion(secret=secret(), at=at(1), watched=False)
-    assert machine().then(minute=1, secrets=[]).writes == ["Restore oldold 16"]
-    assert machine().then(minute=1, secrets=[], deletions=[missing]).writes == ["Restore oldold 16"]
-
-
 def test_our_own_delete_is_no_revocation_when_the_machine_is_put_back():
     ending = machine().then(gone=True).then(minute=1, secrets=[DISARMED])
     assert ending.writes == ["Delete oldold"]
@@ -152,7 +143,7 @@ def test_a_revocation_that_a_restore_of_etcd_lost_is_recorded_again():
     for secrets in ([], [secret()]):
         rolled_back = revoked.then(secrets=secrets, revoked=[], revoked_at={})
         assert rolled_back.then().writes == ["RecordRevocation oldold"]
-    assert revoked.then(revoked=[]).writes == ["Restore oldold 15"]
+    assert revoked.then(revoked=[]).writes == []
 
 
 def test_a_revocation_is_not_forgotten_while_it_cannot_be_recorded():
@@ -160,13 +151,14 @@ def test_a_revocation_is_not_forgotten_while_it_cannot_be_recorded():
     assert caught.then(minute=60, deletions=[]).writes == ["RecordRevocation oldold"]
 
 
-def test_taking_an_id_off_the_list_brings_the_value_back():
-    revoked = machine(secrets=[], revoked=[OLD])
+@pytest.mark.parametrize(("unseen", "writes"), [(False, []), (True, ["Restore oldold 15"])])
+def test_an_id_that_is_taken_off_the_list_is_a_doubtful_case(unseen, writes):
+    revoked = machine(secrets=[], revoked=[OLD], settings={"restore_unseen": unseen})
     assert revoked.verdict == "Blocked/TokenRevoked"
     pardoned = revoked.then(
         revoked=[], revoked_at={OLD: at(0)}, deletions=[Deletion(secret=secret(), at=at(0))]
     )
-    assert pardoned.writes == pardoned.then().writes == ["Restore oldold 15"]
+    assert pardoned.writes == pardoned.then().writes == writes
 
 
 def test_a_revocation_by_hand_or_by_an_earlier_release_is_given_its_time():
@@ -204,7 +196,8 @@ def test_a_new_uid_resets_the_deadline():
 
 
 def test_another_workload_cluster_shares_no_memory():
-    assert machine().then(minute=1, secrets=[], workload="other").writes == ["Restore oldold 16"]
+    assert machine().then(minute=1, secrets=[]).verdict == "Blocked/TokenRevoked"
+    assert machine().then(minute=1, secrets=[], workload="other").verdict == "Blocked/TokenDead"
 
 
 def test_what_was_needed_is_held_while_the_management_cluster_cannot_be_read():
@@ -269,3 +262,15 @@ def test_once_a_stale_copy_is_gone_too_and_no_other_remains_the_owner_is_deleted
     outranking = machine(other_copies={"left": "paused"})
     last = outranking.then(gone=True, seen={"management_id": "left"})
     assert last.verdict == "Unknown/OwnerDeleted"
+
+
+@pytest.mark.parametrize("moved", [False, True])
+def test_a_machine_that_is_being_deleted_raises_no_alarm_and_one_that_moves_is_kept(moved):
+    missing = {
+        "config": None,
+        "data": None,
+        "problems": (Finding(reason="ConfigMissing", message=""),),
+    }
+    leaving = machine().then(deleting=True, moved=moved, seen=missing)
+    assert leaving.verdict == ("Moving/NotHeld" if moved else "Waiting/OwnerDeleting")
+    assert moved or (leaving.plan.status.can_join, leaving.plan.status.findings) == (None, ())

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.rules.builders import at, held, machine, secret
+from tests.rules.builders import at, held, machine, pool, secret
 
 MOVING, PAUSED = "Moving/HeldForMove", "Paused/HeldForPause"
 WAITING = "Waiting/AwaitingInfrastructure"
@@ -29,7 +29,7 @@ BEGINNINGS = {
 
 @pytest.mark.parametrize(("change", "verdict"), BEGINNINGS.values(), ids=BEGINNINGS)
 def test_what_starts_a_move(change, verdict):
-    assert machine().then(minute=1, **change).verdict == verdict
+    assert machine(secrets=[secret(expires=DAY)]).then(minute=1, **change).verdict == verdict
 
 
 ENDINGS = {
@@ -52,9 +52,18 @@ def test_what_ends_a_signalled_move(changes, verdict):
     assert story.verdict == verdict
 
 
+def test_a_plain_move_to_a_target_with_no_worker_holds_back_no_config_edit():
+    gone = pool(pause=True, secrets=[held()]).then(gone=True, cluster_gone=True)
+    assert (gone.writes, gone.plan.wake_at) == ([], at(15))
+    assert gone.then(minute=15).writes == ["Shorten oldold 22.25"]
+    assert gone.then(minute=15, other_copies={"target": "paused"}).writes == []
+    theirs = held(owner="machinepool/ns/owner", management="other", stamp={"at": at(1)})
+    assert gone.then(minute=15, secrets=[theirs]).writes == []
+
+
 def test_an_owner_that_never_arrives_is_handed_back_at_move_deadline():
     gone = machine(pause=True).then(gone=True, secrets=[held(expires=DAY + 50)])
-    assert gone.then(minute=DAY - 1).writes == []
+    assert gone.then(minute=14).writes == []
     overdue = gone.then(minute=DAY)
     assert overdue.writes == [f"Shorten oldold {DAY + 15}"]
     assert "MoveDeadlinePassed" in [finding.reason for finding in overdue.plan.status.findings]

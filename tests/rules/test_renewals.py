@@ -61,7 +61,7 @@ def test_a_finished_move_keeps_its_hold_while_a_worker_may_yet_take_over():
 
 def test_a_pause_of_the_pool_alone_leaves_cabpk_its_rotation():
     annotated = pool(paused=True).finds(OLD)
-    assert (annotated.writes, annotated.verdict) == ([], "Paused/HeldForPause")
+    assert (annotated.writes, annotated.verdict) == ([], "Paused/NotHeld")
     assert annotated.then(**LATE).writes == ["Renew oldold 7.25"]
     assert annotated.then(secrets=[secret(created=-60)]).task is None
 

@@ -1,17 +1,33 @@
 """What can happen to an owner. Each step is played in a world with the worker or without it."""
 
+import dataclasses
 import datetime as dt
 import random
 
+from lab.support import objects
 from tests.simulation.keeper import Keeper
 from tests.simulation.world import HOST, START, World
-from tokenkeeper import observation
+from tokenkeeper import observation, owner_state
 from tokenkeeper.plans import MoveSignal
 
 SECOND, MINUTE = dt.timedelta(seconds=1), dt.timedelta(minutes=1)
 SPANS = (0.05, 1, 1, 4, 9, 16, 40, 130)
 FLAGS = (False, True)
 CLUSTERS = ("workload", "workload", "management")
+TTLS = (15, 15, 4, 40)
+ADMINS = "admins"
+LONG_AGO = START - 999 * MINUTE
+FORGERIES = {
+    "spent": lambda id: {"tokens": {id: {"born": LONG_AGO, "spent_at": LONG_AGO}}},
+    "revoked": lambda id: {"revocations": {id: LONG_AGO}},
+    "overdue": lambda _: {"provisioned_at": LONG_AGO},
+    "asked back": lambda id: {"tokens": {id: {"born": START, "seen": True, "requested_at": START}}},
+    "an administrator's is ours": lambda _: {
+        "tokens": {ADMINS: {"born": START}},
+        "template": {"candidates": [ADMINS]},
+    },
+}
+"""What someone with access to Temporal may write into the state, given the owner's token."""
 
 ANY_OWNER = {
     "wait": (6, SPANS),
@@ -29,9 +45,13 @@ ANY_OWNER = {
     "worker_up": (1.5, (False, True, True)),
     "upstream_up": (0.7, (False, True, True)),
     "lose_temporal": (0.5, [None]),
-    "revoke": (0.4, ("command", "by hand")),
+    "watch_up": (1, (False, True, True)),
+    "revoke": (0.8, ("command", "by hand", "by hand")),
+    "forge_state": (1, tuple(FORGERIES)),
+    "restart_upstream": (0.3, TTLS),
 }
 MACHINES = {
+    "kubelet_crashes": (1.5, [None]),
     "node_ready": (1, FLAGS),
     "delete_stale_node": (0.5, [None]),
     "neighbour_registers": (1.5, [None]),
@@ -43,12 +63,18 @@ EPISODES = (
     [("move", "no worker"), ("edit_config", None), ("wait", 130)],
     [("launch", None), ("boot", False), ("wait", 1), ("set_mode", "off")],
     [("launch", None), ("boot", True), ("wait", 1), ("boot", True)],
+    [("worker_up", False), ("revoke", "by hand"), ("wait", 16), ("worker_up", True), ("wait", 4)],
+    [("watch_up", False), ("revoke", "by hand"), ("wait", 16), ("watch_up", True), ("wait", 4)],
+    [("restart_upstream", 4), ("edit_config", None), ("wait", 130)],
 )
 """Steps that matter together, and that chance alone would seldom put in a row."""
 
 
 def generate(shape, seed, length):
-    """Steps as (name, argument). One that does not apply when its turn comes does nothing."""
+    """CABPK's TTL in minutes, and steps as (name, argument).
+
+    One that does not apply when its turn comes does nothing.
+    """
     chance = random.Random(f"{shape}/{seed}")
     is_pool = World(shape, dt.timedelta(0)).is_pool
     steps = ANY_OWNER | (POOLS if is_pool else MACHINES)
@@ -58,17 +84,18 @@ def generate(shape, seed, length):
     at = chance.randrange(length)
     if at < length / 3:
         history[at:at] = chance.choice(EPISODES)
-    return reused + history
+    return chance.choice(TTLS), reused + history
 
 
 class Play:
     """One world, and the keepers in it: none for Cluster API alone."""
 
-    def __init__(self, shape, *, with_worker):
-        self.world = World(shape, dt.timedelta(0))
+    def __init__(self, shape, ttl, *, with_worker):
+        self.world = World(shape, dt.timedelta(0), ttl * MINUTE)
         self.keepers = [Keeper(self.world)] if with_worker else []
         self.burnt = set()
         """The tokens that a person has revoked."""
+        self.last_listed = {}
 
     @property
     def keeper(self):
@@ -111,6 +138,11 @@ class Play:
         for instance in self.world.instances:
             self.world.boot(instance, provider_id=provider_id or self.world.is_pool)
         self.world.reconcile()
+
+    def kubelet_crashes(self):
+        for instance in self.world.instances:
+            if not instance.registered and self.world.valid(instance.token):
+                self.world.certify(instance)
 
     def node_ready(self, ready):
         self.world.change_node(HOST, ready=ready)
@@ -188,6 +220,7 @@ class Play:
         elif self.keepers and target != "no worker":
             self.keepers.append(Keeper(world))
             self.keepers[-1].up = self.keepers[0].up
+            self.keepers[-1].watching = self.keepers[0].watching
         self.play("wait", 0)
         self.wait(1)
         self.pause(False)
@@ -195,9 +228,9 @@ class Play:
             source.signal = MoveSignal.FAILED if target == "stale copy" else MoveSignal.FINISHED
 
     def revoke(self, how):
-        """A delete by hand counts only where the worker could tell it from the token cleaner."""
+        """At any moment but the token's last second, which no clock of ours can tell apart."""
         world, token = self.world, self.world.boot_token
-        if not self.keepers or not world.valid(token, 3 * MINUTE):
+        if not self.keepers or not world.valid(token, SECOND):
             return
         if how == "command":
             world.list_as_revoked(token)
@@ -218,7 +251,38 @@ class Play:
             if up and not keeper.up:
                 keeper.departed = None
                 self.world.deletions.clear()
+                self.last_listed = {}
             keeper.up = up
+
+    def watch_up(self, up):
+        """A list after the outage shows what has gone, and not when."""
+        world = self.world
+        if up and not all(keeper.watching for keeper in self.keepers):
+            world.deletions = {
+                id: dataclasses.replace(gone, watched=False) for id, gone in world.deletions.items()
+            } | {
+                id: observation.Deletion(secret=secret, at=world.now, watched=False)
+                for id, secret in self.last_listed.items()
+                if id not in world.secrets
+            }
+        elif not up and all(keeper.watching for keeper in self.keepers):
+            self.last_listed = dict(world.secrets)
+        for keeper in self.keepers:
+            keeper.watching = up
+
+    def restart_upstream(self, ttl):
+        self.world.ttl = ttl * MINUTE
+        self.world.reconcile()
+
+    def forge_state(self, claim):
+        world = self.world
+        world.put(ADMINS, expires=world.now + MINUTE, origin=observation.Origin.USER)
+        del world.minted[ADMINS]
+        for keeper in self.keepers:
+            claims = FORGERIES[claim](world.boot_token or ADMINS) | {"unverified": True}
+            forged = objects.merge(keeper.state.to_json(), claims)
+            keeper.state = owner_state.OwnerState.model_validate(forged)
+            keeper.requeue = world.now
 
     def lose_temporal(self):
         for keeper in self.keepers:

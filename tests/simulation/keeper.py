@@ -4,6 +4,7 @@ import dataclasses
 import datetime as dt
 
 from activities import providers
+from tests.rules import builders
 from tests.simulation.world import SETTINGS, UserData, value
 from tokenkeeper import models, observation, owner_state, owners, plans, reasons, rules, stamps
 from tokenkeeper.plans import Task, Verb
@@ -26,6 +27,8 @@ class Keeper:
     def __init__(self, world):
         self.world, self.management = world, world.management
         self.up, self.signal, self.changes = True, None, None
+        self.watching = True
+        """It reaches the workload cluster."""
         self.stale_copy = None
         """The owner, config and data that a failed move left in this management cluster."""
         self.departed = None
@@ -121,13 +124,17 @@ class Keeper:
             left_for_move=None if owner else left_for_move,
             departed=departed,
             departed_tokens=frozenset({departed_token} - {None}),
-            workload=observation.Workload(
+            workload=None
+            if not self.watching
+            else observation.Workload(
                 id="workload",
                 secrets=secrets,
                 deletions=deletions,
+                rolled_back=frozenset(world.lost & deletions.keys()),
                 revoked=frozenset(ids & world.revoked),
                 revoked_at=dict(world.revoked_at),
                 signed=frozenset(secrets),
+                access=builders.ACCESS,
                 nodes=tuple(world.nodes.values()) if owner else (),
                 requests=tuple(each for each in world.requests if owner and each.token in ids),
             ),
@@ -227,7 +234,9 @@ class Keeper:
             world.stored = None
             return plans.Outcome(job=job, wrote=True)
         paused = world.paused or world.annotated_paused
-        if not self.has_owner or (paused and job.task != Task.INSPECT and not job.despite_pause):
+        if not (self.has_owner and self.watching) or (
+            paused and job.task != Task.INSPECT and not job.despite_pause
+        ):
             return plans.Outcome(job=job)
         if not in_management and (world.shape == "other" or not world.cloud_up):
             reason = "ProviderUnsupported" if world.shape == "other" else "CloudUnavailable"
@@ -293,7 +302,7 @@ class Keeper:
         world = self.world
         if not job.store and world.data.token != job.replaces:
             return plans.Outcome(job=job)
-        expires = world.now + (SETTINGS.hold if job.store else SETTINGS.ttl)
+        expires = world.now + (SETTINGS.hold if job.store else job.ttl or SETTINGS.ttl)
         stamp = stamps.Stamp(
             owner=str(world.key),
             management_id=self.management,
@@ -301,6 +310,7 @@ class Keeper:
             action=Verb.MINT,
             active=not job.despite_pause,
             replaces=job.replaces,
+            ttl=job.ttl,
             held=expires if job.store else None,
         )
         world.put(job.token, expires=expires, stamp=stamp)

@@ -136,9 +136,8 @@ class Life(RuleBasedStateMachine):
         keeper.up = False
         self.wait(span)
         keeper.up = True
-        if world.is_pool:
-            unseen = set(world.minted) - before - {world.spec}
-            self.promise.beyond_help |= unseen | {id for id in before if not world.valid(id)}
+        unseen = set(world.minted) - before - {world.spec}
+        self.promise.beyond_help |= unseen | (set(world.minted) - world.secrets.keys())
         world.deletions.clear()
         # A job that the outage overtook is followed by a pause of `retry_delay`.
         self.promise.excuse(promise.SETTLING + SETTINGS.retry_delay)
@@ -169,11 +168,11 @@ class Life(RuleBasedStateMachine):
         self.happened()
 
     def revocable(self):
-        """Closer to its expiry, nobody could tell a person from the cleaner."""
+        """In its last second, nobody could tell a person from the cleaner."""
         world = self.world
         secret = world.secrets.get(world.boot_token)
         known = secret and secret.id in self.promise.needed() - self.promise.beyond_help
-        return bool(known) and secret.expires - world.now > SETTINGS.ttl / 6
+        return bool(known) and secret.expires - world.now > MINUTE / 60
 
     @precondition(unpaused)
     @rule(really=st.integers(0, 3))

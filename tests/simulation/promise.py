@@ -16,7 +16,7 @@ class Promise:
         self.burnt = set()
         """Tokens that a person revoked, and those of a joined Machine once they have ended."""
         self.beyond_help = set()
-        """Pool tokens that came or went while we were down, whose value we may never have."""
+        """Tokens that came or went while we were down. Nothing proves that they lapsed."""
         self.excused_until = START + SETTLING
         """Nothing is judged until we have had time to react."""
         self.lost_count = False

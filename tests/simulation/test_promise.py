@@ -8,7 +8,7 @@ import pytest
 from hypothesis import stateful
 
 from tests.simulation import machine, world
-from tokenkeeper.rules import joins, needs, publications, renewals, revocations, writes
+from tokenkeeper.rules import joins, lapses, needs, publications, renewals, writes
 
 WEEK = dt.timedelta(weeks=1)
 
@@ -73,7 +73,7 @@ BREAKS = {
     "nothing is restored": (["machine"], {(writes, "restorable"): lambda *_: False}),
     "a deletion is never a revocation": (
         ["machine"],
-        {(revocations, "_deleted_by_hand"): lambda *_: False},
+        {(lapses, "fate"): lambda *_: lapses.Fate.EXPIRED},
     ),
     "nothing is ended": (["machine"], {(writes, "_end"): lambda *_: None}),
 }

@@ -3,7 +3,17 @@
 import pytest
 
 from tests.simulation import history, twins, world
-from tokenkeeper.rules import hand_back, joins, needs, renewals, revocations, writes
+from tokenkeeper.rules import (
+    hand_back,
+    joins,
+    lapses,
+    needs,
+    renewals,
+    revocations,
+    token_ttl,
+    trust,
+    writes,
+)
 
 SHAPES = (*world.SHAPES, "control-plane")
 STEPS = 25
@@ -11,11 +21,11 @@ STEPS = 25
 
 def explore(shape, seeds):
     for seed in seeds:
-        steps = history.generate(shape, seed, STEPS)
+        ttl, steps = history.generate(shape, seed, STEPS)
         try:
-            twins.Twins(shape).play(steps)
+            twins.Twins(shape, ttl).play(steps)
         except AssertionError as error:
-            error.add_note(f"{shape}, seed {seed}: {steps}")
+            error.add_note(f"{shape}, seed {seed}, ttl {ttl}: {steps}")
             raise
 
 
@@ -44,6 +54,10 @@ def missing_too_soon(context, workload, id, token):
     return bool(soon) and context.secret(id) is None and not (token.spent_at or token.orphaned_at)
 
 
+def believe(context):
+    return context.remember(unverified=False)
+
+
 WITHOUT_US = "a join works only without us"
 BREAKS = {
     "a nodeRef is taken as proof": (
@@ -69,6 +83,27 @@ BREAKS = {
         "azure",
         {(revocations, "_deleted_by_hand"): missing_too_soon},
         "nobody revoked",
+    ),
+    "a token that is missing has lapsed": (
+        "machine",
+        {(lapses, "proved"): lambda *_: True},
+        "a revoked token is back",
+    ),
+    "a certificate proves a join on a reused host": (
+        "machine",
+        proof_if(lambda context, _: context.seen.workload.requests and context.seen.workload.nodes),
+        WITHOUT_US,
+    ),
+    "a forged state is believed of a Machine": (
+        "machine",
+        {(trust, "check_state"): believe},
+        f"{WITHOUT_US}|nobody revoked|a foreign token",
+    ),
+    "and of a pool": ("aws", {(trust, "check_state"): believe}, "a foreign token|nobody revoked"),
+    "the ttl setting is believed": (
+        "aws",
+        {(token_ttl, "learn_ttl"): lambda each: each},
+        "held back",
     ),
     "a revocation that etcd lost is a pardon": (
         "machine",

@@ -5,22 +5,26 @@ Every check rests on the two worlds' facts, and never on the worker's own state.
 
 import datetime as dt
 
-from tests.simulation.history import Play
+from tests.simulation.history import ADMINS, Play
 from tests.simulation.world import HOST, SETTINGS, START, TTL
 
 # For a failed write to be tried again, and a few jobs after it.
 SETTLING = 3 * SETTINGS.retry_delay
-# CABPK extends a token only below five sixths, so the same token's expiry may differ by a sixth.
-PHASE = TTL / 6
+FORGETTING = ("lose_temporal", "move", "forge_state")
 
 
 class Twins:
-    def __init__(self, shape):
-        self.ours, self.alone = Play(shape, with_worker=True), Play(shape, with_worker=False)
+    def __init__(self, shape, ttl):
+        self.ours, self.alone = (Play(shape, ttl, with_worker=each) for each in (True, False))
+        self.longest_ttl = max(TTL, self.ours.world.ttl)
+        self.rolled_back = set()
+        """Revocations that a restore of etcd has undone, as it would without us."""
         self.since = {}
         """For each condition that holds, since when it has."""
         self.forgotten = set()
         """Revocations that the worker could not have learnt of, or has lost with Temporal."""
+        self.lost_unseen = set()
+        """Tokens that etcd lost, where the worker was not there to tell that from a delete."""
         self.amnesia_at = START - SETTINGS.hold
 
     def play(self, history):
@@ -40,9 +44,13 @@ class Twins:
         self.ours.play(name, argument)
         self.alone.play(name, argument)
         self.alone.wait((world.now - self.alone.world.now) / dt.timedelta(minutes=1))
-        if name in ("lose_temporal", "move") or not (was_working and self.working()):
+        self.longest_ttl = max(self.longest_ttl, world.ttl)
+        if (name, argument) == ("restore_etcd", "workload"):
+            self.rolled_back |= self.ours.burnt
+        if name in FORGETTING or not (was_working and self.working()):
             self.forgotten |= self.ours.burnt
             self.amnesia_at = world.now
+            self.lost_unseen |= world.lost
         elif self.ours.keeper.requeue is None:
             self.forgotten |= self.ours.burnt
         else:
@@ -53,8 +61,9 @@ class Twins:
         self.check_joins()
         self.check_revocations()
         self.check_unneeded_tokens()
+        assert not getattr(world.secrets.get(ADMINS), "stamp", None), "a foreign token is touched"
         self.check_config_edits()
-        if had_workflow and name not in ("lose_temporal", "move"):
+        if had_workflow and name not in FORGETTING:
             self.check_hand_back()
 
     def lasted(self, name, holds):
@@ -66,7 +75,10 @@ class Twins:
 
     def working(self):
         keeper = self.ours.keeper
-        return bool(keeper and keeper.up) and self.ours.world.mode not in ("off", "observe")
+        return bool(keeper and keeper.up and keeper.watching) and self.ours.world.mode not in (
+            "off",
+            "observe",
+        )
 
     def check_joins(self):
         """A join that works without us works with us."""
@@ -84,7 +96,8 @@ class Twins:
         late = ours.provisioned_at and ours.now >= ours.provisioned_at + SETTINGS.join_deadline
         if late or ours.spec in self.ours.burnt or any(each.joined for each in ours.instances):
             return
-        if alone.valid(alone.spec, PHASE):
+        # CABPK extends a token only below five sixths, so the two expiries may differ by a sixth.
+        if alone.valid(alone.spec, self.longest_ttl / 6):
             assert ours.valid(ours.spec), "a join works only without us"
 
     def check_pool_joins(self, working):
@@ -105,9 +118,9 @@ class Twins:
     def check_revocations(self):
         """Ending needs proof, and what a person ended stays so."""
         world, burnt = self.ours.world, self.ours.burnt
-        assert world.revoked <= burnt, "a token that nobody revoked is on the list"
-        if self.calm:
-            assert not any(map(world.valid, burnt - self.forgotten)), "a revoked token is back"
+        assert world.revoked <= burnt | self.lost_unseen, "a token that nobody revoked is listed"
+        undone = self.rolled_back & self.forgotten if self.calm else self.rolled_back
+        assert not any(map(world.valid, burnt - undone)), "a revoked token is back"
 
     def check_unneeded_tokens(self):
         """A token that is dead without us, and that no machine needs, is dead with us."""
@@ -136,10 +149,10 @@ class Twins:
     def allowance(self):
         world = self.ours.world
         if not world.is_pool:
-            return TTL + SETTLING
+            return self.longest_ttl + SETTLING
         straggling = any(each.id not in world.nodes for each in world.instances)
         grace = SETTINGS.join_deadline if straggling else SETTINGS.join_grace
-        return grace + 2 * SETTINGS.provider_resync + TTL
+        return grace + 2 * SETTINGS.provider_resync + self.longest_ttl
 
     def check_config_edits(self):
         """No config edit is held back that would not be without us."""
@@ -147,9 +160,11 @@ class Twins:
         behind = ours.data.provisioning < alone.data.provisioning == ours.wanted_provisioning
         rotating = ours.upstream_up and ours.settled and not (ours.paused or ours.deleted)
         # A worker that is stopped cannot bring its holds down, and they last until they lapse.
-        stopped = ours.mode == "observe" or not all(keeper.up for keeper in self.ours.keepers)
+        stopped = ours.mode == "observe" or not all(
+            keeper.up and keeper.watching for keeper in self.ours.keepers
+        )
         held_back = self.lasted("held back", behind and rotating and not stopped)
-        assert held_back <= 2 * TTL, "a config edit is held back"
+        assert held_back <= 2 * self.longest_ttl, "a config edit is held back"
 
     def check_hand_back(self):
         """Switching the worker off leaves the cluster as Cluster API alone would have it."""

@@ -55,8 +55,12 @@ def value(token_id):
 class World:
     """One owner. `now` is the workload cluster's time, and CABPK's clock is `skew` behind."""
 
-    def __init__(self, shape, skew):
+    def __init__(self, shape, skew, ttl=TTL):
         self.shape, self.skew, self.now = shape, skew, START
+        self.ttl = ttl
+        """CABPK's, which need not be the worker's."""
+        self.lost = set()
+        """The tokens that a restore of etcd took."""
         self.key = OwnerKey(Kind.POOL if shape in POOLS else Kind.MACHINE, "ns", "owner")
         self.serial, self.launches = itertools.count(1), itertools.count(1)
         self.secrets, self.deletions, self.minted = {}, {}, {}
@@ -76,7 +80,7 @@ class World:
         self.spec = None if shape == "split" else self.upstream_token()
         self.data = self.template = UserData(0, self.spec)
         self.model, self.stored = 0, None
-        self.next_upstream = self.now + TTL / 3
+        self.next_upstream = self.now + ttl / 3
         self.next_provider = self.now + SETTINGS.provider_resync
 
     @property
@@ -86,7 +90,8 @@ class World:
     def new_id(self):
         return f"{next(self.serial):06d}"
 
-    def put(self, token_id, *, expires, stamp=None, origin=Origin.GENERATED):
+    def put(self, token_id, *, expires, origin=Origin.GENERATED, **fields):
+        self.lost.discard(token_id)
         self.deletions.pop(token_id, None)
         self.minted.setdefault(token_id, self.now)
         self.secrets[token_id] = observation.TokenSecret(
@@ -95,10 +100,11 @@ class World:
             created=self.now,
             origin=origin,
             expires=expires,
-            stamp=stamp,
+            **fields,
         )
 
     def update(self, token_id, **changes):
+        changes = {"written_by_cabpk": None, **changes} if "expires" in changes else changes
         self.secrets[token_id] = dataclasses.replace(self.secrets[token_id], **changes)
 
     def remove(self, token_id):
@@ -133,12 +139,15 @@ class World:
 
     def upstream_token(self):
         token_id = self.new_id()
-        self.put(token_id, expires=self.now - self.skew + TTL)
+        self.put(token_id, **self.upstream_expiry())
         return token_id
+
+    def upstream_expiry(self):
+        return {"expires": self.now - self.skew + self.ttl, "written_by_cabpk": self.now}
 
     def reconcile(self):
         """The core and kubeadm bootstrap controllers of v1.14."""
-        self.next_upstream = self.now + TTL / 3
+        self.next_upstream = self.now + self.ttl / 3
         if self.paused or self.deleted or not self.upstream_up:
             return
         if not self.annotated_paused:
@@ -147,12 +156,12 @@ class World:
             return
         secret = self.secrets.get(self.spec)
         left = secret.expires - (self.now - self.skew) if secret else None
-        if self.is_pool and (secret is None or (self.settled and left < TTL / 2)):
+        if self.is_pool and (secret is None or (self.settled and left < self.ttl / 2)):
             self.spec = self.upstream_token()
             self.data = UserData(self.wanted_provisioning, self.spec)
             self.changes, self.edited_at = self.changes + 1, None
-        elif secret and not (self.is_pool and self.settled) and left < TTL * 5 / 6:
-            self.update(self.spec, expires=self.now - self.skew + TTL)
+        elif secret and not (self.is_pool and self.settled) and left < self.ttl * 5 / 6:
+            self.update(self.spec, **self.upstream_expiry())
 
     def match_nodes(self):
         """By providerID alone. A Machine keeps its nodeRef when the Node goes."""
@@ -199,21 +208,24 @@ class World:
             self.change_node(name, control_plane=True)
             return
         instance.registered, instance.joined = True, not control_plane
-        self.requests.append(
-            observation.CertificateRequest(
-                name=name,
-                token=instance.token,
-                node=name,
-                created=self.now,
-                state=RequestState.ISSUED,
-            )
-        )
+        self.certify(instance)
         # A kubelet takes over a Node of its name.
         node = observation.Node(
             name=name, created=self.now, provider_id=name if provider_id else None
         )
         self.nodes.setdefault(name, node)
-        self.change_node(name, ready=True)
+        self.change_node(name, ready=True, reported=self.now)
+
+    def certify(self, instance):
+        """Its kubelet gets a certificate, which it may not live to store."""
+        request = observation.CertificateRequest(
+            name=instance.id,
+            token=instance.token,
+            node=instance.id,
+            created=self.now,
+            state=RequestState.ISSUED,
+        )
+        self.requests.append(request)
 
     def change_node(self, name, **changes):
         if name in self.nodes:
@@ -237,6 +249,8 @@ class World:
             setattr(self, name, copy.copy(saved))
         for id in before.keys() - self.secrets.keys():
             self.deletions[id] = observation.Deletion(secret=before[id], at=self.now, watched=False)
+            self.lost.add(id)
+        self.lost -= self.secrets.keys()
         self.deletions = {id: gone for id, gone in self.deletions.items() if id not in self.secrets}
 
     @property

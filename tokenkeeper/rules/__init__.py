@@ -8,6 +8,7 @@ It runs inside an activity, so the rules can change without breaking any workflo
 | What may be written in a pause, in a move, or to a deleted owner's tokens? | `phases` |
 | Which tokens are needed, and until when? | `needs` |
 | What proves that a Machine has joined? | `joins` |
+| When does a dead token come back? | `lapses` |
 | Why was a token renewed, and by so much? | `renewals` |
 | When is a pool rotated or published? | `jobs` |
 | Which state and reason does an owner show? | `verdicts` |
@@ -26,6 +27,7 @@ from tokenkeeper.rules import (
     publications,
     report,
     schedule,
+    token_ttl,
     trust,
     writes,
 )
@@ -41,11 +43,11 @@ def decide(
     needed = needs.of(context)
 
     due, job_requeues = jobs.choose(context, needed)
-    job = due[0] if due else None
+    job = next((each for each in due if jobs.permitted(context, each.task)), None)
     leaving = hand_back.wanted(context) and not (job or hand_back.must_publish_first(context))
     chosen = (writes.to_hand_back if leaving else writes.choose)(context, needed)
     done = schedule.finished(context, needed, leaving=leaving) and not chosen and job is None
-    status = report.status(context, needed, chosen, due)
+    status = report.status(context, needed, chosen, due, configured)
     requeue = schedule.next_requeue(context, needed, job_requeues)
 
     context = jobs.note(lifecycle.forget_ended(context, needed), job)
@@ -58,6 +60,7 @@ def decide(
         wake_at=requeue.at,
         wake_for=requeue.why,
         done=done,
+        learnt_ttl=context.learnt_ttl,
     )
 
 
@@ -66,6 +69,7 @@ def track(context: contexts.Context) -> contexts.Context:
     context = trust.check_state(context)  # whether we wrote that state
     context = moves.track_move(context)  # which copy to believe, and the phase
     context = lifecycle.track_tokens(context)  # which tokens that copy names, and their Secrets
+    context = token_ttl.learn_ttl(context)  # how long CABPK makes them live
     context = publications.track_publications(context)  # which of those the cloud may hold
     context = joins.track_join(context)  # which a Machine has used
     context = progress.track_progress(context)  # how far the others have got

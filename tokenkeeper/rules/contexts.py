@@ -41,6 +41,8 @@ class Context:
     settings: settings.Settings
     phase: Phase = Phase.UNREACHABLE
     """Set by `moves.track_move`, which runs first."""
+    learnt_ttl: dt.timedelta | None = None
+    """Set by `token_ttl.learn_ttl`, if CABPK's differs from the setting."""
 
     def remember(self, **changes: Any) -> Self:
         return dataclasses.replace(self, state=self.state.but(**changes))
@@ -83,6 +85,11 @@ class Context:
     @property
     def unpaused(self) -> bool:
         return self.owner is not None and self.seen.presence is Presence.ACTIVE
+
+    @property
+    def deleting(self) -> bool:
+        """Its finalizers are running, and take its config and its infrastructure away first."""
+        return self.owner is not None and self.owner.deleting and not self.owner.moved
 
     @property
     def moving(self) -> bool:
@@ -139,5 +146,11 @@ class Context:
         secret = self.secret(token)
         return secret is not None and secret.works(self.now) and not self.mismatched(secret.id)
 
-    def signed(self, token: str | None) -> bool:
-        return self.seen.workload is not None and token in self.seen.workload.signed
+    def signed(self, token: str | None) -> bool | None:
+        """None if cluster-info could not be read."""
+        signed = self.seen.workload.signed if self.seen.workload else None
+        return None if signed is None else token in signed
+
+    @property
+    def revocations_known(self) -> bool:
+        return self.seen.workload is not None and self.seen.workload.revoked is not None

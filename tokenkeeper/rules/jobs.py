@@ -29,7 +29,7 @@ class _DueJob:
 
 
 def choose(context: Context, needed: Mapping[str, Need]) -> tuple[list[plans.Job], list[Requeue]]:
-    """The jobs that are due, most urgent first. If there are none, requeues for those to come."""
+    """The jobs that are due, most urgent first. Unless one will start, requeues for the others."""
     if not context.is_pool or context.phase is Phase.HANDED_OVER or context.hints.job_running:
         return [], []
     if context.state.unverified:
@@ -37,12 +37,18 @@ def choose(context: Context, needed: Mapping[str, Need]) -> tuple[list[plans.Job
     due_jobs = [
         (_not_before(context, due_job), due_job) for due_job in _wanted_jobs(context, needed)
     ]
-    if due := [_job(context, due_job) for at, due_job in due_jobs if at <= context.now]:
+    due = [_job(context, due_job) for at, due_job in due_jobs if at <= context.now]
+    if any(permitted(context, job.task) for job in due):
         return due, []
     requeues = [Requeue(at + job.slack, f"{job.task.lower()}: {job.why}") for at, job in due_jobs]
     if (expiry := data_expiry.expires_at(context)) and expiry > context.now:
         requeues.append(Requeue(expiry, "the user data may expire"))
-    return [], requeues
+    return due, requeues
+
+
+def permitted(context: Context, task: str) -> bool:
+    """In `observe`, a job that writes is only shown."""
+    return task == Task.INSPECT or context.mode is Mode.FULL
 
 
 def _job(context: Context, due_job: _DueJob) -> plans.Job:
@@ -54,6 +60,7 @@ def _job(context: Context, due_job: _DueJob) -> plans.Job:
         store=due_job.store,
         token=due_job.token,
         replaces=due_job.replaces,
+        ttl=context.learnt_ttl,
         despite_pause=not context.unpaused,
         needed_to_join=due_job.needed_to_join,
         models=() if due_job.store else context.state.template.facts.models,
@@ -90,7 +97,7 @@ def _wanted_jobs(context: Context, needed: Mapping[str, Need]) -> Iterator[_DueJ
             yield _DueJob(Task.PUBLISH, "handing back", context.now, needed_to_join=True)
         return
     yield from _urgent_inspections(context, needed)
-    if context.mode is Mode.FULL and context.may.publish is not Publish.NEVER:
+    if context.mode is not Mode.KEEP and context.may.publish is not Publish.NEVER:
         yield from _store_rotation(context, needed)
         yield from _rotation(context, needed)
         yield from _publication(context, needed)
@@ -150,9 +157,9 @@ def _routine_inspections(context: Context) -> Iterator[_DueJob]:
 
 
 def _lost(context: Context, id: str, needed: Mapping[str, Need]) -> bool:
-    """Dead, and not about to be restored."""
+    """Dead, and known not to be coming back."""
     restoring = id in context.seen.values and writes.restorable(context, id, needed[id])
-    return not context.valid(id) and not restoring
+    return context.revocations_known and not context.valid(id) and not restoring
 
 
 def _old_at(context: Context, id: str) -> dt.datetime:
@@ -168,7 +175,7 @@ def _new_token(context: Context) -> str | None:
 
 
 def _unusable(context: Context, id: str) -> bool:
-    return context.seen.workload is not None and id in context.seen.workload.revoked
+    return context.seen.workload is not None and id in (context.seen.workload.revoked or ())
 
 
 def _store_rotation(context: Context, needed: Mapping[str, Need]) -> Iterator[_DueJob]:

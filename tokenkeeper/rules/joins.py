@@ -20,7 +20,7 @@ class Evidence(enum.StrEnum):
     PROBABLY_JOINED = "probably-joined"
     """Cluster API takes the Machine as joined, and nothing says otherwise."""
     STALE_NODE = "stale-node"
-    """Its providerID is on a Node that is older than the token and not Ready: a reused host."""
+    """Its Node is older than the token, and no kubelet of this join has reported: a reused host."""
 
 
 def track_join(context: Context) -> Context:
@@ -63,21 +63,22 @@ def _evidence(
     context: Context, owner: observation.Owner, id: str, token: owner_state.TrackedToken
 ) -> str | None:
     """The first row that applies."""
-    matching = matching_nodes(context)
+    matching, certified = matching_nodes(context), _certified_nodes(context, id, token)
     if not token.seen:
         # Its Secret went before we looked, so we cannot compare its age with a Node's.
         lost_status = bool(owner.provider_ids) and not owner.has_status
-        traces = owner.node_refs or matching or lost_status or _certified_nodes(context, id, token)
+        traces = owner.node_refs or matching or lost_status or certified
         return Evidence.PROBABLY_JOINED if traces else None
 
     since = token.requested_at or token.born
-    made = [node for node in matching if node.created >= since]
-    made += _certified_nodes(context, id, token)
+    made = [node for node in (*matching, *certified) if node.created >= since]
+    # A kubelet that exits at start-up gets a certificate, fails to store it, and asks again.
+    made += [node for node, at in certified.items() if node.reported and node.reported >= at]
     if made:
         # An earlier life's Node has its label already, which then says nothing of this join.
         through = any(node.control_plane and node.created >= since for node in made)
         return Evidence.PHASES_LEFT if owner.control_plane and not through else Evidence.PROOF
-    if token.requested_at:
+    if token.requested_at or certified:
         return Evidence.STALE_NODE if owner.node_refs or matching else None
     if matching:
         ready = any(node.ready for node in matching)
@@ -90,18 +91,20 @@ def _evidence(
 
 def _certified_nodes(
     context: Context, id: str, token: owner_state.TrackedToken
-) -> list[observation.Node]:
-    """The Nodes for which it bought a certificate. A shared token's may be another Machine's."""
+) -> dict[observation.Node, dt.datetime]:
+    """The Nodes for which it bought a certificate, and when it last did. A shared token's may be
+    another Machine's.
+    """
     workload = context.seen.workload
     if workload is None or token.origin == Origin.USER or id in context.seen.wanted_elsewhere:
-        return []
-    names = {
-        request.node
+        return {}
+    bought = {
+        request.node: request.created
         for request in workload.requests or ()
         if request.token == id and request.state is RequestState.ISSUED
         if token.requested_at is None or request.created >= token.requested_at
     }
-    return [node for node in _nodes(context) if node.name in names]
+    return {node: bought[node.name] for node in _nodes(context) if node.name in bought}
 
 
 def _nodes_unreadable(context: Context) -> bool:

@@ -70,7 +70,10 @@ def _note_rendering(spec_token_before: str | None, context: Context) -> Context:
     ours = bool(secret and secret.stamp and secret.stamp.replaces)
     rotated = state.spec_token != spec_token_before and not ours
     rendered = state.config_revision if rotated else state.rendered_revision
+    if config.generation == state.config_generation and rendered == state.config_revision:
+        rendered = config.revision  # One spec hashes differently in v1beta1 and in v1beta2.
     return context.remember(
+        config_generation=config.generation or None,
         config_revision=config.revision or None,
         rendered_revision=rendered or config.revision or None,
     )
@@ -126,24 +129,23 @@ def _update(context: Context, id: str, token: owner_state.TrackedToken) -> owner
         return token
     secret, deletion = workload.secrets.get(id), workload.deletions.get(id)
     if last := secret or (deletion.secret if deletion else None):
-        token = _read_stamp(context, _read_secret(context, token, last), last.stamp)
+        token = _read_stamp(context, _read_secret(token, last), last.stamp)
     elif not token.seen and _supplied_by_user(context, id):
         token = token.but(origin=Origin.USER)
     return token.but(
-        version=secret.version or None if secret else None,
         dead_since=None if context.valid(id) else token.dead_since or context.now,
     )
 
 
 def _read_secret(
-    context: Context, token: owner_state.TrackedToken, secret: observation.TokenSecret
+    token: owner_state.TrackedToken, secret: observation.TokenSecret
 ) -> owner_state.TrackedToken:
-    replaced = token.replaced if token.expires == secret.expires else token.expires
-    if replaced and abs(context.now - replaced) > context.settings.intervals.cleaner_margin:
-        replaced = None
-    born = min(token.born, secret.created)
     return token.but(
-        origin=secret.origin, born=born, seen=True, expires=secret.expires, replaced=replaced
+        origin=secret.origin,
+        born=min(token.born, secret.created),
+        seen=True,
+        expires=secret.expires,
+        version=secret.version or None,
     )
 
 

@@ -3,7 +3,7 @@
 import dataclasses
 import datetime as dt
 
-from tokenkeeper import owner_state, plans, stamps
+from tokenkeeper import durations, owner_state, plans, stamps
 from tokenkeeper.observation import Presence
 from tokenkeeper.publication import Publication
 from tokenkeeper.rules import contexts
@@ -43,11 +43,16 @@ def _phase(context: Context) -> Phase:
 
 
 def moved_away_at(context: Context) -> dt.datetime | None:
-    """A worker in the target, if there is one, has until then to take the owner over."""
-    move = context.state.move
-    if move is None or move.finished_at is None or context.owner or _second_copy(context):
+    """A worker in the target, if there is one, has until then to take the owner over.
+
+    Nobody signals the end of a plain `clusterctl move`, which comes soon after the owner has left.
+    """
+    move, gone_at = context.state.move, context.state.gone_at
+    if move is None or context.owner or _second_copy(context):
         return None
-    return move.finished_at + context.settings.intervals.resync
+    if move.finished_at:
+        return move.finished_at + context.settings.intervals.resync
+    return gone_at + context.settings.ttl if gone_at and not _foreign_stamp(context) else None
 
 
 def _has_rival(context: Context) -> bool:
@@ -60,7 +65,9 @@ def _has_rival(context: Context) -> bool:
 
 def _foreign_stamp(context: Context) -> stamps.Stamp | None:
     """The newest stamp from a worker with another Temporal, since our copy last changed."""
-    workload, since = context.seen.workload, context.state.since
+    workload, state = context.seen.workload, context.state
+    # If we never saw our copy before it left, every stamp may be later.
+    since = state.since or (durations.EARLIEST if state.move else None)
     if workload is None or since is None:
         return None
     known = {context.seen.management_id, *context.hints.other_copies}
@@ -125,7 +132,11 @@ def _follow_copy(context: Context) -> Context:
     paused = not context.unpaused
     if owner.uid != was.uid:
         context = context.remember(
-            provisioned_at=None, certified_node=None, was_handed_over=False, handed_over=False
+            provisioned_at=None,
+            certified_node=None,
+            config_generation=None,
+            was_handed_over=False,
+            handed_over=False,
         )
         since = min(owner.created + context.seen.skew, context.now) if paused else context.now
     else:

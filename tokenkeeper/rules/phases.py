@@ -16,7 +16,7 @@ class Phase(enum.Enum):
     MOVING = enum.auto()
     """The owner is paused for a move, or is between two management clusters."""
     MOVED_AWAY = enum.auto()
-    """`move-finished` has come, and no worker has reported from the target."""
+    """The owner has left, and no worker has reported from the target in the time that it had."""
     MOVE_ABANDONED = enum.auto()
     """It left for a move, and has not arrived within `move_deadline`."""
     PAUSED = enum.auto()

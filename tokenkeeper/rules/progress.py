@@ -84,15 +84,41 @@ def instances_without_node(context: Context) -> set[str]:
     return set(owner.provider_ids) - with_node - workload.deleted_nodes
 
 
+def listing_due(context: Context) -> dt.datetime | None:
+    """Until then, the provider may not have listed the pool's new instances, nor dropped the old.
+
+    The first such Node counts, or a pool whose Nodes keep coming would never be diagnosed.
+    """
+    waiting = _waiting_names(context)
+    since = context.state.no_join_since or context.now
+    recent = since - context.settings.provider_resync
+    unlisted = [
+        node.created
+        for node in joins.stray_nodes(context)
+        if node.provider_id and _instance_name(node.provider_id) not in waiting
+        if node.created >= recent
+    ]
+    return min(unlisted) + context.settings.provider_resync if unlisted else None
+
+
+def _instance_name(provider_id: str) -> str:
+    return provider_id.rpartition("/")[2]
+
+
+def _waiting_names(context: Context) -> set[str]:
+    return set(map(_instance_name, instances_without_node(context)))
+
+
 def unmatched_pool_nodes(context: Context) -> list[Node]:
     """The stray Nodes that look like those of instances which have none, oldest first."""
-    waiting = {id.rpartition("/")[2] for id in instances_without_node(context)}
-    certified = {request.node for request in requests(context) or ()}
+    waiting, due = _waiting_names(context), listing_due(context)
+    may_be_listed = due is not None and context.now < due
+    certified = () if may_be_listed else {request.node for request in requests(context) or ()}
     return [
         node
         for node in (joins.stray_nodes(context) if waiting else ())
         if node.provider_id is None
-        or node.provider_id.rpartition("/")[2] in waiting
+        or _instance_name(node.provider_id) in waiting
         or node.name in certified
     ]
 

@@ -27,6 +27,7 @@ _TRANSIENT = frozenset(
         Reason.CAPACITY_ABOVE_REPLICAS,
         Reason.MANAGEMENT_UNREACHABLE,
         Reason.WORKLOAD_UNREACHABLE,
+        Reason.THROTTLED,
         Reason.INTERNAL_ERROR,
     }
 )
@@ -114,7 +115,7 @@ def rotation_suspended(context: Context) -> bool:
     template = context.state.template
     if not context.is_pool or delegated(context):
         return False
-    if not context.limits.wakes_on_annotation and context.mode is not Mode.FULL:
+    if not context.limits.wakes_on_annotation and context.mode is Mode.KEEP:
         return True
     if template.hash_unavailable and model_budget.near_limit(context):
         return True

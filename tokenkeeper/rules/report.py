@@ -10,7 +10,7 @@ from tokenkeeper.rules.contexts import Context
 from tokenkeeper.rules.phases import Phase
 from tokenkeeper.rules.verdicts import clouds, copies
 from tokenkeeper.rules.verdicts.base import Verdict
-from tokenkeeper.settings import Mode
+from tokenkeeper.settings import Mode, Settings
 from tokenkeeper.status import Role
 
 _STOPS_KUBEADM = (
@@ -23,6 +23,7 @@ _STOPS_KUBEADM = (
     Reason.CERTIFICATE_UNSIGNED,
 )
 """Whatever the token, a machine would get no certificate."""
+_NOT_KNOWN = (Reason.NOT_CHECKED, Reason.THROTTLED)
 
 
 def status(
@@ -30,6 +31,7 @@ def status(
     needed: Mapping[str, needs.Need],
     writes: tuple[plans.Write, ...],
     due: list[plans.Job],
+    configured: Settings,
 ) -> statuses.Status:
     found = verdicts.of(context, needed)
     (state, first), *others = found
@@ -48,7 +50,7 @@ def status(
         reason=first.reason,
         message=first.message,
         remedy=first.remedy,
-        can_join=False if any(map(_breaks_the_join, found)) else _can_join(context),
+        can_join=_can_join(context, found),
         checked_at=context.now,
         clock_skew_seconds=round(context.seen.skew.total_seconds()),
         mode=context.wanted_mode,
@@ -61,7 +63,7 @@ def status(
         safe_until=copies.safe_until(context, needed),
         pending=tuple(map(str, (*writes, *changes))),
         actions=context.state.actions,
-        settings=shared_settings.pack(context.settings),
+        settings=shared_settings.pack(configured),
     )
 
 
@@ -100,14 +102,23 @@ def _breaks_the_join(verdict: Verdict) -> bool:
     return verdict.state is State.BLOCKED and verdict.finding.reason in _STOPS_KUBEADM
 
 
-def _can_join(context: Context) -> bool | None:
+def _can_join(context: Context, found: list[Verdict]) -> bool | None:
+    """A broken link outranks one that is not known, and either outranks good news."""
+    if any(map(_breaks_the_join, found)):
+        return False
+    unchecked = any(each.finding.reason in _NOT_KNOWN for each in found)
+    return None if (works := _token_works(context)) and unchecked else works
+
+
+def _token_works(context: Context) -> bool | None:
+    """The one that a machine would boot with."""
     if context.seen.workload is None or context.phase in (Phase.DELETED, Phase.HANDED_OVER):
+        return None
+    if context.deleting:
         return None
     if (context.config and context.config.token_malformed) or clouds.join_broken(context):
         return False
-    if not context.is_pool and joins.joined(context):
-        return None
-    if clouds.join_in_doubt(context):
+    if clouds.join_in_doubt(context) or (not context.is_pool and joins.joined(context)):
         return None
     template, store = context.state.template, context.state.store
     token = context.boot_token

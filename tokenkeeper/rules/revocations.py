@@ -1,13 +1,13 @@
-"""Whether a token is revoked. That takes a request, or a delete that a watch has seen.
+"""Whether a token is revoked: by `tokenkeeper revoke`, or by a delete before its expiry.
 
-A Secret that is merely missing is no proof: a restore of etcd loses Secrets too. It can also lose
-the revocation list, which is then written again from the owner's state.
+A restore of etcd can lose the revocation list, which is then written again from the owner's state.
 """
 
 import datetime as dt
 
 from tokenkeeper import observation, owner_state
 from tokenkeeper.observation import Origin
+from tokenkeeper.rules import lapses
 from tokenkeeper.rules.contexts import Context
 
 _REMEMBERED = 16
@@ -17,6 +17,8 @@ def track_revocations(context: Context) -> Context:
     workload = context.seen.workload
     if workload is None:
         return context
+    if workload.revoked is None:
+        return _without_the_list(context)
     tokens, known = {}, dict(context.state.revocations)
     for id, token in context.state.tokens.items():
         listed = id in workload.revoked
@@ -31,34 +33,37 @@ def track_revocations(context: Context) -> Context:
     return context.remember(tokens=tokens, revocations=dict(latest))
 
 
+def _without_the_list(context: Context) -> Context:
+    """What it last said stands, unless `tokenkeeper restore` has brought the token back since."""
+    tokens = dict(context.state.tokens)
+    for id, added in context.state.revocations.items():
+        if id in tokens and _asked_back(context, id, added):
+            tokens[id] = tokens[id].but(revoked=False, deleted_early=False)
+    return context.remember(tokens=tokens)
+
+
 def _taken_off(
     context: Context, workload: observation.Workload, id: str, added: dt.datetime
 ) -> bool:
     """A person has removed it from the list, or has asked for it with `tokenkeeper restore`."""
+    dated = workload.revoked_at.get(id)
+    return bool(dated and dated >= added) or _asked_back(context, id, added)
+
+
+def _asked_back(context: Context, id: str, added: dt.datetime) -> bool:
     secret = context.secret(id)
-    requested = secret.stamp.requested if secret and secret.stamp else None
-    return any(time and time >= added for time in (workload.revoked_at.get(id), requested))
+    return bool(
+        secret and secret.stamp and secret.stamp.requested and secret.stamp.requested >= added
+    )
 
 
 def _deleted_by_hand(
     context: Context, workload: observation.Workload, id: str, token: owner_state.TrackedToken
 ) -> bool:
-    """It went while it worked, and too soon for the token cleaner to have taken it."""
-    secret, deletion = context.secret(id), workload.deletions.get(id)
-    if secret and secret.terminating_since:
-        deletion = observation.Deletion(secret=secret, at=secret.terminating_since)
-    elif secret:
+    fate = lapses.fate(context, id)
+    if fate is lapses.Fate.STILL_THERE or token.spent_at or token.origin == Origin.USER:
         return False
-    if token.revoked:
-        return False  # It has just been taken off the list.
-    if token.spent_at or token.origin == Origin.USER:
-        return False
-    if deletion is None or not deletion.watched or deletion.secret.expires is None:
-        return token.deleted_early
-    if (added := workload.revoked_at.get(id)) and added >= deletion.secret.created:
-        return False  # It went with a revocation that a person has undone since.
-    if deletion.secret.stamp and deletion.secret.stamp.disarmed:
-        return False  # We disarm a token before we delete it, if its need could come back.
-    replaced = deletion.replaced or token.replaced
-    early = deletion.at < deletion.secret.expires - context.settings.intervals.cleaner_margin
-    return token.deleted_early or (early and (replaced is None or deletion.at < replaced))
+    deletion, added = workload.deletions.get(id), workload.revoked_at.get(id)
+    if token.revoked or (added and added >= (deletion.secret.created if deletion else token.born)):
+        return False  # It went with a revocation, which a person has taken off the list since.
+    return token.deleted_early or fate is lapses.Fate.DELETED_EARLY

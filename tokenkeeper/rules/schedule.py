@@ -78,6 +78,8 @@ def _requeues(context: Context, needed: Mapping[str, needs.Need]) -> Iterator[Re
     if context.seen.problems or context.phase is Phase.HANDED_OVER:
         # Secrets in the management cluster are not watched, so nothing tells us when one is mended.
         yield Requeue(context.now + settings.intervals.resync, "look again")
+    if context.seen.workload and not context.revocations_known:
+        yield Requeue(context.now + settings.retry_delay, "read the revocation list")
     if context.state.unreachable_since:
         yield Requeue(
             context.now + _unreachable_delay(context, context.state.unreachable_since), "look again"

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from tokenkeeper import observation, plans, stamps
 from tokenkeeper.observation import Origin
 from tokenkeeper.plans import Verb
-from tokenkeeper.rules import hand_back, joins, renewals
+from tokenkeeper.rules import hand_back, joins, lapses, renewals
 from tokenkeeper.rules.contexts import Context, Requeue
 from tokenkeeper.rules.needs import Need
 from tokenkeeper.rules.phases import Phase, TokenPhase
@@ -67,21 +67,26 @@ def token_phase(context: Context, id: str, need: Need) -> TokenPhase:
 
 
 def restorable(context: Context, id: str, need: Need) -> bool:
-    """Whether we would bring it back, given its value."""
+    """Whether we would bring it back, given its value. That takes proof that it lapsed."""
     token, secret = context.state.tokens[id], context.secret(id)
     if token_phase(context, id, need) is not TokenPhase.NEEDED or token.origin == Origin.USER:
         return False
     if context.mismatched(id) or (secret and secret.refused) or joins.may_have_joined(context):
         return False
-    if token.seen:
+    if secret is None and not context.revocations_known:
+        return False
+    if lapses.proved(context, id):
         return True
     cannot_rotate = not context.is_pool or not context.unpaused
-    return context.settings.restore_unseen and cannot_rotate and not context.state.was_handed_over
+    has_alternative = not token.seen and (context.state.was_handed_over or not cannot_rotate)
+    return context.settings.restore_unseen and not has_alternative
 
 
 def _write(context: Context, id: str, need: Need) -> plans.Write | None:
     secret = context.secret(id)
     match token_phase(context, id, need):
+        case TokenPhase.REVOKED | TokenPhase.DELETED_BY_HAND if not context.revocations_known:
+            return None
         case TokenPhase.REVOKED if secret and not secret.terminating_since:
             return plans.Write(verb=Verb.DELETE, token=id, why="it is revoked")
         case TokenPhase.REVOKED if id not in context.state.revocations:
@@ -89,7 +94,7 @@ def _write(context: Context, id: str, need: Need) -> plans.Write | None:
             return plans.Write(verb=Verb.RECORD_REVOCATION, token=id, why=why)
         case TokenPhase.DELETED_BY_HAND:
             lost = id in context.state.revocations
-            why = "the list has lost it" if lost else "someone deleted it well before its expiry"
+            why = "the list has lost it" if lost else "someone deleted it before its expiry"
             return plans.Write(verb=Verb.RECORD_REVOCATION, token=id, why=why)
         case TokenPhase.UNNEEDED if secret:
             return _end(context, secret, need)
@@ -108,7 +113,9 @@ def _renew(context: Context, secret: observation.TokenSecret, need: Need) -> pla
     is_hold, expires = renewals.of(context, secret.id).is_hold, _expiry(context, secret.id, need)
     held_too_long = not is_hold or (need.until and secret.expires > expires + _SECOND)
     if secret.held and held_too_long and secret.origin is not Origin.USER and context.may.shorten:
-        return _by_policy(context, secret.id, Verb.SHORTEN, need)
+        verb = Verb.SHORTEN if expires < secret.expires else Verb.RENEW
+        write = _by_policy(context, secret.id, verb, need)
+        return dataclasses.replace(write, why=need.why if is_hold else "its hold is over")
     due = _renewal_due(context, secret, need)
     if due is None or context.now < due or expires <= secret.expires:
         return None
@@ -174,10 +181,7 @@ def _by_policy(context: Context, id: str, verb: Verb, need: Need) -> plans.Write
     """A write that keeps a token alive says why it is needed, and what chose its expiry."""
     renewal = renewals.of(context, id)
     write = _stamped(context, id, verb, need, _expiry(context, id, need))
-    if verb is Verb.SHORTEN:
-        why = need.why if renewal.is_hold else "its hold is over"
-    else:
-        why = need.why if verb is Verb.RESTORE else f"{need.why}, and {renewal.why}"
+    why = need.why if verb is Verb.RESTORE else f"{need.why}, and {renewal.why}"
     return dataclasses.replace(write, why=why, policy=renewal.policy)
 
 
@@ -196,6 +200,7 @@ def _stamped(
         until=need.until,
         token=token,
         earlier=secret.stamp if secret else None,
+        ttl=context.learnt_ttl,
     )
     origin = Origin.GENERATED if token.origin == Origin.GENERATED else Origin.UNKNOWN
     return plans.Write(

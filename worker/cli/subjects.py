@@ -51,6 +51,13 @@ class Subject(NamedTuple):
             ) from None
 
 
+def cluster_named(argument: str) -> str | None:
+    """The name in `cluster/NAME`, however its kind is spelt."""
+    kind, _, name = argument.partition("/")
+    is_cluster = _SPELLINGS.get(kind.lower().partition(".")[0]) is Group.CLUSTER
+    return name if is_cluster and owners.is_name(name) else None
+
+
 async def machines_of(management: ManagementCluster, namespace: str, name: str) -> list[OwnerKey]:
     """By the label that Cluster API gives them, which needs no further permission."""
     machines = management.resources[Kind.MACHINE]

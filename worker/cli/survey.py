@@ -90,8 +90,12 @@ async def open_beside_worker(
     key: owners.OwnerKey | None = None,
     cluster: str | None = None,
     cluster_selector: str | None = None,
+    to_write: bool = False,
 ) -> AsyncIterator[tuple[management_cluster.ManagementCluster, workers.Worker]]:
-    """Opens the management cluster with the worker's settings, where those can be had."""
+    """Opens the management cluster with the worker's settings, where those can be had.
+
+    Those come from Temporal, so they cannot lengthen the life of a token that we are `to_write`.
+    """
     own = config.load(flags)
     finding = asyncio.create_task(workers.Worker.find(own, namespace, key))
     try:
@@ -99,7 +103,9 @@ async def open_beside_worker(
             worker = await finding
             if namespace and not management.clusters.items and key not in worker.statuses:
                 await require_namespace(management.api, namespace)
-            management.settings = worker.settings(flags, management.id, cluster)
+            told = worker.settings(flags, management.id, cluster)
+            lives = {"ttl": min(told.ttl, own.ttl), "hold": min(told.hold, own.hold)}
+            management.settings = told.model_copy(update=lives) if to_write else told
             yield management, worker
     finally:
         finding.cancel()

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 
 import yaml
 
-from tokenkeeper import durations, tokens
+from tokenkeeper import durations, reasons, tokens
 
 NONE = "<none>"
 
@@ -82,3 +82,12 @@ def span(duration: dt.timedelta) -> str:
         if seconds >= 2 * size:
             return f"{seconds // size}{unit}"
     return f"{seconds}s"
+
+
+def confirm(warning: str) -> None:
+    """Returns only if a person at a terminal agrees."""
+    if not sys.stdin.isatty():
+        raise reasons.UsageError(f"{warning} Add --yes to go on.")
+    warn(f"{warning} Go on? [y/N]")
+    if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+        raise reasons.UsageError("Nothing was written.")

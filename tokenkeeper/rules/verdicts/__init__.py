@@ -23,6 +23,7 @@ from tokenkeeper.rules.verdicts import (
     nodes,
     sources,
     token,
+    unchecked,
 )
 from tokenkeeper.rules.verdicts.base import Needed, Verdict, verdict
 
@@ -67,6 +68,7 @@ CHECKS: tuple[Callable[[Context, Needed], Iterator[Verdict]], ...] = (
     delays.check,
     token.check_clock,
     copies.check,
+    unchecked.check,
     _all_is_well,
 )
 
@@ -94,6 +96,8 @@ def _not_kept_here(context: Context) -> Verdict | None:
         return verdict(State.UNKNOWN, Reason.NOT_MANAGED, f"{title} is left to Cluster API.")
     if context.phase is Phase.DELETED:
         return verdict(State.UNKNOWN, Reason.OWNER_DELETED, f"{title} is deleted.")
+    if context.deleting:
+        return verdict(State.WAITING, Reason.OWNER_DELETING, f"{title} is being deleted.")
     if context.phase is Phase.HANDED_OVER:
         message = f"Another management cluster's worker keeps the tokens of {title}."
         remedy = "If this copy is left over from a move, delete it as the moving guide says."

@@ -109,6 +109,8 @@ def _is_signed(context: Context) -> Evidence | None:
     if _discovery(context) is None:
         return None
     signed = context.signed(context.boot_token)
+    if signed is None:
+        return Evidence(False, _NOT_ASKED)
     return Evidence(signed, f"{'' if signed else 'not '}seen for token {context.boot_token}")
 
 

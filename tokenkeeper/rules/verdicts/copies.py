@@ -21,7 +21,6 @@ def check(context: Context, needed: Needed) -> Iterator[Verdict]:
         message = f"The move of {title} did not finish within move_deadline."
         remedy = "Finish the move, or unpause the Cluster where it is to stay."
         yield verdict(None, Reason.MOVE_DEADLINE_PASSED, message, remedy)
-    held = _what_is_held(context, needed)
     if context.phase is Phase.MOVED_AWAY:
         message = (
             f"{title} has moved, and no worker has taken it over. Its new tokens are not kept."
@@ -30,19 +29,21 @@ def check(context: Context, needed: Needed) -> Iterator[Verdict]:
         yield verdict(State.MOVING, Reason.HELD_FOR_MOVE, message, remedy)
     elif context.phase is Phase.OWNER_PAUSED:
         message = f"{title} is paused. CABPK ignores that, and goes on renewing its token."
-        yield verdict(State.PAUSED, Reason.HELD_FOR_PAUSE, message)
+        yield verdict(State.PAUSED, Reason.NOT_HELD, message)
     elif context.moving:
-        yield verdict(State.MOVING, Reason.HELD_FOR_MOVE, f"{title} is moving. {held}")
+        yield _held(context, needed, State.MOVING, Reason.HELD_FOR_MOVE)
     elif not context.may.rely_on_cabpk:
-        yield verdict(State.PAUSED, Reason.HELD_FOR_PAUSE, f"{title} is paused. {held}")
+        yield _held(context, needed, State.PAUSED, Reason.HELD_FOR_PAUSE)
 
 
-def _what_is_held(context: Context, needed: Needed) -> str:
+def _held(context: Context, needed: Needed, state: State, reason: Reason) -> Verdict:
+    """Speaks of a hold only if the Secrets show one."""
+    subject = f"{context.seen.key.title} is {state.lower()}."
     if not safe_until(context, needed):
-        return "Its tokens are not held yet."
-    if any(map(context.secret, needs.live(context, needed))):
-        return "Its tokens are held."
-    return "It has no token to hold."
+        return verdict(state, Reason.NOT_HELD, f"{subject} Its tokens are not held.")
+    if not any(map(context.secret, needs.live(context, needed))):
+        return verdict(state, Reason.NOT_HELD, f"{subject} It has no token to hold.")
+    return verdict(state, reason, f"{subject} Its tokens are held.")
 
 
 def safe_until(context: Context, needed: Needed) -> dt.datetime | None:

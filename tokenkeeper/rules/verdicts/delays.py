@@ -28,6 +28,8 @@ def requeues(context: Context) -> Iterator[Requeue]:
         return
     if since := context.state.no_join_since or _booting_since(context):
         yield Requeue(since + progress.boot_patience(context.settings), "a sign of the join")
+    if context.state.no_join_since and (due := progress.listing_due(context)):
+        yield Requeue(due, "the provider's list of instances")
     if not context.is_pool and (issued := progress.last_issued(context)):
         yield Requeue(
             issued.created + progress.step_patience(context.settings), f"Node {issued.node}"
@@ -92,6 +94,8 @@ def _of_machine(context: Context) -> Iterator[Verdict]:
 def _of_pool(context: Context) -> Iterator[Verdict]:
     since, title = context.state.no_join_since, context.seen.key.title
     if since is None or context.now < since + progress.boot_patience(context.settings):
+        return
+    if (due := progress.listing_due(context)) and context.now < due:
         return
     message = f"No instance of {title} has made a Node since {durations.moment(since)}."
     requests, issued = progress.requests(context), progress.last_issued(context)

@@ -10,7 +10,12 @@ from tokenkeeper.rules.verdicts import bootstrap_data
 from tokenkeeper.rules.verdicts.base import Needed, Verdict, verdict
 from tokenkeeper.settings import Mode
 
-_UNSEEN = (Reason.MANAGEMENT_UNREACHABLE, Reason.WORKLOAD_UNREACHABLE, Reason.INTERNAL_ERROR)
+_UNSEEN = (
+    Reason.MANAGEMENT_UNREACHABLE,
+    Reason.WORKLOAD_UNREACHABLE,
+    Reason.THROTTLED,
+    Reason.INTERNAL_ERROR,
+)
 _NO_CLUSTER_YET = (Reason.KUBECONFIG_MISSING, Reason.WORKLOAD_UNREACHABLE)
 
 
@@ -22,6 +27,8 @@ def check(context: Context, needed: Needed) -> Iterator[Verdict]:
         # A move takes objects away one by one, and what is missing then is no fault.
         expected = context.moving and context.seen.workload is not None
         expected |= unborn and finding.reason in _NO_CLUSTER_YET
+        expected |= finding.reason == Reason.NOT_CHECKED
+        expected |= finding.reason == Reason.THROTTLED and bool(owner and context.seen.workload)
         state = State.UNKNOWN if finding.reason in _UNSEEN else State.BLOCKED
         yield Verdict(None if expected else state, finding)
     if owner is None or config is None:

@@ -6,9 +6,10 @@ from collections.abc import Iterator
 from tokenkeeper import durations, observation
 from tokenkeeper.observation import Origin
 from tokenkeeper.reasons import Reason, State
-from tokenkeeper.rules import needs, writes
+from tokenkeeper.rules import lapses, needs, writes
 from tokenkeeper.rules.contexts import Context, Requeue
 from tokenkeeper.rules.verdicts.base import Needed, Verdict, command, how_to_replace, verdict
+from tokenkeeper.settings import Mode
 
 _NOTABLE_SKEW = dt.timedelta(minutes=1)
 
@@ -25,7 +26,7 @@ def check(context: Context, needed: Needed) -> Iterator[Verdict]:
         return
     elif not context.valid(id):
         yield _why_dead(context, id, needed[id])
-    elif not context.signed(id):
+    elif context.signed(id) is False:
         yield _unsigned(context, id)
 
 
@@ -71,8 +72,15 @@ def _why_dead(context: Context, id: str, need: needs.Need) -> Verdict:
         remedy = "Create it in the workload cluster with `kubeadm token create`."
         return verdict(State.BLOCKED, Reason.USER_TOKEN_DEAD, message, remedy)
     message = f"{subject} {_fate(context, secret)}."
+    by_command = f"run `{command(context, 'restore')}`."
     if id in context.seen.values and writes.restorable(context, id, need):
-        restore = f"Let the worker restore it, or run `{command(context, 'restore')}`."
+        worker = (
+            "Leave observe mode" if context.mode is Mode.OBSERVE else "Let the worker restore it"
+        )
+        restore = f"{worker}, or {by_command}"
+    elif not lapses.proved(context, id):
+        message += " We did not see it expire, so somebody may have deleted it on purpose."
+        restore = f"If nobody did, {by_command} Otherwise: {how_to_replace(context)}"
     return verdict(State.BLOCKED, Reason.TOKEN_DEAD, message, restore)
 
 
@@ -97,7 +105,7 @@ def requeues(context: Context, needed: Needed) -> Iterator[Requeue]:
     if (
         secret
         and context.valid(token)
-        and not context.signed(token)
+        and context.signed(token) is False
         and needed[secret.id].live(context.now)
     ):
         age = context.now - secret.created

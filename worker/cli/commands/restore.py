@@ -1,54 +1,112 @@
 """`tokenkeeper restore`"""
 
+from typing import Annotated
+
+from cyclopts import Parameter
+
 from activities import audit_log, writes
 from activities.kube import secrets
+from activities.kube.management_cluster import ManagementCluster
 from activities.kube.workload import Workload
 from tokenkeeper import owners, plans, stamps, tokens
 from tokenkeeper.observation import Origin, Presence
 from tokenkeeper.reasons import Finding, Reason, UsageError
-from tokenkeeper.settings import Settings
-from tokenkeeper.status import Role, Status
-from worker.cli import survey
+from tokenkeeper.status import Role, Status, TokenStatus
+from worker.cli import subjects, survey, workers
 from worker.cli.commands import options
 from worker.environment import config, kubeconfigs, terminal
+from worker.service import predicates
 
 _ATTEMPTS = 3
 _WHY = "requested"
 
 
 async def restore(
-    owner: options.Owner,
+    subject: Annotated[str, Parameter(name="KIND/NAME")],
     /,
     *,
+    dry_run: Annotated[bool, Parameter(negative=())] = False,
+    yes: Annotated[bool, Parameter(alias="-y", negative=())] = False,
     namespace: options.Namespace = None,
     kubeconfig: options.Kubeconfig = None,
     context: options.Context = None,
     flags: config.Flags = config.NO_FLAGS,
 ) -> None:
-    """Bring back an owner's token with the same value, even a revoked one, with your credentials.
+    """Bring back dead tokens with the same values, with your own credentials.
 
-    A Machine also gets a new join_deadline. Its nodeRef is overridden, so that a host can join
-    again.
+    For one owner it brings back even a revoked token. A Machine also gets a new join_deadline, and
+    its nodeRef is overridden, so that a host can join again.
+
+    Args:
+        subject: machine/NAME, machinepool/NAME or a workflow ID. Or cluster/NAME, for each dead
+            token that a machine still needs and that is not revoked.
+        dry_run: Say what would be brought back. Write nothing.
+        yes: Do not ask before bringing back a whole cluster's tokens.
     """
     access = kubeconfigs.one(kubeconfig, context)
-    key = owners.OwnerKey.from_argument(owner, namespace or access.namespace)
-    async with survey.open_beside_worker(access, key.namespace, flags, key=key) as (management, _):
-        found = survey.require_owner(management, key)
-        if key.kind is owners.Kind.MACHINE and found.node_refs:
-            terminal.warn(f"{key.title} has a nodeRef. Its token is kept until it joins again.")
-        workload = await management.connection(key.namespace, found.cluster).require()
-        look = await survey.Surveyor(management).look(key)
-        in_use = [t for t in look.plan.status.tokens if Role.SUPERSEDED not in t.roles]
-        if not any(token.id in look.values for token in in_use):
-            raise UsageError(f"{key.title} has no token to restore. {look.plan.status.message}")
-        for token in in_use:
-            if token.valid and (key.kind is owners.Kind.POOL or token.origin == Origin.USER):
-                terminal.say(f"Token {token.id} is valid already.")
-            elif token.id in look.values:
-                await _restore(workload, look, look.values[token.id], management.settings)
-                terminal.say(f"Token {token.id} of {key.title} is valid.")
-        if key.kind is owners.Kind.POOL:
-            await _mend_cloud(survey.Surveyor(management), key)
+    namespace = namespace or access.namespace
+    cluster = subjects.cluster_named(subject)
+    key = None if cluster else owners.OwnerKey.from_argument(subject, namespace)
+    async with survey.open_beside_worker(
+        access, namespace, flags, key=key, cluster=cluster, to_write=True
+    ) as (management, worker):
+        if key:
+            cluster = survey.require_owner(management, key).cluster
+        (place,) = survey.clusters(management, cluster)
+        workload = await management.connection(*place).require()
+        chosen = await (
+            _of_owner(management, key) if key else _of_cluster(management, worker, place)
+        )
+        if chosen and (dry_run or not key):
+            rows = [(t.id, look.seen.key.title, ",".join(t.roles)) for look, t in chosen]
+            terminal.table(("TOKEN", "OWNER", "ROLES"), rows)
+        if dry_run:
+            return
+        if chosen and not (key or yes):
+            terminal.confirm("These tokens will work again, even any that was deleted on purpose.")
+        for look, token in chosen:
+            await _restore(workload, look, look.values[token.id])
+            terminal.say(f"Token {token.id} of {look.seen.key.title} is valid.")
+        for each in [key] if key else sorted({look.seen.key for look, _ in chosen}):
+            if each.kind is owners.Kind.POOL:
+                await _mend_cloud(survey.Surveyor(management), each)
+
+
+async def _of_owner(
+    management: ManagementCluster, key: owners.OwnerKey
+) -> list[tuple[survey.Look, TokenStatus]]:
+    look, chosen = await survey.Surveyor(management).look(key), []
+    in_use = [t for t in look.plan.status.tokens if Role.SUPERSEDED not in t.roles]
+    if not any(token.id in look.values for token in in_use):
+        raise UsageError(f"{key.title} has no token to restore. {look.plan.status.message}")
+    if key.kind is owners.Kind.MACHINE and look.seen.owner and look.seen.owner.node_refs:
+        terminal.warn(f"{key.title} has a nodeRef. Its token is kept until it joins again.")
+    for token in in_use:
+        if token.valid and (key.kind is owners.Kind.POOL or token.origin == Origin.USER):
+            terminal.say(f"Token {token.id} is valid already.")
+        elif token.id in look.values:
+            chosen.append((look, token))
+    return chosen
+
+
+async def _of_cluster(
+    management: ManagementCluster, worker: workers.Worker, place: tuple[str, str]
+) -> list[tuple[survey.Look, TokenStatus]]:
+    """A token that is revoked, or the user's own, takes a command that names its owner."""
+    waiting = await predicates.all_wanted(management, management.in_cluster(*place))
+    chosen = []
+    for look in await survey.Surveyor(management).look_at_all(waiting, worker):
+        status, seen = look.plan.status, look.seen.workload
+        if seen is None or seen.revoked is None or seen.nodes is None:
+            raise UsageError(f"Nothing was restored. {look.seen.problems[0]}")
+        dead = [token for token in status.tokens if not token.valid and token.id in look.values]
+        wanted = [t for t in dead if t.needed and not t.revoked and t.origin != Origin.USER]
+        chosen += [(look, token) for token in wanted]
+        if dead and not wanted and status.needs_a_person:
+            terminal.warn(f"{look.seen.key.title} is left out. {status.message} {status.remedy}")
+    if not chosen:
+        terminal.say(f"Cluster {'/'.join(place)} has no token to bring back.")
+    return chosen
 
 
 async def _mend_cloud(surveyor: survey.Surveyor, key: owners.OwnerKey) -> None:
@@ -73,16 +131,14 @@ def _published_dead(plan: plans.Plan) -> Finding | Status | None:
     return next((each for each in said if each.reason == Reason.PUBLISHED_TOKEN_DEAD), None)
 
 
-async def _restore(
-    workload: Workload, look: survey.Look, value: tokens.Token, configured: Settings
-) -> None:
+async def _restore(workload: Workload, look: survey.Look, value: tokens.Token) -> None:
     """The list comes first: the worker deletes a token that is on it."""
     owner, now, active = str(look.seen.key), workload.now(), look.seen.presence is Presence.ACTIVE
     if await workload.revocations.remove(value.id):
         audit_log.record(
             "Unrevoke", owner=owner, target=workload.api.name, why=_WHY, token=value.id
         )
-    expires = (now + (configured.ttl if active else configured.hold)).replace(microsecond=0)
+    expires = (now + (look.settings.ttl if active else look.settings.hold)).replace(microsecond=0)
     stamp = stamps.Stamp.of_write(
         plans.Verb.RESTORE,
         owner=look.seen.key,
@@ -91,6 +147,7 @@ async def _restore(
         active=active,
         held=None if active else expires,
         requested=True,
+        ttl=look.plan.learnt_ttl,
     )
     for _ in range(_ATTEMPTS):
         secret = await workload.tokens.fetch(secrets.key(value.id))

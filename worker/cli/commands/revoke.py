@@ -1,6 +1,5 @@
 """`tokenkeeper revoke`"""
 
-import sys
 from typing import Annotated
 
 from cyclopts import Parameter
@@ -69,13 +68,16 @@ async def revoke(
             await _require_known(workload, token_id, claims)
         ids = {token_id} if token_id else set(claims) if key else _generated(workload, claims)
         if ids and not (key or token_id or yes or dry_run):
-            _confirm(len(ids), f"{namespace}/{cluster}")
-        for id in sorted(ids):
-            if dry_run:
+            terminal.confirm(
+                f"This revokes {len(ids)} tokens of Cluster {namespace}/{cluster}. "
+                "Waiting Machines will not join."
+            )
+        if dry_run:
+            for id in sorted(ids):
                 terminal.say(f"Token {id} would be revoked. {_need(claims, id)}")
-            else:
-                await _revoke(workload, id, str(key or f"cluster/{namespace}/{cluster}"))
-        await _list_requests(workload, ids)
+            await _list_requests(workload, ids)
+        else:
+            await _revoke_all(workload, ids, str(key or f"cluster/{namespace}/{cluster}"))
 
 
 async def _of_owner(
@@ -129,26 +131,36 @@ async def _cluster_with(management: ManagementCluster, namespace: str, token_id:
     return found.pop()
 
 
-def _confirm(count: int, cluster: str) -> None:
-    warning = f"This revokes {count} tokens of Cluster {cluster}. Waiting Machines will not join."
-    if not sys.stdin.isatty():
-        raise UsageError(f"{warning} Add --yes to go on.")
-    terminal.warn(f"{warning} Go on? [y/N]")
-    if sys.stdin.readline().strip().lower() not in ("y", "yes"):
-        raise UsageError("Nothing was revoked.")
+async def _revoke_all(workload: Workload, ids: set[str], owner: str) -> None:
+    at_risk = [id for id in sorted(ids) if not await _revoke(workload, id, owner)]
+    await _list_requests(workload, ids)
+    if at_risk:
+        raise UsageError(
+            f"Token {', '.join(at_risk)} was dead already, and is not on the revocation list, so "
+            "the worker may take it as lapsed. Run this again once the list can be written."
+        )
 
 
-async def _revoke(workload: Workload, id: str, owner: str) -> None:
-    """The list comes first: once the ID is on it, the worker finishes what we start."""
+async def _revoke(workload: Workload, id: str, owner: str) -> bool:
+    """The list comes first: once the ID is on it, the worker finishes what we start. The Secret is
+    deleted even if the list cannot be written. False if the worker might then restore it.
+    """
     record = plans.Write(verb=plans.Verb.RECORD_REVOCATION, token=id, why=_WHY)
-    await writes.apply(workload, record, owner=owner, secret=None)
+    unlisted = None
+    try:
+        await writes.apply(workload, record, owner=owner, secret=None)
+    except KnownError as problem:
+        unlisted = problem
     delete = plans.Write(verb=plans.Verb.DELETE, token=id, why=_WHY)
+    deleted_early = False
     while (secret := await workload.tokens.fetch(secrets.key(id))) and not secret.terminating_since:
         await writes.apply(workload, delete, owner=owner, secret=secret)
-    kept = (
-        " A finalizer keeps its Secret, which the API server no longer accepts." if secret else ""
-    )
-    terminal.say(f"Token {id} is revoked.{kept}")
+        deleted_early = secret.works(workload.now() + workload.cleaner_margin)
+    kept = " A finalizer keeps its Secret, which the API server no longer accepts."
+    terminal.say(f"Token {id} is revoked.{kept if secret else ''}")
+    if unlisted:
+        terminal.warn(f"It could not be put on the revocation list. {unlisted}")
+    return unlisted is None or deleted_early
 
 
 async def _list_requests(workload: Workload, ids: set[str]) -> None:

@@ -24,7 +24,10 @@ async def rotate(
     """Give a MachinePool a new token, with your own credentials. The old one lapses in its time."""
     access = kubeconfigs.one(kubeconfig, context)
     key = owners.OwnerKey.from_argument(owner, namespace or access.namespace)
-    async with survey.open_beside_worker(access, key.namespace, flags, key=key) as (management, _):
+    async with survey.open_beside_worker(access, key.namespace, flags, key=key, to_write=True) as (
+        management,
+        _,
+    ):
         survey.require_owner(management, key)
         job = await _rotate(management, key)
         terminal.say(f"{key.title} has the new token {job.token}.")
@@ -65,6 +68,7 @@ def _job(look: survey.Look) -> plans.Job:
         issued_at=seen.now,
         why="requested",
         store=store,
+        ttl=look.plan.learnt_ttl,
         token=tokens.new_id(),
         replaces=old,
     )

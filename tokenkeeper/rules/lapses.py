@@ -1,0 +1,64 @@
+"""How a token's Secret went. A token comes back only on proof that it lapsed.
+
+Kubernetes revokes a token by deleting its Secret, and the token cleaner removes an expired one in
+the same way. So a missing Secret proves nothing, and in doubt the token stays dead.
+"""
+
+import datetime as dt
+import enum
+
+from tokenkeeper.observation import Deletion
+from tokenkeeper.rules.contexts import Context
+
+CLOCK_RESOLUTION = dt.timedelta(seconds=1)
+"""We know an API server's time no better than this."""
+
+
+class Fate(enum.Enum):
+    STILL_THERE = enum.auto()
+    EXPIRED = enum.auto()
+    """A watch saw it expire before it went."""
+    ENDED_BY_US = enum.auto()
+    """A watch saw it go after we had disarmed it."""
+    LOST_BY_ETCD = enum.auto()
+    """The workload cluster has been rolled back to before we last saw it."""
+    DELETED_EARLY = enum.auto()
+    """It went before its last known expiry, which is a revocation."""
+    UNKNOWN = enum.auto()
+    """It went before we first looked, or while we were down or cut off."""
+
+
+_PROOF = (Fate.STILL_THERE, Fate.EXPIRED, Fate.ENDED_BY_US, Fate.LOST_BY_ETCD)
+
+
+def proved(context: Context, id: str) -> bool:
+    """Nobody has withdrawn this token by deleting it."""
+    return fate(context, id) in _PROOF
+
+
+def fate(context: Context, id: str) -> Fate:
+    """The first row that applies."""
+    workload, secret, token = context.seen.workload, context.secret(id), context.state.tokens[id]
+    if workload is None:
+        return Fate.UNKNOWN
+    if secret and secret.terminating_since:
+        return _of_deletion(Deletion(secret=secret, at=secret.terminating_since))
+    if secret:
+        return Fate.STILL_THERE
+    deletion = workload.deletions.get(id)
+    if id in workload.rolled_back and not (deletion and deletion.watched):
+        return Fate.LOST_BY_ETCD
+    if deletion:
+        return _of_deletion(deletion)
+    worked_at_last_look = token.dead_since == context.now
+    early = token.expires is not None and context.now < token.expires - CLOCK_RESOLUTION
+    return Fate.DELETED_EARLY if worked_at_last_look and early else Fate.UNKNOWN
+
+
+def _of_deletion(deletion: Deletion) -> Fate:
+    last = deletion.secret
+    if last.stamp and last.stamp.disarmed:
+        return Fate.ENDED_BY_US if deletion.watched else Fate.UNKNOWN
+    if last.expired(deletion.at + CLOCK_RESOLUTION):
+        return Fate.EXPIRED if deletion.watched else Fate.UNKNOWN
+    return Fate.DELETED_EARLY

@@ -1,0 +1,57 @@
+"""CABPK's --bootstrap-token-ttl, which we take from what it writes. The setting is the first guess.
+
+With too long a guess, we would keep a pool's token from ever becoming due for rotation, and so hold
+back its config edits. With too short a one, we would cut a token's life when we end a hold.
+"""
+
+import dataclasses
+import datetime as dt
+from collections.abc import Iterator
+
+from tokenkeeper import cabpk, durations, observation, plans
+from tokenkeeper.rules.contexts import Context
+
+_MEASURING_ERROR = dt.timedelta(seconds=3)
+_LOWEST_GUESS = dt.timedelta(minutes=2)
+
+
+def learn_ttl(context: Context) -> Context:
+    """From here on, the context's `ttl` is CABPK's."""
+    configured = context.settings
+    _, ttl = max(_readings(context), default=(None, configured.ttl))
+    if _rotation_was_missed(context):
+        ttl = max(ttl / 2, min(ttl, _LOWEST_GUESS))
+    if abs(ttl - configured.ttl) <= max(configured.ttl / 30, _MEASURING_ERROR):
+        return context
+    learnt = configured.model_copy(update={"ttl": ttl, "hold": max(ttl, configured.hold)})
+    return dataclasses.replace(context, settings=learnt, learnt_ttl=ttl)
+
+
+def _readings(context: Context) -> Iterator[tuple[dt.datetime, dt.timedelta]]:
+    """Each with its time. Our own write hides CABPK's, so its stamp passes the reading on."""
+    # The expiry is by CABPK's clock, and the time of the write by the workload cluster's.
+    clocks_agree = abs(context.seen.skew) <= _MEASURING_ERROR
+    for secret in _secrets(context):
+        if secret.written_by_cabpk and secret.expires and clocks_agree:
+            ttl = secret.expires - secret.written_by_cabpk
+            if durations.SHORTEST_TTL <= ttl <= durations.LONGEST:
+                yield secret.written_by_cabpk, ttl
+        elif secret.stamp and secret.stamp.ttl:
+            yield secret.stamp.at, secret.stamp.ttl
+
+
+def _secrets(context: Context) -> Iterator[observation.TokenSecret]:
+    if workload := context.seen.workload:
+        yield from workload.secrets.values()
+        yield from (deletion.secret for deletion in workload.deletions.values())
+
+
+def _rotation_was_missed(context: Context) -> bool:
+    """A config edit waits, and we left the token due for rotation by our guess, yet CABPK did not
+    take it. Its TTL may have been lowered since it last wrote, so each renewal halves the guess.
+    """
+    owner, state, secret = context.owner, context.state, context.secret(context.state.spec_token)
+    if owner is None or not context.unpaused or not cabpk.rotates(owner):
+        return False
+    renewed = secret and secret.stamp and secret.stamp.action == plans.Verb.RENEW
+    return bool(renewed) and state.config_revision != state.rendered_revision
