@@ -11,7 +11,7 @@ def local() -> dt.datetime:
 
 
 class Clock:
-    """Each answer bounds the offset, which moves only as far as two answers in a row demand.
+    """Each answer bounds the offset, which moves only if two answers in a row agree and demand it.
 
     So one wrong header changes nothing, and clocks that agree have an offset of exactly zero,
     despite the header's whole seconds.
@@ -32,6 +32,7 @@ class Clock:
         if not 2000 <= date.year < 3000:
             return
         low, high = date - received, date + _RESOLUTION - sent
-        if last := self._last_bounds:
-            self.offset = min(max(self.offset, min(low, last[0])), max(high, last[1]))
+        last = self._last_bounds
+        if last and low <= last[1] and last[0] <= high:
+            self.offset = min(max(self.offset, low), high)
         self._last_bounds = (low, high)

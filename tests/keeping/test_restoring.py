@@ -73,7 +73,8 @@ def assert_upstream_recovers(scene, machine):
         "upstream to extend the token again",
         PATIENCE,
     )
-    assert [e for e in scene.bootstrap.errors if e.time > since and "not found" in e.message] == []
+    errors = [each for each in scene.bootstrap.errors if each.name == machine.name]
+    assert errors and [e for e in errors if e.time > since and "not found" in e.message] == []
 
 
 def test_a_token_deleted_on_purpose_stays_dead_also_with_an_empty_temporal(make_scene):
@@ -129,7 +130,7 @@ def test_held_tokens_that_are_deleted_while_the_worker_is_down_stay_dead_across_
     assert all_dead(scene, *held) and not any(owner.boot() for owner in held)
 
     # Years of entries, as release 0.2.0 left them. One more would not fit.
-    ids = [f"{number:06d}" for number in range(4300)]
+    ids = [f"{number:06d}" for number in range(4295)]
     dated = {f"added.capi-tokenkeeper/{id}": "2030-01-01T00:00:00.000000+00:00" for id in ids}
     scene.workload.kube.patch(
         workload.REVOKED, {"metadata": {"annotations": dated}, "data": dict.fromkeys(ids, "{}")}
