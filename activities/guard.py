@@ -1,14 +1,42 @@
-"""An exception's text, and its chain of causes, never reach a workflow's history."""
+"""An unexpected exception is counted and logged, and ends nothing but the work that raised it.
 
+Its text may quote a secret, so that reaches neither the log nor a workflow's history.
+"""
+
+import contextlib
+from collections.abc import Iterator
 from typing import Any
 
+import prometheus_client
 import structlog
 from temporalio import activity, exceptions, worker
 
 from activities import payloads
-from tokenkeeper import reasons
+from tokenkeeper import owners, reasons
 
 log = structlog.get_logger()
+
+_errors = prometheus_client.Counter(
+    "tokenkeeper_internal_errors", "Unexpected exceptions, by the part that met them.", ["part"]
+)
+
+
+def report(
+    error: BaseException, part: str, owner: owners.OwnerKey | None = None
+) -> reasons.Finding:
+    doing = f"The {part.replace('_', ' ')}{f' of {owner.title}' if owner else ''}"
+    finding = reasons.finding_of(error, doing)
+    _errors.labels(part).inc()
+    log.error(str(finding), reason=finding.reason, **({"owner": str(owner)} if owner else {}))
+    return finding
+
+
+@contextlib.contextmanager
+def contained(part: str, owner: owners.OwnerKey | None = None) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        report(error, part, owner)
 
 
 class Guard(worker.Interceptor):
@@ -25,7 +53,7 @@ class _Sanitizer(worker.ActivityInboundInterceptor):
         except payloads.JobFailedError:
             raise
         except Exception as error:
-            finding = reasons.finding_of(error, f"The {activity.info().activity_type} activity")
+            with structlog.contextvars.bound_contextvars(workflow=activity.info().workflow_id):
+                finding = report(error, f"{activity.info().activity_type}_activity")
         # Raised outside the handler, so that it has no context either.
-        log.error(str(finding), workflow=activity.info().workflow_id, reason=finding.reason)
         raise exceptions.ApplicationError(str(finding), type=finding.reason)

@@ -1,10 +1,11 @@
-"""The `job` activity: slow work for one pool, beside its reconciles.
+"""The activities for jobs: slow work for one pool, beside its reconciles.
 
 A job that meets a problem fails, so that the Temporal UI shows it. The failure holds its outcome.
 """
 
 import asyncio
 import contextlib
+import time
 from collections.abc import AsyncIterator
 
 import structlog
@@ -15,6 +16,9 @@ from activities.kube.management_cluster import ManagementCluster
 from tokenkeeper import owners, plans, reasons, stores, tokens
 from tokenkeeper.plans import Task
 from tokenkeeper.rules import publications
+from tokenkeeper.settings import Mode
+
+_WAKE_THE_WORKFLOW = (Task.ROTATE, Task.FINGERPRINT)
 
 log = structlog.get_logger()
 
@@ -22,21 +26,37 @@ log = structlog.get_logger()
 class Jobs:
     def __init__(self, management: ManagementCluster, reconciler: keeper.Keeper) -> None:
         self._management, self._keeper = management, reconciler
+        self.activities = [self.rotate_token, self.publish_user_data, self.inspect_cloud]
 
-    @activity.defn(name=payloads.JOB)
-    async def job(self, request: payloads.JobRequest) -> payloads.Opaque:
-        key = owners.OwnerKey.from_workflow(request.owner)
-        sealed = seals.Seals(self._management, key)
-        job = await sealed.job(request.job)
-        if job is None:
+    @activity.defn(name=payloads.ROTATE_TOKEN)
+    async def rotate_token(self, request: payloads.JobRequest) -> payloads.JobResult:
+        return await self._activity(request)
+
+    @activity.defn(name=payloads.PUBLISH_USER_DATA)
+    async def publish_user_data(self, request: payloads.JobRequest) -> payloads.JobResult:
+        """Or has the provider do so, or marks what is provisioned, or erases a stored token."""
+        return await self._activity(request)
+
+    @activity.defn(name=payloads.INSPECT_CLOUD)
+    async def inspect_cloud(self, request: payloads.JobRequest) -> payloads.JobResult:
+        return await self._activity(request)
+
+    async def _activity(self, request: payloads.JobRequest) -> payloads.JobResult:
+        """The signed job says what is done, whichever name it came by."""
+        key, began = owners.OwnerKey.from_workflow(request.owner), time.monotonic()
+        sealed, settings = seals.Seals(self._management, key), self._management.settings
+        job, remembered = await sealed.job(request.job), await sealed.state(request.state)
+        mode = (not remembered.unverified and remembered.annotated_mode) or settings.mode
+        if job is None or (mode in (Mode.OBSERVE, Mode.KEEP) and job.task != Task.INSPECT):
             log.warning(
-                "A job that we did not sign, or that is too old, is left undone.", owner=str(key)
+                "A job is left undone: it is unsigned, too old, or not for this mode.",
+                owner=str(key),
             )
-            return {"job": request.job}
+            return payloads.JobResult(outcome={"job": request.job})
+        self._keeper.undisturbed.add(key)
         async with _heartbeats():
             outcome, found = await self.run(key, job)
-            if found:
-                remembered = await sealed.state(request.state)
+            if found:  # A value from a cloud may not pass through Temporal, so it is restored here.
                 await self._keeper.restore_found(key, remembered, outcome, found)
         if outcome.problem and not _expected(outcome.job, outcome.problem):
             raise payloads.JobFailedError(
@@ -46,7 +66,17 @@ class Jobs:
                 non_retryable=True,  # The rules say when to try again.
                 category=exceptions.ApplicationErrorCategory.BENIGN,  # The reconcile logs it.
             )
-        return sealed.seal(outcome)
+        result = payloads.JobResult(outcome=sealed.seal(outcome))
+        quick = time.monotonic() - began < settings.request_timeout.total_seconds()
+        wanted = request.then_reconcile and job.task not in _WAKE_THE_WORKFLOW
+        if not (wanted and quick and key in self._keeper.undisturbed):
+            return result
+        # The state is still fresh, so the reconcile that must follow needs no activity of its own.
+        news = payloads.ReconcileRequest(
+            owner=request.owner, state=request.state, outcome=result.outcome
+        )
+        reconciled = await self._keeper.reconcile_tokens(news)
+        return result if reconciled.failed else result.but(reconciled=reconciled)
 
     async def run(
         self, key: owners.OwnerKey, job: plans.Job

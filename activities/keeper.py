@@ -1,28 +1,25 @@
-"""The `keep` activity: observe, decide, write token Secrets. It never calls a cloud."""
+"""The `reconcile_tokens` activity: observe, decide, write token Secrets. It never calls a cloud."""
 
 import asyncio
 import dataclasses
 import datetime as dt
 from collections.abc import Callable, Container
 
-import structlog
 from temporalio import activity
 
-from activities import events, gather, payloads, seals, writes
+from activities import events, gather, guard, payloads, seals, writes
 from activities.kube.management_cluster import ManagementCluster
 from activities.kube.workload import Workload
 from tokenkeeper import owner_state, owners, plans, reasons, rules, status, tokens
 from tokenkeeper.observation import Observation
-from tokenkeeper.reasons import State
+from tokenkeeper.reasons import Reason, State
 from tokenkeeper.settings import Mode
 
 _PASSES = 3
 _SHORTEST_SLEEP = dt.timedelta(milliseconds=100)
 
-OnReconcile = Callable[[owners.OwnerKey, payloads.KeepRequest, payloads.KeepResult], None]
+OnReconcile = Callable[[owners.OwnerKey, payloads.ReconcileRequest, payloads.ReconcileResult], None]
 _Permit = Callable[[Observation, plans.Write], bool]
-
-log = structlog.get_logger()
 
 
 class Keeper:
@@ -30,34 +27,33 @@ class Keeper:
         self,
         management: ManagementCluster,
         *,
-        searchable: Callable[[], bool] = lambda: False,
+        searchable: Callable[[], tuple[str, ...]] = tuple,
         on_reconcile: OnReconcile = lambda *_: None,
     ) -> None:
-        self._on_reconcile = on_reconcile
-        self._management, self._settings, self._searchable = (
-            management,
-            management.settings,
-            searchable,
-        )
+        self._management, self._settings = management, management.settings
+        self._searchable, self._on_reconcile = searchable, on_reconcile
+        self.undisturbed: set[owners.OwnerKey] = set()
+        """A job puts its owner here, and a reconcile takes it out."""
         self._gatherer = gather.Gatherer(management)
         self._events = events.Recorder(management)
 
-    @activity.defn(name=payloads.KEEP)
-    async def keep(self, request: payloads.KeepRequest) -> payloads.KeepResult:
+    @activity.defn(name=payloads.RECONCILE_TOKENS)
+    async def reconcile_tokens(
+        self, request: payloads.ReconcileRequest
+    ) -> payloads.ReconcileResult:
         key = owners.OwnerKey.from_workflow(request.owner)
+        self.undisturbed.discard(key)
         try:
             result = await self._keep(key, request)
         except Exception as error:
-            finding = reasons.finding_of(error, f"The reconcile of {key.title}")
-            result = self._failed(key, request, finding)
+            result = self._failed(key, request, guard.report(error, "reconcile", key))
         self._on_reconcile(key, request, result)
         return result
 
     def _failed(
-        self, key: owners.OwnerKey, request: payloads.KeepRequest, finding: reasons.Finding
-    ) -> payloads.KeepResult:
+        self, key: owners.OwnerKey, request: payloads.ReconcileRequest, finding: reasons.Finding
+    ) -> payloads.ReconcileResult:
         """A bug must show in the status. Retrying inside Temporal would leave the last good one."""
-        log.error(str(finding), owner=str(key), reason=finding.reason)
         unknown = status.Status(
             kind=key.kind,
             namespace=key.namespace,
@@ -68,10 +64,11 @@ class Keeper:
             checked_at=self._management.api.clock.now(),
             **finding.model_dump(),
         )
-        return payloads.KeepResult(
+        return payloads.ReconcileResult(
             state=request.state,
             status=unknown.model_dump(mode="json"),
             presence=self._management.presence(key),
+            failed=True,
             workload_unreachable=True,
             wake_after=self._settings.retry_delay,
             wake_for="try again",
@@ -80,8 +77,8 @@ class Keeper:
         )
 
     async def _keep(
-        self, key: owners.OwnerKey, request: payloads.KeepRequest
-    ) -> payloads.KeepResult:
+        self, key: owners.OwnerKey, request: payloads.ReconcileRequest
+    ) -> payloads.ReconcileResult:
         sealed = seals.Seals(self._management, key)
         remembered = await sealed.state(request.state)
         hints = plans.Hints(
@@ -93,18 +90,17 @@ class Keeper:
         )
         seen, plan = await self._reconcile(key, _with_job(remembered, hints.outcome), hints)
         self._events.announce(seen, remembered, plan)
-        return payloads.KeepResult(
+        return payloads.ReconcileResult(
             state=sealed.seal(plan.state.but(state=plan.status.state, reason=plan.status.reason)),
             status=plan.status.model_dump(mode="json"),
             presence=seen.presence,
             workload_unreachable=seen.workload is None,
-            job=sealed.seal(plan.job) if plan.job else None,
-            job_summary=str(plan.job or ""),
+            job=_due(plan.job, sealed) if plan.job else None,
             wake_after=max(plan.wake_at - seen.now, _SHORTEST_SLEEP),
             wake_for=plan.wake_for,
             did=_news(remembered, plan.state),
             done=plan.done,
-            spent=payloads.is_spent(plan.status.reason),
+            spent=plan.status.reason in (Reason.OWNER_DELETED, Reason.NODE_JOINED),
             timeouts=payloads.Timeouts.of(self._settings),
             searchable=self._searchable(),
         )
@@ -132,13 +128,10 @@ class Keeper:
         outcome: plans.Outcome,
         found: tokens.Token,
     ) -> None:
-        """A value from a cloud may not pass through Temporal, so the job restores it."""
-        seen, workload, plan = await self.look(key, remembered, plans.Hints(outcome=outcome), found)
-        wanted = tuple(
-            w for w in plan.writes if (w.verb, w.token) == (plans.Verb.RESTORE, found.id)
-        )
-        if workload and plan.mode is not Mode.OBSERVE:
-            await _write(seen, workload, dataclasses.replace(plan, writes=wanted))
+        def permit(_: Observation, write: plans.Write) -> bool:
+            return (write.verb, write.token) == (plans.Verb.RESTORE, found.id)
+
+        await self._reconcile(key, remembered, plans.Hints(outcome=outcome), found, permit)
 
     async def keep_alive(
         self,
@@ -189,6 +182,12 @@ class Keeper:
             remembered, failures = await _write(seen, workload, plan)
             hints = hints.spent()
         return seen, _sooner(plan, seen.now + self._settings.retry_delay, "write again")
+
+
+def _due(job: plans.Job, sealed: seals.Seals) -> payloads.DueJob:
+    names = {plans.Task.ROTATE: payloads.ROTATE_TOKEN, plans.Task.INSPECT: payloads.INSPECT_CLOUD}
+    name = names.get(plans.Task(job.task), payloads.PUBLISH_USER_DATA)
+    return payloads.DueJob(activity=name, summary=str(job), job=sealed.seal(job))
 
 
 def _ends_nothing(seen: Observation, write: plans.Write) -> bool:

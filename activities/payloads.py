@@ -7,25 +7,22 @@ change to their models can stop it. Add fields only, with defaults.
 import datetime as dt
 from typing import Any, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field
 from temporalio import exceptions
 
-from tokenkeeper import reasons, records, settings
+from tokenkeeper import records, settings
 
-KEEP = "keep"
-JOB = "job"
+RECONCILE_TOKENS = "reconcile_tokens"
+ROTATE_TOKEN = "rotate_token"
+PUBLISH_USER_DATA = "publish_user_data"
+INSPECT_CLOUD = "inspect_cloud"
 REMEMBERED_ACTIONS = 8
 
-Opaque = dict[str, Any]
+Json = dict[str, Any]
 
 
 class JobFailedError(exceptions.ApplicationError):
     """Its text is ours, and its one detail is the job's outcome, so it may stand in a history."""
-
-
-def is_spent(reason: object) -> bool:
-    """Release 0.1.0 asks this of a result's status, and must get the same answer in a rollback."""
-    return reason in (reasons.Reason.OWNER_DELETED, reasons.Reason.NODE_JOINED)
 
 
 def job_queue(queue: str) -> str:
@@ -50,42 +47,48 @@ class Timeouts(records.Record):
         )
 
 
-class KeepRequest(records.Record):
+class ReconcileRequest(records.Record):
     owner: str
-    state: Opaque = Field(default_factory=dict, alias="memory")
+    state: Json = Field(default_factory=dict)
     signal: str | None = None
-    other_copies: dict[str, str] = Field(default_factory=dict, alias="other_homes")
-    outcome: Opaque | None = None
+    other_copies: dict[str, str] = Field(default_factory=dict)
+    outcome: Json | None = None
     job_running: bool = False
-    spare_token: str | None = None
 
 
-class KeepResult(records.Record):
-    state: Opaque = Field(default_factory=dict, alias="memory")
-    status: Opaque = Field(default_factory=dict)
+class DueJob(records.Record):
+    activity: str
+    summary: str
+    job: Json
+
+
+class ReconcileResult(records.Record):
+    state: Json = Field(default_factory=dict)
+    status: Json = Field(default_factory=dict)
     presence: str = "active"
-    workload_unreachable: bool = Field(default=False, alias="blind")
+    failed: bool = False
+    """It met a bug, and has acted on neither the signal nor the outcome."""
+    workload_unreachable: bool = False
     """This management cluster cannot reach the workload cluster, so another should be asked."""
-    job: Opaque | None = None
-    job_summary: str = ""
+    job: DueJob | None = None
     wake_after: dt.timedelta = dt.timedelta(minutes=1)
     wake_for: str = ""
     did: str = ""
     done: bool = False
     spent: bool = False
     """The owner has joined or is deleted, so its tokens must never come back."""
-    timeouts: Timeouts = Field(default=Timeouts(), alias="pace")
-    searchable: bool = False
-    """Our search attributes are registered."""
-
-    @model_validator(mode="before")
-    @classmethod
-    def _derive_spent(cls, data: Opaque) -> Opaque:
-        """Release 0.1.0 recorded no such field."""
-        return {"spent": is_spent(data.get("status", {}).get("reason")), **data}
+    timeouts: Timeouts = Timeouts()
+    searchable: tuple[str, ...] = ()
+    """Those of our search attributes that are registered."""
 
 
 class JobRequest(records.Record):
     owner: str
-    job: Opaque
-    state: Opaque = Field(default_factory=dict, alias="memory")
+    job: Json
+    state: Json = Field(default_factory=dict)
+    then_reconcile: bool = False
+
+
+class JobResult(records.Record):
+    outcome: Json
+    reconciled: ReconcileResult | None = None

@@ -1,4 +1,4 @@
-"""Runs the `job` activity in the background, so that reconciles go on while a cloud is slow."""
+"""Rotates, publishes or inspects in the background, so that a slow cloud delays no renewal."""
 
 import asyncio
 
@@ -6,57 +6,60 @@ from temporalio import common, exceptions, workflow
 
 from activities import payloads
 from tokenkeeper import reasons
-from workflows import ui
+from tokenkeeper.observation import Presence
+from workflows import failover, recent_actions, ui
 from workflows.messages import WorkflowInput
 
 _ATTEMPTS = 3
-_UNFINISHED = {
-    "reason": reasons.Reason.INTERNAL_ERROR.value,
-    "message": "No worker finished the job.",
-    "remedy": "It is tried again. If it lasts, check that the worker is not being restarted.",
-}
+_UNFINISHED = {"reason": reasons.Reason.INTERNAL_ERROR.value, "message": "No worker finished it."}
 
 
 class RunningJob:
-    """Starts at once, in the management cluster that has this `queue`. A failure is an
-    outcome too.
-    """
+    """Starts at once, in the management cluster whose `plan` asked for it."""
 
-    def __init__(
-        self, queue: str, workflow_input: WorkflowInput, job: payloads.Opaque, summary: str
-    ) -> None:
-        self.queue = queue
+    def __init__(self, known: WorkflowInput, plan: failover.Plan, due: payloads.DueJob) -> None:
+        self.plan = plan
         request = payloads.JobRequest(
-            owner=workflow_input.owner, job=job, state=workflow_input.state
+            owner=known.owner,
+            job=due.job,
+            state=recent_actions.left_out(known.state),
+            then_reconcile=len(known.copies) == 1,
         )
-        self._task = asyncio.create_task(self._run(request, workflow_input.timeouts, summary))
+        self._task = asyncio.create_task(self._run(due, request, known.timeouts))
 
     def done(self) -> bool:
         return self._task.done()
 
-    def outcome(self) -> payloads.Opaque:
+    def result(self) -> payloads.JobResult:
+        """A failure has an outcome too."""
         return self._task.result()
 
     def cancel(self) -> None:
         self._task.cancel()
 
+    def is_taken_over_by(self, plan: failover.Plan) -> bool:
+        """Another management cluster has the owner now, and does not only stand in for ours."""
+        in_charge = plan.result.job is not None or plan.result.presence == Presence.ACTIVE
+        return in_charge and plan.copy.queue != self.plan.copy.queue and not self.done()
+
     async def _run(
-        self, request: payloads.JobRequest, timeouts: payloads.Timeouts, summary: str
-    ) -> payloads.Opaque:
+        self, due: payloads.DueJob, request: payloads.JobRequest, timeouts: payloads.Timeouts
+    ) -> payloads.JobResult:
         try:
-            outcome: payloads.Opaque = await workflow.execute_activity(
-                payloads.JOB,
+            result: payloads.JobResult = await workflow.execute_activity(
+                due.activity,
                 request,
-                task_queue=payloads.job_queue(self.queue),
+                result_type=payloads.JobResult,
+                task_queue=payloads.job_queue(self.plan.copy.queue),
                 start_to_close_timeout=timeouts.job_timeout,
                 schedule_to_close_timeout=_ATTEMPTS * timeouts.job_timeout,
                 heartbeat_timeout=3 * timeouts.failover_after,
                 retry_policy=common.RetryPolicy(maximum_attempts=_ATTEMPTS),
-                summary=ui.summary(summary),
+                summary=ui.summary(due.summary),
             )
         except exceptions.ActivityError as error:
             match error.cause:
-                case exceptions.ApplicationError(details=[dict() as reported]):
-                    return reported
-            return {"job": request.job, "trouble": _UNFINISHED}
-        return outcome
+                case exceptions.ApplicationError(details=[dict() as outcome]):
+                    return payloads.JobResult(outcome=outcome)
+            return payloads.JobResult(outcome={"job": request.job, "trouble": _UNFINISHED})
+        return result

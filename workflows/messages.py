@@ -19,10 +19,17 @@ CLUSTER_MEMO = "cluster"
 CLUSTER_KEY = common.SearchAttributeKey.for_keyword("TokenkeeperCluster")
 KIND_KEY = common.SearchAttributeKey.for_keyword("TokenkeeperKind")
 STATE_KEY = common.SearchAttributeKey.for_keyword("TokenkeeperState")
-SEARCH_KEYS = (CLUSTER_KEY, KIND_KEY, STATE_KEY)
+REASON_KEY = common.SearchAttributeKey.for_keyword("TokenkeeperReason")
+SEARCH_KEYS = (CLUSTER_KEY, KIND_KEY, STATE_KEY, REASON_KEY)
 
 
 def task_queue(fleet: str | None) -> str:
+    """The workflows'. Its version goes up when the histories on the last one no longer replay."""
+    return f"tokenkeeper.v2/{fleet}" if fleet else "tokenkeeper.v2"
+
+
+def queue_prefix(fleet: str | None) -> str:
+    """That of the activity queues. Up to release 0.2.0 it was also the workflows' queue."""
     return f"tokenkeeper/{fleet}" if fleet else "tokenkeeper"
 
 
@@ -42,7 +49,7 @@ class WorkflowInput(records.Record):
     owner: str
     timeouts: payloads.Timeouts = Field(default=payloads.Timeouts(), alias="pace")
     copies: tuple[OwnerCopy, ...] = Field(default=(), alias="homes")
-    state: payloads.Opaque = Field(default_factory=dict, alias="memory")
-    status: payloads.Opaque = Field(default_factory=dict)
+    state: payloads.Json = Field(default_factory=dict, alias="memory")
+    status: payloads.Json = Field(default_factory=dict)
     signal: str | None = None
-    outcome: payloads.Opaque | None = None
+    outcome: payloads.Json | None = None

@@ -4,7 +4,12 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-_MAX_SUMMARY = 180
+from temporalio import workflow
+
+from activities import payloads
+from workflows import messages
+
+_MAX_SUMMARY = 180  # bytes, which escaping may double; Temporal takes 400
 # An underscore inside a word is never emphasis, and the timeline would show its backslash.
 _MARKUP = re.compile(r"[\\`*\[\]<>|~&#!$]|(?<![a-z])_|_(?![a-z])|:(?=//)|(?<=www)\.|@")
 
@@ -14,18 +19,33 @@ def plain(text: object) -> str:
 
 
 def summary(text: str) -> str:
-    return plain(text[:_MAX_SUMMARY])
+    return plain(text.encode(errors="replace")[:_MAX_SUMMARY].decode(errors="ignore"))
 
 
-def headline(status: dict[str, Any], did: str) -> str:
-    """For the timer that follows a reconcile, so that the timeline reads as a story."""
-    return f"{status.get('state')} ({status.get('reason')}). {f'{did}. ' if did else ''}"
+def timer(result: payloads.ReconcileResult, wake_for: str) -> str:
+    """What the last reconcile found and did, so that the timeline reads as a story."""
+    found = f"{result.status.get('state')} ({result.status.get('reason')})"
+    return summary(". ".join(filter(None, (found, result.did, f"Next: {wake_for}"))))
 
 
-def reconcile(management: str, signal: str | None) -> str:
-    """For the `keep` activity. `management` is empty if an older release's watcher reported it."""
+def reconcile(management: str, why: str | None) -> str:
     where = f" in the {management}" if management else ""
-    return summary(f"Check tokens{where}{f': {signal}' if signal else ''}")
+    return summary(f"Check tokens{where}{f': {why}' if why else ''}")
+
+
+def update_search_attributes(result: payloads.ReconcileResult) -> None:
+    """Each update counts as an action, so a reason that the job is about to end is passed over."""
+    status, known = result.status, workflow.info().typed_search_attributes
+    values = {
+        messages.CLUSTER_KEY: f"{status.get('namespace')}/{status.get('cluster')}",
+        messages.KIND_KEY: str(status.get("kind")),
+        messages.STATE_KEY: str(status.get("state")),
+        messages.REASON_KEY: str(status.get("reason")),
+    }
+    changed = [key for key in values if key.name in result.searchable]
+    changed = [key for key in changed if known.get(key) != values[key]]
+    if changed and not (result.job and changed == [messages.REASON_KEY]):
+        workflow.upsert_search_attributes([key.value_set(values[key]) for key in changed])
 
 
 def details(status: dict[str, Any], management: str = "") -> str:

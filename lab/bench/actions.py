@@ -16,7 +16,7 @@ from lab.support import objects
 from tokenkeeper import settings
 
 _SPEED = 15
-_POOL_ACTIONS, _POOL_KIBIBYTES = 30, 70
+_POOL_ACTIONS, _POOL_KIBIBYTES = 24, 60
 _ADMISSION = "/apis/admissionregistration.k8s.io/v1"
 
 
@@ -58,6 +58,7 @@ def actions(on: Stage) -> Iterator[Figure]:
         for name, pool in healthy.items():
             size = cost(pool).kibibytes
             yield _hour(f"{name} pool", cost(pool), _POOL_ACTIONS)
+            yield Figure(f"Memo upserts an hour per {name} pool", str(cost(pool).memo_upserts))
             measure, target = f"History an hour per {name} pool", f"at most {_POOL_KIBIBYTES} KiB"
             yield Figure(measure, f"{size:.0f} KiB", target, size <= _POOL_KIBIBYTES)
         count, usual = cost(denied).reconciles, cost(healthy["other"]).reconciles

@@ -1,4 +1,4 @@
-"""The worker with a `keep` activity that does nothing: what Temporal alone would allow."""
+"""The worker with a reconcile that does nothing: what Temporal alone would allow."""
 
 import datetime
 
@@ -8,11 +8,13 @@ from activities import keeper, payloads
 from worker import cli
 
 
-@activity.defn(name=payloads.KEEP)
-async def keep(_self: keeper.Keeper, request: payloads.KeepRequest) -> payloads.KeepResult:
-    return payloads.KeepResult(wake_after=datetime.timedelta(minutes=10))
+@activity.defn(name=payloads.RECONCILE_TOKENS)
+async def keep(
+    _self: keeper.Keeper, request: payloads.ReconcileRequest
+) -> payloads.ReconcileResult:
+    return payloads.ReconcileResult(wake_after=datetime.timedelta(minutes=10))
 
 
 if __name__ == "__main__":
-    keeper.Keeper.keep = keep  # type: ignore[method-assign,assignment]
+    keeper.Keeper.reconcile_tokens = keep  # type: ignore[method-assign,assignment]
     cli.main()

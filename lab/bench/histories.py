@@ -6,6 +6,7 @@ from typing import Self
 
 from temporalio.api.enums.v1 import EventType
 
+from activities import payloads
 from lab import temporal
 
 _BILLED = {
@@ -20,6 +21,9 @@ _BILLED = {
 @dataclasses.dataclass(frozen=True)
 class Cost:
     actions: int
+    """With each attempt of an activity, as Temporal Cloud bills them."""
+    memo_upserts: int
+    """The server's own metric counts these as actions, and Temporal Cloud's price list does not."""
     reconciles: int
     kibibytes: float
     largest_event: int
@@ -30,9 +34,13 @@ class Cost:
         every = namespace.events(workflow) if namespace.describe(workflow) else []
         events = [event for event in every if event.event_time.ToDatetime(datetime.UTC) >= since]
         activities = [e.activity_task_scheduled_event_attributes.activity_type for e in events]
+        attempts = (e.activity_task_started_event_attributes.attempt for e in events)
+        retries = sum(attempt - 1 for attempt in attempts if attempt)
+        types = [event.event_type for event in events]
         return cls(
-            actions=sum(event.event_type in _BILLED for event in events),
-            reconciles=sum(activity.name == "keep" for activity in activities),
+            actions=retries + sum(each in _BILLED for each in types),
+            memo_upserts=types.count(EventType.EVENT_TYPE_WORKFLOW_PROPERTIES_MODIFIED),
+            reconciles=sum(activity.name == payloads.RECONCILE_TOKENS for activity in activities),
             kibibytes=sum(event.ByteSize() for event in events) / 1024,
             largest_event=max((event.ByteSize() for event in events), default=0),
         )

@@ -11,6 +11,7 @@ from lab.network import proxy
 from lab.support import tokens
 
 _CLUSTERS, _DEAD = 200, 20
+_TARGET = 2
 _TTL = 120
 _SPREAD = 60
 _LEAD = 90
@@ -45,6 +46,8 @@ def isolation(on: Stage) -> Iterator[Figure]:
         "within twice",
         median_dead <= 2 * median and p99_dead <= 2 * p99,
     )
+    worst = max(p99, p99_dead)
+    yield Figure("The worse of those p99", f"{worst:.2f} s", f"{_TARGET} s", worst <= _TARGET)
 
 
 def _doomed(number: int) -> bool:

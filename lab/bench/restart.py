@@ -12,6 +12,7 @@ from lab.bench.stage import Stage
 from workflows import keeper
 
 _OWNERS = 200
+_TARGET = 15
 _NEARLY_FULL = 0.9 * keeper.RUN_EVENTS
 
 
@@ -32,8 +33,11 @@ def restart(on: Stage) -> Iterator[Figure]:
     running.start()
     started = time.monotonic()
     rounds.wait_for(running, _OWNERS)
-    value = f"{time.monotonic() - started:.0f} s and {stage.mebibytes(running):.0f} MiB"
-    yield Figure("Restart, until each has had a reconcile", value)
+    seconds = time.monotonic() - started
+    value = f"{seconds:.0f} s and {stage.mebibytes(running):.0f} MiB"
+    yield Figure(
+        "Restart, until each has had a reconcile", value, f"{_TARGET} s", seconds <= _TARGET
+    )
     timed_out = sum(_timed_out(namespace.events(id), running.process.pid) for id in workflows)
     yield Figure("Replays that timed out", str(timed_out), "none", timed_out == 0)
 

@@ -25,4 +25,4 @@ def wait_for(running: worker.Worker, count: float) -> None:
 
 
 def _count(running: worker.Worker) -> float:
-    return running.metric(_ROUNDS, activity_type="keep")
+    return running.metric(_ROUNDS, activity_type="reconcile_tokens")

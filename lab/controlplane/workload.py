@@ -1,6 +1,7 @@
 """A workload cluster: an API server with Kubernetes' real token cleaner, signers and approver."""
 
 import contextlib
+import json
 import ssl
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -8,6 +9,7 @@ from pathlib import Path
 from lab.controlplane import kubeadm, pki, server
 from lab.support import kube, objects, tokens, wait
 from lab.support.objects import Json
+from tokenkeeper import stamps
 
 NODES = "/api/v1/nodes"
 CERTIFICATE_REQUESTS = "/apis/certificates.k8s.io/v1/certificatesigningrequests"
@@ -44,6 +46,16 @@ class Workload(server.ApiServer):
         patch = {"stringData": {"expiration": tokens.expiration(0)}}
         expired = tokens.Token.from_secret(self.kube.patch(tokens.path(token), patch))
         wait.until(lambda: self.token(token) != expired, f"the cleaner to take {expired.id}")
+
+    def age_token(self, token: str, seconds: float) -> Json:
+        """Leave it this long to live, as if time had passed: one that was held still is."""
+        patch: Json = {"stringData": {"expiration": tokens.expiration(seconds)}}
+        found = self.token(token)
+        stamp = json.loads(found.annotations.get(stamps.ANNOTATION, "{}")) if found else {}
+        if stamp.get("held"):
+            stamp["held"] = patch["stringData"]["expiration"]
+            patch["metadata"] = {"annotations": {stamps.ANNOTATION: json.dumps(stamp)}}
+        return self.kube.patch(tokens.path(token), patch)
 
     def is_valid(self, token: str) -> bool:
         """Whether the token's Secret exists, is armed and has not expired."""

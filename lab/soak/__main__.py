@@ -7,7 +7,7 @@ import signal
 import sys
 from pathlib import Path
 
-from lab.soak import builds, run, scale
+from lab.soak import run, scale
 from lab.support import process
 from worker.embedded import binaries
 
@@ -29,7 +29,6 @@ def main() -> int:
             minutes=arguments.minutes,
             seed=arguments.seed,
             pace=pace,
-            other_build=arguments.other_build and arguments.other_build.absolute(),
             logs=arguments.logs,
         )
     except (binaries.MissingBinaryError, process.ProcessError) as error:
@@ -49,18 +48,10 @@ def _parse() -> argparse.Namespace:
     parser.add_argument(
         "--ttl", type=int, default=90, help="in seconds; all else scales with it (default: 90)"
     )
-    parser.add_argument(
-        "--other-build",
-        type=Path,
-        help="a checkout to upgrade to (default: this one, with a new field in each stored model)",
-    )
     parser.add_argument("--logs", type=Path, help="a folder in which to keep the workers' logs")
     arguments = parser.parse_args()
     if arguments.ttl < _SHORTEST_TTL:
         parser.error(f"--ttl must be at least {_SHORTEST_TTL}, because restarts do not scale")
-    build = arguments.other_build
-    if build and not all((build / package).is_dir() for package in builds.PACKAGES):
-        parser.error(f"{build} is not a checkout: it needs {', '.join(builds.PACKAGES)}")
     return arguments
 
 

@@ -4,7 +4,6 @@ import dataclasses
 import random
 import time
 from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
 
 from lab import controlplane
 from lab.network import proxy
@@ -16,7 +15,6 @@ class Stage:
     """Faults of servers and connections hit all `fleets`; those of workers hit only the first."""
 
     fleets: Sequence[fleet.Fleet]
-    other_build: Path
 
     @property
     def first(self) -> fleet.Fleet:
@@ -48,13 +46,11 @@ def two_replicas(stage: Stage, seconds: float) -> None:
     older.kill()
 
 
-def upgrade_and_roll_back(stage: Stage, seconds: float) -> None:
+def restart_worker(stage: Stage, seconds: float) -> None:
     with stage.first.recovering():
         stage.first.worker.stop()
-        upgraded = stage.first.start_worker(stage.other_build)
-    time.sleep(seconds)
-    upgraded.stop()
-    stage.first.worker.start()
+        time.sleep(seconds)
+        stage.first.worker.start()
 
 
 def kill_temporal(stage: Stage, seconds: float) -> None:
@@ -119,7 +115,7 @@ def renew_kubeconfig(stage: Stage, _seconds: float) -> None:
         each.renew_kubeconfigs()
 
 
-OF_WORKERS = (kill_worker, two_replicas, upgrade_and_roll_back)
+OF_WORKERS = (kill_worker, two_replicas, restart_worker)
 OF_SERVERS = (kill_temporal, kill_management, kill_workload)
 OF_TEMPORAL = (long_temporal_freeze, long_temporal_crash, lose_temporal_database)
 """These take no notice of `seconds`: only the safety net can carry a token through them."""
@@ -147,9 +143,9 @@ def sequence(chance: random.Random) -> Iterator[Fault]:
 
 
 def _outlast_every_hold(stage: Stage) -> None:
-    """Three times `hold`, with the first fleet's worker killed and started again on the way."""
+    """More than `hold` on either side of a kill and a start of the first fleet's worker."""
     hold = stage.first.hold
-    end = time.monotonic() + 3 * hold
+    end = time.monotonic() + 2.25 * hold
     time.sleep(hold)
     stage.first.worker.kill()
     stage.first.worker.start(ready=False)

@@ -2,7 +2,6 @@
 
 import contextlib
 from collections.abc import Iterator, Mapping
-from pathlib import Path
 
 from lab import scene, worker
 from lab.capi import owners
@@ -78,9 +77,8 @@ class Fleet:
         """Return the discovery file that an instance of the split pool would fetch now."""
         return self._aws.stored(self._store) or b""
 
-    def start_worker(self, build: Path | None = None) -> worker.Worker:
-        """Start a replica: of this tree, or of the checkout in `build`."""
-        env = self._aws.env | self._azure.env | ({"PYTHONPATH": str(build)} if build else {})
+    def start_worker(self) -> worker.Worker:
+        env = self._aws.env | self._azure.env
         return self.scene.start_worker(
             self.management_proxy,
             temporal=None,

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from lab import lab, scene
-from lab.soak import builds, faults, fleet, memory, report, scale, traffic, uptime
+from lab.soak import faults, fleet, memory, report, scale, traffic, uptime
 from lab.support import wait
 
 _log = logging.getLogger(__name__)
@@ -23,7 +23,6 @@ def soak(
     minutes: float,
     seed: int,
     pace: scale.Scale,
-    other_build: Path | None = None,
     logs: Path | None = None,
 ) -> report.Report:
     with contextlib.ExitStack() as stack:
@@ -36,7 +35,7 @@ def soak(
         if logs:
             stack.callback(_save_logs, scenes, logs)
         fleets = [fleet.Fleet(each, up) for each in scenes]
-        stage = faults.Stage(fleets, other_build or builds.next_release(servers.directory / "next"))
+        stage = faults.Stage(fleets)
         flows = [traffic.Traffic(each, f"{seed}/{index}") for index, each in enumerate(fleets)]
         with memory.Gauge(fleets[1].worker.process.pid) as gauge, flows[0], flows[1]:
             injections = _inject_for(60 * minutes, stage, flows, random.Random(seed))

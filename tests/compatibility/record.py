@@ -6,7 +6,6 @@ import socket
 import sys
 from pathlib import Path
 
-from activities import payloads
 from lab.clouds import aws, capa
 from lab.lab import Lab
 from lab.scene import Scene
@@ -53,7 +52,7 @@ def play(scene, cloud):
 
 def stored_fields():
     """The names on the wire, by model."""
-    modules = (messages, owner_state, payloads, plans, publication, reasons, stamps, status)
+    modules = (messages, owner_state, plans, publication, reasons, stamps, status)
     models = {
         each for module in modules for each in vars(module).values() if isinstance(each, type)
     }

@@ -5,14 +5,12 @@ import json
 from pathlib import Path
 
 import pytest
-from temporalio import client, worker, workflow
+from temporalio import client
 from temporalio.contrib.pydantic import pydantic_data_converter
 
-from activities import payloads
 from activities.kube import revocations
 from tokenkeeper import owner_state, plans, stamps, status
-from worker.service import pollers
-from workflows import keeper
+from workflows import migration, recent_actions
 
 RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/stamps.json"))
 HISTORIES = [path for release in RELEASES for path in sorted(release.glob("history-*.json"))]
@@ -22,15 +20,6 @@ each_release = pytest.mark.parametrize("release", RELEASES, ids=lambda path: pat
 
 def load(path):
     return client.WorkflowHistory.from_json("recorded", path.read_text())
-
-
-async def replay(history):
-    replayer = worker.Replayer(
-        workflows=[keeper.TokenKeeper],
-        data_converter=pydantic_data_converter,
-        workflow_runner=pollers.workflow_runner(),
-    )
-    await replayer.replay_workflow(history)
 
 
 RETIRED = {"registered_at", "cohorts", "replaced"}
@@ -53,18 +42,35 @@ def test_there_are_recordings():
     assert RELEASES and len(HISTORIES) > len(RELEASES)
 
 
+async def migrated(history, length=None):
+    cut_short = client.WorkflowHistory(history.workflow_id, history.events[:length])
+    return await migration.carried_over(cut_short, pydantic_data_converter)
+
+
 @pytest.mark.parametrize("path", HISTORIES, ids=lambda path: f"{path.parent.name}/{path.stem}")
-async def test_a_history_replays(path):
-    await replay(load(path))
+async def test_a_migration_at_any_reconcile_knows_what_the_old_run_told_that_reconcile(path):
+    history, compared = load(path), 0
+    for at, event in enumerate(history.events):
+        scheduled = event.activity_task_scheduled_event_attributes
+        if scheduled.activity_type.name == "keep":
+            told, known = json.loads(scheduled.input.payloads[0].data), await migrated(history, at)
+            assert recent_actions.left_out(known.state) == recent_actions.left_out(told["memory"])
+            assert scheduled.task_queue.name in {copy.queue for copy in known.copies}
+            assert told["other_homes"].keys() <= {copy.id for copy in known.copies}
+            assert known.signal == told["signal"]
+            compared += 1
+    assert compared
 
 
-async def test_a_history_with_other_commands_does_not():
-    history = load(HISTORIES[0])
-    for event in history.events:
-        if event.HasField("activity_task_scheduled_event_attributes"):
-            event.activity_task_scheduled_event_attributes.activity_type.name = "other"
-    with pytest.raises(workflow.NondeterminismError):
-        await replay(history)
+@each_release
+async def test_a_migration_keeps_a_move_signal_that_no_reconcile_has_seen(release):
+    waiting = [
+        (await migrated(history, at)).signal
+        for history in map(load, release.glob("history-*"))
+        for at, event in enumerate(history.events, 1)
+        if event.workflow_execution_signaled_event_attributes.signal_name == "move-started"
+    ]
+    assert waiting == ["move-started"]
 
 
 @each_release
@@ -74,12 +80,11 @@ def test_memory_status_and_outcomes_open_whole(release):
         for payload in event.activity_task_completed_event_attributes.result.payloads:
             result = json.loads(payload.data)
             if "memory" in result:
-                opened.append((payloads.KeepResult, result))
                 opened.append((owner_state.OwnerState, result["memory"]))
                 opened.append((status.Status, result["status"]))
             else:
                 opened.append((plans.Outcome, result))
-    assert len({model for model, _ in opened}) == 4
+    assert len({model for model, _ in opened}) == 3
     assert [lost for each in opened if (lost := lost_in_opening(*each))] == []
 
 

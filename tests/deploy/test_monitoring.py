@@ -90,7 +90,9 @@ def test_a_running_worker_exports_every_metric_and_label_that_they_use(scene):
     scene.cluster.pause()
     worker = scene.start_worker()
     # The SDK has no count of failed workflow tasks until one fails.
-    start = scene.temporal.client.start_workflow("Unknown", id="unknown", task_queue="tokenkeeper")
+    start = scene.temporal.client.start_workflow(
+        "Unknown", id="unknown", task_queue="tokenkeeper.v2"
+    )
     temporal.call(start)
 
     def missing():

@@ -69,8 +69,11 @@ def test_every_temporal_name_is_listed():
 
 
 def test_every_metric_is_listed():
-    importlib.import_module("worker.service.supervisor")  # Its parts register their own metrics.
-    families = [*metrics.Collector().collect(), *prometheus_client.REGISTRY.collect()]
+    importlib.import_module("worker.service.manager")  # Its parts register their own metrics.
+    families = [
+        *metrics.Collector(settings.Settings()).collect(),
+        *prometheus_client.REGISTRY.collect(),
+    ]
     exported = {each.name + ("_total" if each.type == "counter" else "") for each in families}
     listed = {row[0].strip("`") for row in rows(section("Endpoints and metrics"))}
     assert listed == {name for name in exported if name.startswith("tokenkeeper_")}

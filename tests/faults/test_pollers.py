@@ -8,7 +8,8 @@ from temporalio import activity
 from lab import temporal
 from lab.support import wait
 from tokenkeeper import settings
-from worker.service import pollers
+from worker.environment.temporal import Target
+from worker.service import connection
 from workflows import client
 
 QUEUES = [f"queue-{number}" for number in range(20)]
@@ -20,26 +21,19 @@ async def idle():
 
 
 @pytest.mark.extended
-async def test_every_queue_asks_for_a_new_connection_after_the_sdk_gives_up(tmp_path):
-    asked = []
-
-    def reconnect():
-        asked.append(asyncio.Future())
-        return asked[-1]
-
+async def test_every_queue_is_free_to_be_polled_again_after_the_sdk_gives_up(tmp_path):
     def lose_the_namespace():
         wait.until(lambda: all(temporal.call(fleet.pollers(each)) for each in QUEUES), "pollers")
         server.empty()
-        wait.until(lambda: len(asked) == len(QUEUES), "every queue to try again", 180)
 
     configured = settings.Settings()
-    polling = pollers.Pollers(configured, reconnect)
+    polling = connection.Connection(configured)
     with temporal.Temporal(tmp_path) as server:
-        fleet = client.Fleet(server.namespace().client, configured)
-        polls = asyncio.gather(*(polling.poll(fleet, each, activities=[idle]) for each in QUEUES))
+        namespace = server.namespace()
+        await polling.open(Target(server.address, {"namespace": namespace.name}), None, "test")
+        fleet = client.Fleet(namespace.client, configured)
+        polls = asyncio.gather(*(polling.poll(each, activities=[idle]) for each in QUEUES))
 
         await asyncio.to_thread(lose_the_namespace)
 
-        polls.cancel()
-        with pytest.raises(asyncio.CancelledError):  # and not an error that ended one of them
-            await polls
+        assert await asyncio.wait_for(polls, 180) == [None] * len(QUEUES)

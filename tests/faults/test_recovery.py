@@ -8,7 +8,7 @@ import time
 
 import pytest
 
-from lab.soak import builds, faults, fleet, run, traffic
+from lab.soak import faults, fleet, run, traffic
 from lab.support import wait
 
 # The worker allows a request a quarter of this, and the proxies are slow on a busy machine.
@@ -16,7 +16,7 @@ TTL = 36
 OUTAGE = 2
 
 
-def survive(scene, chosen, other_build):
+def survive(scene, chosen):
     victims = fleet.Fleet(scene, settings={"hold": "20m", "join_deadline": "20m"})
     waiting = [*victims.machines, *(each.pool for each in victims.pools)]
     for cluster in victims.clusters:
@@ -27,7 +27,7 @@ def survive(scene, chosen, other_build):
 
     with traffic.Traffic(victims, seed=0, pauses=False) as flow:
         for fault in chosen:
-            done = run.inject(fault, faults.Stage([victims], other_build), OUTAGE)
+            done = run.inject(fault, faults.Stage([victims]), OUTAGE)
             assert not done.error, done
         wait.until(lambda: time.monotonic() > lapse, "upstream's last renewal to run out")
 
@@ -37,27 +37,17 @@ def survive(scene, chosen, other_build):
 
 
 @pytest.mark.extended
-def test_no_join_fails_when_workers_are_killed_doubled_upgraded_and_rolled_back(
-    make_scene, tmp_path
-):
-    scene = make_scene(ttl=TTL)
-
-    survive(scene, faults.OF_WORKERS, builds.next_release(tmp_path))
-
-    assert any(builds.NEW_FIELD in text for _, text in scene.temporal.histories())
-    statuses = {each.status for each in scene.temporal.workflows()}
-    assert statuses <= {"RUNNING", "COMPLETED", "CONTINUED_AS_NEW"}
-
-
-@pytest.mark.extended
-def test_no_join_fails_when_temporal_and_the_api_servers_are_killed(make_scene, tmp_path):
+def test_no_join_fails_when_temporal_and_the_api_servers_are_killed(make_scene):
     scene = make_scene(ttl=TTL, private=["management", "workload", "temporal"])
 
-    survive(scene, faults.OF_SERVERS, tmp_path)
+    survive(scene, faults.OF_SERVERS)
 
 
 @pytest.mark.extended
-def test_no_join_fails_when_connections_fail_and_a_worker_is_killed(make_scene, tmp_path):
-    chosen = (*faults.OF_CONNECTIONS, faults.kill_worker, faults.two_replicas)
+def test_no_join_fails_when_connections_fail_and_workers_are_killed_or_doubled(make_scene):
+    scene = make_scene(ttl=TTL)
 
-    survive(make_scene(ttl=TTL), chosen, tmp_path)
+    survive(scene, (*faults.OF_CONNECTIONS, *faults.OF_WORKERS))
+
+    statuses = {each.status for each in scene.temporal.workflows()}
+    assert statuses <= {"RUNNING", "COMPLETED", "CONTINUED_AS_NEW"}

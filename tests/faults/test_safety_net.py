@@ -3,11 +3,7 @@
 import pytest
 
 from lab import temporal
-from lab.clouds import aws, capa
 from lab.support import wait
-from tokenkeeper import settings
-from worker.service import replicas
-from workflows import client
 
 pytestmark = pytest.mark.extended
 
@@ -56,38 +52,6 @@ def test_it_writes_for_a_stuck_workflow_alone_and_once_among_replicas(make_scene
     assert pool.boot()
 
 
-def test_an_observer_beside_a_full_replica_costs_no_token_and_writes_nothing(make_scene):
-    # On busy cores, an activity that the observer hands back may be ten seconds late.
-    scene = make_scene(ttl=2 * TTL)
-    cloud = scene.cleanup.enter_context(aws.AwsCloud())
-    group = capa.AwsPool(scene, cloud, cluster=scene.add_cluster("aws"))
-    group.controller.stop()
-    machines = [scene.cluster.add_machine(f"m{number}") for number in range(10)]
-    full = scene.start_worker(env=cloud.env, hold="80s")
-    observer = scene.start_worker(env=cloud.env, hold="80s", mode="observe")
-    changes = scene.watch_tokens()
-
-    scene.cluster.pause()
-
-    def holds(machine):
-        return len(full.lines(action="Hold", token=machine.token_id()))
-
-    wait.until(lambda: min(map(holds, machines)) >= 3, "each hold to be extended", 2 * PATIENCE)
-    assert changes.lapses(*(machine.token() for machine in machines)) == []
-    assert {scene.status(machine)["mode"] for machine in machines} == {"full"}
-    assert by_the_net(full) == []
-    assert observer.lines(event="write") == []
-    assert full.lines(action="Publish")
-    assert group.pool.boot(group.launch())
-    fleet = client.Fleet(scene.temporal.client, settings.Settings())
-    serving = replicas.serving_modes(fleet, scene.status(machines[0])["home"])
-    assert temporal.call(serving) == {"full", "observe"}
-
-    full.kill()
-    scene.cluster.unpause()
-    scene.wait_for(machines[0], mode="observe", timeout=PATIENCE)
-
-
 def test_owners_whose_ids_are_too_long_are_named_and_kept_and_nobody_waits(make_scene):
     scene = make_scene(ttl=TTL, dynamic_config={"limit.maxIDLength": 100})
     long = [scene.cluster.add_machine(f"{'n' * 85}-{number}") for number in range(8)]
@@ -113,21 +77,3 @@ def test_owners_whose_ids_are_too_long_are_named_and_kept_and_nobody_waits(make_
         assert "limit.maxIDLength" in said["event"]
     assert by_the_net(worker, owner=neighbour.workflow_id) == []
     assert worker.ready()
-
-
-def test_workflows_come_back_in_an_emptied_temporal_without_a_restart(make_scene):
-    """The new database lacks the search attributes that the worker registered at its start."""
-    scene = make_scene(ttl=TTL, private=["temporal"])
-    machine = scene.cluster.add_machine("machine")
-    scene.cluster.pause()
-    worker = scene.start_worker(hold="10m")
-    scene.wait_for(machine, state="Paused", timeout=PATIENCE)
-
-    scene.temporal.server.empty()
-    scene.temporal.server.namespace(scene.temporal.name)
-
-    scene.wait_for(machine, state="Paused", can_join=True, timeout=PATIENCE)
-    assert worker.lines(level="error", owner=machine.workflow_id) == []
-    query = "TokenkeeperState = 'Paused'"
-    scene.temporal.signal(machine.workflow_id, "wake")
-    wait.until(lambda: scene.temporal.workflows(query), "the UI to filter by state", PATIENCE)

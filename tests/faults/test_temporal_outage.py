@@ -31,8 +31,10 @@ def verdicts(of):
 @pytest.mark.extended
 @pytest.mark.starts_first
 @pytest.mark.timeout(900)
-@pytest.mark.parametrize("fault", faults.OF_TEMPORAL, ids=lambda fault: fault.__name__)
-def test_kubeadm_joins_throughout_and_the_workflows_carry_on(make_scene, tmp_path, fault):
+@pytest.mark.parametrize(
+    "fault", [faults.long_temporal_freeze, faults.lose_temporal_database], ids=lambda f: f.__name__
+)
+def test_kubeadm_joins_throughout_and_the_workflows_carry_on(make_scene, fault):
     scene = make_scene(ttl=TTL, private=["temporal"])
     victims = fleet.Fleet(scene, settings=SETTINGS)
     worker, workload = victims.worker, scene.workload
@@ -48,7 +50,7 @@ def test_kubeadm_joins_throughout_and_the_workflows_carry_on(make_scene, tmp_pat
     changes = scene.watch_tokens()
 
     with concurrent.futures.ThreadPoolExecutor(1) as background:
-        outage = background.submit(fault, faults.Stage([victims], tmp_path), 0)
+        outage = background.submit(fault, faults.Stage([victims]), 0)
         scene.cluster.pause()
         wait.until(lambda: "Temporal at" in worker.get("/readyz")[1], "the worker to say why", 60)
         joins_meanwhile.set_node_ref()
@@ -92,7 +94,10 @@ def test_kubeadm_joins_throughout_and_the_workflows_carry_on(make_scene, tmp_pat
 
 @pytest.mark.extended
 def test_one_process_outlives_the_sdk_giving_up_on_a_lost_namespace(make_scene):
-    """The SDK gives up after a minute. The test above restarts its worker, so it cannot tell."""
+    """The SDK gives up after a minute. The test above restarts its worker, so it cannot tell.
+
+    The new database also lacks the search attributes that the worker registered at its start.
+    """
     scene = make_scene(ttl=TTL, private=["temporal"])
     machine = scene.cluster.add_machine("machine")
     worker = scene.start_worker(**SETTINGS)
@@ -115,6 +120,10 @@ def test_one_process_outlives_the_sdk_giving_up_on_a_lost_namespace(make_scene):
         lambda: worker.lines(action="Fingerprint", owner=pool.workflow_id), "a job", PATIENCE
     )
     assert changes.lapses(machine.token()) == []
+    assert worker.lines(level="error", owner=machine.workflow_id) == []
+    scene.temporal.signal(machine.workflow_id, "wake")
+    query = "TokenkeeperState = 'Paused'"
+    wait.until(lambda: scene.temporal.workflows(query), "the UI to filter by state", PATIENCE)
 
 
 def delete_by_hand(scene, worker, machine):

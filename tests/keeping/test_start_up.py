@@ -24,13 +24,6 @@ def test_a_credential_without_permission_is_refused(scene, refusal, tmp_path):
     assert "tokenkeeper doctor" in said
 
 
-@pytest.mark.extended
-def test_an_unreachable_management_cluster_is_refused(scene, refusal, closed_address, tmp_path):
-    kubeconfig = tmp_path / "kubeconfig"
-    kubeconfig.write_text(scene.management.kubeconfig_for("admin", url=f"https://{closed_address}"))
-    assert f"at {closed_address} cannot be reached" in refusal(kubeconfig=kubeconfig)
-
-
 def test_it_waits_for_an_unreachable_temporal_and_keeps_tokens_meanwhile(
     scene, waiting_worker, closed_address
 ):

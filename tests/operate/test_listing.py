@@ -1,4 +1,4 @@
-"""The listing behind `status`, `signal` and the worker's census."""
+"""The listing behind `status`, `signal` and the worker's resync."""
 
 import dataclasses
 
@@ -12,7 +12,6 @@ from temporalio.contrib.pydantic import pydantic_data_converter
 from lab import temporal
 from lab.support import objects, wait
 from tokenkeeper import owners, settings, status
-from worker.service import census
 from workflows import client, messages
 
 
@@ -76,33 +75,3 @@ def test_memos_pass_through_a_payload_codec_and_a_missing_codec_is_named(lab):
     with structlog.testing.capture_logs() as logged:
         assert temporal.call(without.running()) == [client.Running(key, "", None)]
     assert "payload codec" in logged[0]["event"]
-
-
-class Lagging:
-    """A fleet whose listing is behind what its workflows say of themselves."""
-
-    def __init__(self, listed, actual):
-        self.listed, self.actual, self.asked = listed, actual, set()
-
-    async def running(self):
-        return self.listed
-
-    async def describe_all(self, keys):
-        self.asked = set(keys)
-        return {each.key: each for each in self.actual if each.key in keys}
-
-
-async def test_the_census_asks_for_what_a_lagging_listing_lacks_or_makes_look_late():
-    def run(name, note):
-        return client.Running(owners.OwnerKey(owners.Kind.MACHINE, "ns", name), note, None)
-
-    listed = [run("current", "fine"), run("renewed", "late"), run("ended", "late")]
-    actual = [run("current", "fine"), run("renewed", "fine"), run("unlisted", "fine")]
-    fleet = Lagging(listed, actual)
-
-    found = await census.Census(fleet).take(
-        [each.key for each in actual], lambda each: each.cluster == "late"
-    )
-
-    assert found == actual
-    assert {key.name for key in fleet.asked} == {"renewed", "ended", "unlisted"}

@@ -4,8 +4,7 @@ import datetime as dt
 
 import pytest
 
-from activities import payloads
-from workflows import failover
+from workflows.copies import Copies
 from workflows.messages import OwnerCopy
 
 NOW = dt.datetime(2030, 1, 1, tzinfo=dt.UTC)
@@ -14,7 +13,7 @@ NOW = dt.datetime(2030, 1, 1, tzinfo=dt.UTC)
 def copies(described):
     """From "a=active b=paused?", in which a question mark is for one that is silent."""
     pairs = (word.split("=") for word in described.split())
-    return failover.Copies(
+    return Copies(
         [
             OwnerCopy(
                 id=id,
@@ -49,16 +48,16 @@ def test_ranking(described, order):
 
 
 @pytest.mark.parametrize(
-    ("described", "rivals"),
+    ("described", "asked"),
     [
         pytest.param("a=active b=active", "b", id="a second unpaused copy"),
         pytest.param("a=active b=paused c=paused?", "", id="no leftover"),
         pytest.param("a=paused b=paused? c=paused", "b", id="a silent one may come back unpaused"),
     ],
 )
-def test_who_gets_a_turn_beside_the_one_that_serves(described, rivals):
+def test_who_gets_a_turn_beside_the_one_that_serves(described, asked):
     known = copies(described)
-    assert ids(known.rivals(named(known, "a"))) == rivals
+    assert ids(known.also_asked(named(known, "a"))) == asked
 
 
 def test_a_silent_copy_does_not_count_as_active():
@@ -76,7 +75,7 @@ def test_a_signal_that_comes_during_a_call_outranks_its_answer_and_its_silence()
 
 
 def test_silence_keeps_its_start_through_a_new_run_and_ends_with_an_answer():
-    known = failover.Copies(copies("a=active?").all())
+    known = Copies(copies("a=active?").all())
     known.silent(named(known, "a"), NOW + dt.timedelta(days=1))
     assert known.all()[0].silent_since == NOW
     known.answered(named(known, "a"), "active")
@@ -96,17 +95,3 @@ def test_what_is_forgotten(described, days, kept):
     known = copies(described)
     known.served("a", NOW + dt.timedelta(days=days))
     assert ids(known.all()) == kept
-
-
-@pytest.mark.parametrize(
-    ("recorded", "spent"),
-    [
-        ({"status": {"reason": "NodeJoined"}}, True),
-        ({"status": {"reason": "OwnerDeleted"}}, True),
-        ({"status": {"reason": "NotManaged"}}, False),
-        ({}, False),
-        ({"status": {"reason": "Reworded"}, "spent": True}, True),
-    ],
-)
-def test_spent_is_derived_only_for_a_result_that_lacks_it(recorded, spent):
-    assert payloads.KeepResult.model_validate(recorded).spent is spent

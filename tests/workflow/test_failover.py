@@ -1,74 +1,14 @@
-"""The real workflow on a real Temporal, with a scripted `keep` in each management cluster."""
+"""Which of an owner's management clusters the workflow asks."""
 
 import asyncio
-import contextlib
 import datetime as dt
 
 import pytest
-from temporalio import activity, client, worker
-from temporalio.contrib.pydantic import pydantic_data_converter
 
 from activities import payloads
-from worker.service import pollers
-from workflows import keeper, messages
+from workflows import messages
 
 pytestmark = pytest.mark.extended
-
-
-class Rig:
-    def __init__(self, temporal, stack):
-        self.temporal, self.stack = temporal, stack
-        self.requests, self.results = [], {}
-        # Longer than any wait here, so that a slow answer is not taken for silence.
-        self.timeouts = payloads.Timeouts(failover_after=dt.timedelta(minutes=5))
-
-    async def work(self, queue, **parts):
-        runner = pollers.workflow_runner()
-        polling = worker.Worker(self.temporal, task_queue=queue, workflow_runner=runner, **parts)
-        await self.stack.enter_async_context(polling)
-
-    async def serve(self, id, **result):
-        self.results[id] = result
-
-        @activity.defn(name=payloads.KEEP)
-        async def keep(request: payloads.KeepRequest) -> payloads.KeepResult:
-            self.requests.append((id, request))
-            usual = {"state": {"by": id}, "status": {"home": id}, "timeouts": self.timeouts}
-            return payloads.KeepResult(**usual | self.results[id], wake_after=dt.timedelta(hours=1))
-
-        await self.work(id, activities=[keep])
-
-    async def start(self, **presences):
-        copies = [messages.OwnerCopy(id=id, queue=id, presence=p) for id, p in presences.items()]
-        given = messages.WorkflowInput(owner="machine/ns/m", timeouts=self.timeouts, copies=copies)
-        self.handle = await self.temporal.start_workflow(
-            messages.WORKFLOW, given, id="machine/ns/m", task_queue="workflows"
-        )
-
-    async def until(self, condition):
-        async with asyncio.timeout(60):
-            while not condition(await self.handle.query(messages.STATE)):  # noqa: ASYNC110
-                await asyncio.sleep(0.1)
-
-    async def served_by(self, id):
-        await self.until(lambda state: state["status"].get("home") == id)
-
-    @property
-    def asked(self):
-        return "".join(id for id, _ in self.requests)
-
-
-@pytest.fixture
-async def rig(lab):
-    namespace = lab.temporal.namespace()
-    temporal = await client.Client.connect(
-        lab.temporal.address, namespace=namespace.name, data_converter=pydantic_data_converter
-    )
-    async with contextlib.AsyncExitStack() as stack:
-        made = Rig(temporal, stack)
-        await made.work("workflows", workflows=[keeper.TokenKeeper])
-        yield made
-    namespace.terminate_all()
 
 
 async def test_only_the_unpaused_copy_is_asked(rig):

@@ -37,3 +37,12 @@ def test_endless_churn_settles_at_the_longest_wait_and_is_forgiven():
     assert len(sent) <= 3600 / LONGEST + 20
     assert signals(limit, [3601], "another subject") == [3601]
     assert signals(limit, [4200, 4200.1, 4200.2]) == [4200, 4200.1, 4200.2]
+
+
+def test_uses_that_do_not_wait_their_turn_lead_to_the_longest_wait_and_no_further():
+    """A change of one aspect is signalled together with the others, whatever their wait."""
+    limit = new()
+    for number in range(5000):
+        limit.use("pool", number / 10)
+    assert limit.free_at("pool") == 499.9 + LONGEST
+    assert signals(limit, [1000, 1000.1, 1000.2], "pool") == [1000, 1000.1, 1000.2]

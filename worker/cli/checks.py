@@ -15,7 +15,7 @@ from tokenkeeper.reasons import KnownError, Reason, UsageError
 from worker.cli import permissions, survey
 from worker.environment import kubeconfigs, temporal
 from worker.service import replicas
-from workflows import client, messages
+from workflows import client
 
 OK, WARN, FAIL = "ok", "warn", "FAIL"
 
@@ -105,8 +105,7 @@ async def _temporal(configured: settings.Settings) -> tuple[client.Fleet | None,
         text, _, fix = str(error).rpartition(". ")
         return None, [Result(FAIL, "Temporal", text, fix)]
     results = [Result(OK, "Temporal", f"{target.address}, namespace {fleet.temporal.namespace}")]
-    if not await fleet.has_search_attributes():
-        names = ", ".join(key.name for key in messages.SEARCH_KEYS)
+    if names := ", ".join(await fleet.missing_search_attributes()):
         fix = f"The worker adds them if it may. Otherwise add these Keywords: {names}."
         results.append(Result(WARN, "Search attributes", "not registered; they are optional", fix))
     return fleet, results

@@ -12,26 +12,32 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from prometheus_client import core, registry
 
 from activities.kube.management_cluster import ManagementCluster
-from tokenkeeper import status
+from tokenkeeper import settings, status
 
 _GROUP = ("cluster_namespace", "cluster", "kind")
 
 
 class Collector(registry.Collector):
-    def __init__(self) -> None:
-        self.management_clusters: list[ManagementCluster] = []
+    def __init__(self, configured: settings.Settings) -> None:
+        self._ttl = configured.ttl
+        self._managements: Sequence[ManagementCluster] = ()
         self._statuses: Sequence[status.Status] = ()
-        self.temporal_answered_at = 0.0
+        self._temporal_answered_at = 0.0
         self._updated_at = time.monotonic()
         self._cannot_join_seconds: dict[tuple[str, ...], float] = {}
 
-    def update(self, statuses: Iterable[status.Status]) -> None:
-        ours = {
-            management.id: management.scope.namespaces for management in self.management_clusters
-        }
+    def update(
+        self,
+        managements: Sequence[ManagementCluster],
+        statuses: Iterable[status.Status],
+        temporal_answered_at: float,
+    ) -> None:
+        self._managements, self._temporal_answered_at = managements, temporal_answered_at
+        ours = {each.id: each.scope.namespaces for each in managements}
+        by_age = sorted(statuses, key=lambda each: each.checked_at)
         self._statuses = [
             each
-            for each in statuses
+            for each in {(s.kind, s.namespace, s.name): s for s in by_age}.values()
             if each.management_id in ours
             and each.namespace in (ours[each.management_id] or (each.namespace,))
         ]
@@ -42,7 +48,7 @@ class Collector(registry.Collector):
         """Each update stands for the time since the last. A cluster starts at zero."""
         failing = {(s.namespace, s.cluster) for s in self._statuses if s.can_join is False}
         listed = {(s.namespace, s.cluster) for s in self._statuses}
-        existing = {key for each in self.management_clusters for key in each.clusters.items}
+        existing = {key for each in self._managements for key in each.clusters.items}
         before = self._cannot_join_seconds
         self._cannot_join_seconds = {
             key: before[key] + elapsed * (key in failing) if key in before else 0
@@ -52,29 +58,16 @@ class Collector(registry.Collector):
     def collect(self) -> Iterator[core.Metric]:
         version = importlib.metadata.version("capi-tokenkeeper")
         yield _gauge("build_info", "The release.", ["version"], {(version,): 1})
-        yield _gauge(
-            "ttl_seconds",
-            "The ttl setting, by which alerts scale their thresholds.",
-            [],
-            {(): self.management_clusters[0].settings.ttl.total_seconds()}
-            if self.management_clusters
-            else {},
-        )
-        yield _gauge(
-            "temporal_last_success_timestamp_seconds",
-            "When Temporal last answered.",
-            [],
-            {(): self.temporal_answered_at},
-        )
+        text = "The ttl setting, by which alerts scale their thresholds."
+        yield _gauge("ttl_seconds", text, [], {(): self._ttl.total_seconds()})
+        answered = {tuple[str, ...](): self._temporal_answered_at}
+        text = "When Temporal last answered."
+        yield _gauge("temporal_last_success_timestamp_seconds", text, [], answered)
         yield _gauge(
             "watch_last_success_timestamp_seconds",
             "When a management cluster's watch last proved alive.",
             ["home", "resource"],
-            {
-                (h.id, each.plural): each.heard_at
-                for h in self.management_clusters
-                for each in h.all_informers
-            },
+            {(m.id, i.plural): i.heard_at for m in self._managements for i in m.all_informers},
         )
         yield from self._of_owners()
         downtime = core.CounterMetricFamily(

@@ -1,4 +1,13 @@
-"""Which owners need a workflow, and a digest that changes when theirs should look again."""
+"""Which owners get a workflow, and which changes it is signalled.
+
+A Machine or MachinePool gets none if:
+
+- it is outside `--namespace` or `--cluster-selector`, has no KubeadmConfig, or its mode is `off`;
+- its KubeadmConfig names neither a token nor a store, and its bootstrap data is not overdue;
+- it is a Machine that has a nodeRef or a Node, and whose token is gone or is the user's own;
+- it is a Machine with a providerID and neither status nor token, as a move leaves a joined one;
+- it is a cluster's first Machine, which needs no token, unless its Node cannot be matched.
+"""
 
 import asyncio
 from collections.abc import Iterable
@@ -55,6 +64,16 @@ async def all_wanted(management: ManagementCluster, keys: Iterable[OwnerKey]) ->
     while waiting := [key for key in waiting if pending(management, key)]:  # noqa: ASYNC110
         await asyncio.sleep(0.02)
     return [key for key in keys if wanted(management, key)]
+
+
+def aspects(management: ManagementCluster, key: OwnerKey) -> dict[str, object]:
+    """Each is throttled apart, so that Nodes that keep joining delay no pause or rotation."""
+    owner = management.owner(key)
+    return {
+        "its pause or presence": management.presence(key),
+        "its KubeadmConfig": hash(owner and management.config_of(owner)),
+        "the owner, its Cluster or a Node": digest(management, key),
+    }
 
 
 def digest(management: ManagementCluster, key: OwnerKey) -> int:

@@ -4,6 +4,7 @@ not churn.
 
 import dataclasses
 import datetime as dt
+import math
 from collections.abc import Hashable
 
 _BURST = 6
@@ -32,7 +33,9 @@ class Throttle:
         return last.at + min(_FIRST_DELAY * 2 ** (last.count - _BURST), self._longest)
 
     def use(self, subject: Hashable, now: float) -> None:
-        self._uses[subject] = _Use(now, self._count(subject, now) + 1)
+        """It counts no further than the longest wait, since a use need not wait its turn."""
+        most = _BURST + math.log2(self._longest / _FIRST_DELAY) + 1
+        self._uses[subject] = _Use(now, min(self._count(subject, now) + 1, most))
 
     def tidy(self, now: float) -> None:
         self._uses = {each: use for each, use in self._uses.items() if self._count(each, now)}

@@ -1,22 +1,24 @@
-"""Turns one management cluster's changes into signals, nearest expiry first, as fast as they are
-served.
+"""Starts and signals the workflows of one management cluster's owners, nearest expiry first.
+
+`predicates` says which owners get a workflow. One that should have one, and has none, is either
+still waiting here or was refused by Temporal, which is logged.
 """
 
 import asyncio
 import contextlib
 import dataclasses
 import heapq
-import itertools
+import operator
 import time
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 
 import structlog
 from temporalio import service
 
+from activities import guard
 from activities.kube.management_cluster import ManagementCluster
 from tokenkeeper.owners import OwnerKey
-from tokenkeeper.settings import Mode
-from worker.service import link, predicates, throttle
+from worker.service import connection, predicates, throttle
 from workflows import client, messages
 
 _SENDERS = 8
@@ -26,232 +28,208 @@ _WINDOW = 24
 _WINDOW_SECONDS = 3.0  # after which we take it that another replica ran the reconcile
 _STRIKES = 3
 _URGENT = float("-inf")
-_UNKNOWN: Mapping[str, object] = {}
 
 log = structlog.get_logger()
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
 class _Failure:
-    at: float
     retry_at: float
-    strikes: int
-    """Failures in a row between which Temporal was up."""
+    temporal_answered_at: float = 0
+    strikes: int = 0
+    """Failures in a row between which Temporal passed its health check."""
 
 
 class Watcher:
     def __init__(
-        self, management: ManagementCluster, queue: str, fleet: client.Fleet, temporal: link.Link
+        self,
+        management: ManagementCluster,
+        queue: str,
+        fleet: client.Fleet,
+        temporal: connection.Connection,
+        clock: Callable[[], float] = time.monotonic,
     ) -> None:
-        self.management = management
+        self.queue = queue
         self.refused: set[OwnerKey] = set()
         """The owners whose signals Temporal refuses, though it is up."""
-        self._queue, self._fleet, self._link = queue, fleet, temporal
-        self._touched: dict[OwnerKey, bool] = {}
-        self._told: dict[OwnerKey, Mapping[str, object]] = {}
-        """Of the owners that may have a workflow: what it was last told, by aspect."""
+        self._management, self._intervals = management, management.settings.intervals
+        self._fleet, self._temporal, self._clock = fleet, temporal, clock
         self._throttle = throttle.Throttle(management.settings.retry_delay)
-        self._deferred: dict[OwnerKey, float] = {}
+        self._told: dict[OwnerKey, Mapping[str, object]] = {}
+        """Of the owners that may have a workflow: the `aspects` at its last signal."""
         self._failures: dict[OwnerKey, _Failure] = {}
-        self._due: list[tuple[float, int, OwnerKey]] = []
+
+        # An owner passes through these in turn.
+        self._touched: dict[OwnerKey, bool] = {}
+        self._deferred: dict[OwnerKey, float] = {}
         self._queued: dict[OwnerKey, float] = {}
         self._sending: set[OwnerKey] = set()
-        self._asked: dict[OwnerKey, float] = {}
-        self._surveyed = False
-        self._failing = False
-        self._order = itertools.count()
-        self._stirred = asyncio.Event()
+        self._awaited: dict[OwnerKey, float] = {}
+
+        self._has_work = asyncio.Event()
         management.touch = self._touch
-        self._touch(management.keys(), False)
+        self._touch(management.keys())
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as senders:
             while True:
-                self._stirred.clear()
-                self._review()
-                while key := self._next():
-                    self._sending.add(key)
-                    senders.create_task(self._send(key))
+                self._has_work.clear()
+                with guard.contained("watcher"):
+                    self.dispatch(senders)
+                busy = self._touched or self._deferred or self._queued
                 with contextlib.suppress(TimeoutError):
-                    async with asyncio.timeout(0.25 if self._due or self._deferred else None):
-                        await self._stirred.wait()
+                    async with asyncio.timeout(0.25 if busy else None):
+                        await self._has_work.wait()
+
+    def dispatch(self, senders: asyncio.TaskGroup) -> None:
+        """Queues the owners that have changed, and starts the signals that there is room for."""
+        now = self._clock()
+        for key in [key for key, until in self._deferred.items() if until <= now]:
+            del self._deferred[key]
+            self._touched.setdefault(key, False)
+        # One signal at a time for an owner, so that they arrive in order.
+        for key in [key for key in self._touched if key not in self._sending]:
+            self._deferred[key] = now + self._intervals.health_check.total_seconds()  # if it fails
+            with guard.contained("watcher", key):
+                self._review(key, token_changed=self._touched.pop(key))
+
+        self._awaited = {key: at for key, at in self._awaited.items() if now - at < _WINDOW_SECONDS}
+        room = _SENDERS - len(self._sending)
+        for key, rank in heapq.nsmallest(room, self._queued.items(), key=operator.itemgetter(1)):
+            if rank == _URGENT or len(self._awaited) < _WINDOW:
+                del self._queued[key]
+                self._sending.add(key)
+                self._awaited[key] = now
+                senders.create_task(self._send(key, token_changed=rank == _URGENT))
 
     def served(self, key: OwnerKey) -> None:
-        if self._asked.pop(key, None) and self._due:
-            self._stirred.set()
+        if self._awaited.pop(key, None) and self._queued:
+            self._has_work.set()
+
+    def signal_again(self, keys: Iterable[OwnerKey] | None = None) -> None:
+        """Whether or not they have changed. By default, all that may have a workflow."""
+        again = {key: dict[str, object]() for key in (self._told if keys is None else keys)}
+        self._told |= again
+        self._touch(again)
 
     def expected(self) -> set[OwnerKey]:
         """The owners that should have a workflow by now."""
         return self._told.keys() - self._queued.keys() - self._sending - self._failures.keys()
 
-    def compare(self, running: Iterable[client.Running], expected: Collection[OwnerKey]) -> None:
+    def compare(self, running: Collection[client.Running], expected: Collection[OwnerKey]) -> None:
         """Wakes workflows whose owner changed unwatched, and replaces those that went missing."""
-        found = {each.key: each for each in running}
-        for key, each in found.items():
-            unknown = not self._surveyed and key not in self._told
-            if (unknown and self._concerns_us(each)) or self.overdue(each):
-                self._told[key] = _UNKNOWN
-                self._touch([key], False)
-        self._surveyed = True
-        for key in self.expected().intersection(expected) - found.keys():
+        untold = (each for each in running if each.key not in self._told)
+        self.signal_again([each.key for each in untold if self._in_scope(each)])
+        for key in self.expected().intersection(expected) - {each.key for each in running}:
             del self._told[key]
-            self._touch([key], False)
-        self._throttle.tidy(time.monotonic())
+            self._touch([key])
+        self._throttle.tidy(self._clock())
 
-    def overdue(self, running: client.Running) -> bool:
-        """It has missed a renewal, perhaps because it was sent to a queue that nobody serves."""
-        status = running.status
-        if status is None or not status.can_join or status.mode == Mode.OBSERVE:
-            return False
-        expires = status.renewal_deadline()
-        margin = self.management.settings.intervals.missed_renewal
-        late = expires is not None and expires - self.management.api.clock.now() < margin
-        return late and self._concerns_us(running)
+    def may_serve(self, running: client.Running) -> bool:
+        """Another worker may serve other namespaces of this management cluster."""
+        key, status, management = running.key, running.status, self._management
+        served_here = status is not None and status.management_id == management.id
+        in_namespaces = key.namespace in (management.scope.namespaces or (key.namespace,))
+        return in_namespaces and (served_here or management.owner(key) is not None)
 
-    def _concerns_us(self, running: client.Running) -> bool:
-        """Another worker may serve other namespaces or other Clusters of this management
-        cluster.
-        """
-        key, scope = running.key, self.management.scope
-        if key.namespace not in (scope.namespaces or (key.namespace,)):
-            return False
-        if (
-            scope.cluster_selector
-            and (key.namespace, running.cluster) not in self.management.clusters.items
-        ):
-            return False
-        served_here = (
-            running.status is not None and running.status.management_id == self.management.id
-        )
-        return served_here or self.management.owner(key) is not None
+    def _in_scope(self, running: client.Running) -> bool:
+        selected = (running.key.namespace, running.cluster) in self._management.clusters.items
+        return self.may_serve(running) and (selected or not self._management.scope.cluster_selector)
 
-    def _touch(self, keys: Iterable[OwnerKey], forced: bool) -> None:
+    def _touch(self, keys: Iterable[OwnerKey], token_changed: bool = False) -> None:
         for key in keys:
-            self._touched[key] = forced or self._touched.get(key, False)
-        self._stirred.set()
+            self._touched[key] = token_changed or self._touched.get(key, False)
+        self._has_work.set()
 
-    def _review(self) -> None:
-        now = time.monotonic()
-        for key in [key for key, until in self._deferred.items() if until <= now]:
-            del self._deferred[key]
-            self._touched.setdefault(key, False)
-        # One signal at a time for an owner, so that they arrive in order.
-        touched = {key: forced for key, forced in self._touched.items() if key not in self._sending}
-        for key, forced in touched.items():
-            del self._touched[key]
-            if predicates.pending(self.management, key):
-                continue
-            if key not in self._told and not predicates.wanted(self.management, key):
-                continue
-            if (free_at := self._free_at(key, forced)) is None:
-                continue
-            if free_at > now:
-                self._deferred[key] = free_at
-            elif forced:
-                self._enqueue(key, _URGENT)
-            else:
-                secret = predicates.token_secret(self.management, key)
-                self._enqueue(key, secret.expires.timestamp() if secret and secret.expires else 0)
+    def _review(self, key: OwnerKey, *, token_changed: bool) -> None:
+        free_at = self._free_at(key, token_changed)
+        if free_at is not None and free_at > self._clock():
+            self._deferred[key] = free_at
+            return
+        if free_at is not None:
+            secret = predicates.token_secret(self._management, key)
+            expiry = secret.expires.timestamp() if secret and secret.expires else 0
+            rank = _URGENT if token_changed else expiry
+            self._queued[key] = min(rank, self._queued.get(key, rank))
+        del self._deferred[key]
 
-    def _free_at(self, key: OwnerKey, forced: bool) -> float | None:
+    def _free_at(self, key: OwnerKey, token_changed: bool) -> float | None:
         """When its workflow may next be signalled. None if there is nothing to tell it."""
+        if predicates.pending(self._management, key):
+            return None
+        if key not in self._told and not predicates.wanted(self._management, key):
+            return None
         if failure := self._failures.get(key):
             return failure.retry_at
-        if forced:
+        if token_changed:
             return 0
-        changed = self._changed(key, self._aspects(key))
+        changed = self._changed(key, predicates.aspects(self._management, key))
         return min((self._throttle.free_at((key, aspect)) for aspect in changed), default=None)
 
-    def _aspects(self, key: OwnerKey) -> dict[str, object]:
-        """Each is throttled apart, so that Nodes that keep joining delay no pause or rotation."""
-        owner = self.management.owner(key)
-        return {
-            "presence": self.management.presence(key),
-            "config": hash(owner and self.management.config_of(owner)),
-            "anything": predicates.digest(self.management, key),
-        }
-
     def _changed(self, key: OwnerKey, aspects: Mapping[str, object]) -> list[str]:
-        told = self._told.get(key, _UNKNOWN)
+        told = self._told.get(key, {})
         return [name for name, value in aspects.items() if told.get(name) != value]
 
-    def _enqueue(self, key: OwnerKey, rank: float) -> None:
-        if rank < self._queued.get(key, float("inf")):
-            self._queued[key] = rank
-            heapq.heappush(self._due, (rank, next(self._order), key))
-
-    def _next(self) -> OwnerKey | None:
-        stale = time.monotonic() - _WINDOW_SECONDS
-        self._asked = {key: at for key, at in self._asked.items() if at > stale}
-        while self._due and len(self._sending) < _SENDERS:
-            rank, _, key = self._due[0]
-            if self._queued.get(key) != rank:
-                heapq.heappop(self._due)
-            elif rank != _URGENT and len(self._asked) >= _WINDOW:
-                return None
-            else:
-                heapq.heappop(self._due)
-                del self._queued[key]
-                self._asked[key] = time.monotonic()
-                return key
-        return None
-
-    async def _send(self, key: OwnerKey) -> None:
-        try:
-            await self._signal(key)
-        except service.RPCError as error:
-            self._failed(key, error)
+    async def _send(self, key: OwnerKey, *, token_changed: bool) -> None:
+        """After a failure the owner waits outside the queue, so that nobody waits for it."""
+        failure: _Failure | None = _Failure(self._clock() + self._intervals.retry.total_seconds())
+        with guard.contained("watcher", key):
+            try:
+                await self._signal(key, token_changed)
+                failure = None
+            except service.RPCError as error:
+                failure = self._rejected(key, error)
+        if failure:
+            self._failures[key] = failure
+            self._awaited.pop(key, None)
+            self.signal_again([key])
         else:
-            self._failing = False
             self._failures.pop(key, None)
             self.refused.discard(key)
-        finally:
-            self._sending.discard(key)
-            self._stirred.set()
+        self._sending.discard(key)
+        self._has_work.set()
 
-    def _failed(self, key: OwnerKey, error: service.RPCError) -> None:
-        """The owner waits its turn outside the queue, so that nobody else waits for it.
+    async def _signal(self, key: OwnerKey, token_changed: bool) -> None:
+        management = self._management
+        aspects = predicates.aspects(management, key)
+        changed = self._changed(key, aspects) if self._told.get(key) else []
+        for aspect in changed:
+            self._throttle.use((key, aspect), self._clock())
+        self._told[key] = aspects
+        copy = messages.OwnerCopy(
+            id=management.id,
+            name=management.api.name,
+            queue=self.queue,
+            presence=management.presence(key),
+        )
+        what = "a token Secret" if token_changed else next(iter(changed), None)
+        why = f"{what} changed" if what else "the watcher has taken it up"
+        if predicates.wanted(management, key):
+            await self._fleet.ensure(key, predicates.cluster_name(management, key), copy, why)
+        elif not await self._fleet.signal(key, messages.OBSERVED, copy, why):
+            self._told.pop(key, None)
+            self._awaited.pop(key, None)
 
-        A database that cannot store a workflow's ID reports an outage, so an owner also counts as
-        refused when it keeps failing while Temporal is up.
+    def _rejected(self, key: OwnerKey, error: service.RPCError) -> _Failure:
+        """A database that cannot store a workflow's ID reports an outage, so an owner also counts
+        as refused when it keeps failing while Temporal is up.
         """
-        earlier, settings = self._failures.get(key), self.management.settings
-        strikes = earlier.strikes if earlier and not self._link.problem else 0
-        strikes += earlier is not None and earlier.at < self._link.answered_at
+        earlier, answered_at = self._failures.get(key), self._temporal.answered_at
+        strikes = 0
+        if earlier and not self._temporal.problem:
+            strikes = earlier.strikes + (earlier.temporal_answered_at < answered_at)
         invalid = error.status == service.RPCStatusCode.INVALID_ARGUMENT
         if (invalid or strikes >= _STRIKES) and key not in self.refused:
             self.refused.add(key)
+            size = len(key.workflow_id(self._management.settings.fleet))
             log.error(
                 f"Temporal refuses the workflow of {key.title}, so only the safety net keeps its "
-                f"tokens. Its ID has {len(key.workflow_id(settings.fleet))} bytes: if that is "
-                "beyond Temporal's limit.maxIDLength or its database's limit, use a shorter name.",
+                f"tokens. Its ID has {size} bytes: if that is beyond Temporal's "
+                "limit.maxIDLength or its database's limit, use a shorter name.",
                 owner=str(key),
                 code=error.status.name,
             )
-        elif key not in self.refused and not self._failing:
-            self._failing = True
+        elif self._failures.keys() <= self.refused and key not in self.refused:
             log.warning("Temporal did not take a signal; trying again", code=error.status.name)
-        wait = settings.intervals.resync if key in self.refused else settings.intervals.health_check
-        self._failures[key] = _Failure(
-            time.time(), time.monotonic() + wait.total_seconds(), strikes
-        )
-        self._told[key] = _UNKNOWN
-        self._asked.pop(key, None)
-        self._touch([key], False)
-
-    async def _signal(self, key: OwnerKey) -> None:
-        aspects = self._aspects(key)
-        report = messages.OwnerCopy(
-            id=self.management.id,
-            name=self.management.api.name,
-            queue=self._queue,
-            presence=self.management.presence(key),
-        )
-        for aspect in self._changed(key, aspects) if self._told.get(key) else ():
-            self._throttle.use((key, aspect), time.monotonic())
-        self._told[key] = aspects
-        if predicates.wanted(self.management, key):
-            await self._fleet.ensure(key, predicates.cluster_name(self.management, key), report)
-        elif not await self._fleet.signal(key, messages.OBSERVED, report):
-            self._told.pop(key, None)
-            self._asked.pop(key, None)
+        wait = self._intervals.resync if key in self.refused else self._intervals.health_check
+        return _Failure(self._clock() + wait.total_seconds(), answered_at, strikes)

@@ -7,7 +7,7 @@ from cyclopts import Parameter
 from activities.kube import management_cluster
 from worker.cli.commands import options
 from worker.environment import config, kubeconfigs, logs
-from worker.service import supervisor
+from worker.service import manager
 
 
 async def run(
@@ -32,4 +32,4 @@ async def run(
         tuple(dict.fromkeys(namespace or ())), cluster_selector or None
     )
     logs.configure(configured)
-    await supervisor.Service(accesses, scope, configured).run()
+    await manager.Manager(accesses, scope, configured).run()

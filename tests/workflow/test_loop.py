@@ -1,0 +1,132 @@
+"""The workflow's loop: its timer, its jobs, and what the Temporal UI shows of it."""
+
+import asyncio
+import datetime as dt
+import json
+
+import pytest
+
+from activities import payloads
+from tokenkeeper import settings
+from workflows import client, messages
+
+PUBLISH = payloads.DueJob(activity="publish_user_data", summary="Publish: it changed", job={"n": 1})
+AFTER_THE_JOB = payloads.ReconcileResult(
+    state={"by": "job", "actions": [{"action": "Shorten"}]}, status={"home": "job"}
+)
+RESULT = payloads.JobResult(outcome={"done": 1}, reconciled=AFTER_THE_JOB)
+
+
+def summaries(events):
+    return [json.loads(each.user_metadata.summary.data) for each in events]
+
+
+async def test_the_timer_starts_again_only_for_an_earlier_deadline(rig):
+    await rig.serve("a")
+    await rig.start(a="active")
+    await rig.served_by("a")
+    for _ in range(3):
+        await rig.wake()
+    assert len(await rig.events("timer_started")) == 1
+
+    await rig.wake(wake_after=dt.timedelta(minutes=5))
+    assert len(await rig.events("timer_started")) == 2
+
+
+async def test_a_timer_that_fires_before_the_deadline_causes_no_reconcile(rig):
+    await rig.serve("a")
+    await rig.start(a="active")
+    await rig.served_by("a")
+    await rig.wake(wake_after=dt.timedelta(seconds=3), wake_for="renew token abcdef")
+    await rig.wake()
+    reconciles = len(rig.requests)
+
+    async with asyncio.timeout(60):
+        while len(await rig.events("timer_started")) < 3:  # noqa: ASYNC110
+            await asyncio.sleep(0.2)
+
+    assert len(await rig.events("activity_task_scheduled")) == reconciles
+
+
+async def test_a_quick_job_needs_no_reconcile_after_it(rig):
+    await rig.serve("a", job=PUBLISH)
+    jobs, may_end = await rig.serve_jobs("a", RESULT)
+    may_end.set()
+    await rig.start(a="active")
+
+    await rig.served_by("job")
+
+    assert (rig.asked, jobs[0].then_reconcile) == ("a", True)
+    await rig.wake()
+    assert (rig.requests[1][1].state, rig.requests[1][1].outcome) == ({"by": "job"}, None)
+
+
+async def test_a_jobs_own_reconcile_does_not_count_if_another_ran_meanwhile(rig):
+    await rig.serve("a", job=PUBLISH)
+    jobs, may_end = await rig.serve_jobs("a", RESULT)
+    await rig.start(a="active")
+    await rig.until(lambda _: jobs)
+    await rig.wake(state={"by": "meanwhile"})
+
+    may_end.set()
+    await rig.until(lambda _: rig.asked == "aaa")
+
+    _, during, after = (request for _, request in rig.requests)
+    assert during.job_running
+    assert (after.state, after.outcome) == ({"by": "meanwhile"}, {"done": 1})
+    assert (await rig.handle.query(messages.STATUS))["actions"][0]["action"] == "Shorten"
+
+
+async def test_a_failed_reconcile_loses_neither_the_move_signal_nor_the_outcome(rig):
+    await rig.serve("a", job=PUBLISH)
+    jobs, may_end = await rig.serve_jobs("a", RESULT.but(reconciled=None))
+    await rig.start(a="active")
+    await rig.until(lambda _: jobs)
+    rig.results["a"] = {"failed": True, "workload_unreachable": True}
+    await rig.handle.signal("move-started")
+    may_end.set()
+    await rig.until(lambda state: state["outcome"] and rig.requests[-1][1].outcome)
+
+    await rig.wake()
+    await rig.wake()
+
+    told = [(request.signal, request.outcome) for _, request in rig.requests[-2:]]
+    assert told == [("move-started", {"done": 1}), (None, None)]
+
+
+async def test_each_activity_and_timer_says_what_it_is_about(rig):
+    status = {"home": "a", "state": "Ready", "reason": "TokenValid"}
+    await rig.serve("a", job=PUBLISH, status=status, did="Hold abcdef", wake_for="renew abcdef")
+    jobs, may_end = await rig.serve_jobs("a", RESULT)
+    await rig.start(a="active")
+    await rig.until(lambda _: jobs)
+    for why in ("its KubeadmConfig changed", "\N{SNOWMAN}*" * 200):
+        asked = rig.asked
+        await rig.handle.signal(messages.OBSERVED, why)
+        await rig.until(lambda _, asked=asked: rig.asked != asked)
+
+    *usual, long = summaries(await rig.events("activity_task_scheduled"))
+    may_end.set()
+    assert usual == ["Check tokens", PUBLISH.summary, "Check tokens: its KubeadmConfig changed"]
+    assert len(long.encode()) < 400
+    timers = summaries(await rig.events("timer_started"))
+    assert timers == ["Ready (TokenValid). Hold abcdef. Next: renew abcdef"]
+
+
+@pytest.mark.parametrize("has_reason", [True, False], ids=["all attributes", "those of 0.2.0"])
+async def test_a_closed_run_shows_whether_its_machine_joined(rig, monkeypatch, has_reason):
+    fleet = client.Fleet(rig.temporal, settings.Settings())
+    with monkeypatch.context() as patch:
+        patch.setattr(messages, "SEARCH_KEYS", messages.SEARCH_KEYS[: None if has_reason else 3])
+        await fleet.register_search_attributes()
+    assert await fleet.missing_search_attributes() == ([] if has_reason else ["TokenkeeperReason"])
+    await rig.serve("a")
+
+    for state, reason in (("Joined", "NodeJoined"), ("Unknown", "OwnerDeleted")):
+        status = {"state": state, "reason": reason}
+        rig.results["a"] = {"done": True, "status": status, "searchable": fleet.searchable}
+        await rig.start(a="active")
+        assert (await asyncio.wait_for(rig.handle.result(), 60))["reason"] == reason
+        found = (await rig.handle.describe()).typed_search_attributes
+        assert found.get(messages.STATE_KEY) == state
+        assert found.get(messages.REASON_KEY) == (reason if has_reason else None)

@@ -1,0 +1,140 @@
+"""All that the process does for one management cluster, each part supervised by itself.
+
+informers   follow its Cluster API objects
+safety net  keeps tokens valid when a workflow does not; it alone needs no Temporal
+watcher     starts and signals the owners' workflows
+activities  run the reconciles and the jobs that the workflows ask for
+resync      compares the running workflows with what the watcher and the safety net believe
+"""
+
+import asyncio
+import contextlib
+import functools
+
+import prometheus_client
+import structlog
+from temporalio import service
+
+from activities import guard, jobs, keeper, payloads
+from activities.kube.management_cluster import ManagementCluster
+from tokenkeeper.owners import OwnerKey
+from worker.service import connection, replicas, safety_net, supervisor, watcher
+from workflows import client, migration
+
+_RECONCILES_AT_ONCE = 200
+_JOBS_AT_ONCE = 50
+
+log = structlog.get_logger()
+
+_visibility_failing = prometheus_client.Gauge(
+    "tokenkeeper_visibility_failing", "1 if Temporal answers, but cannot list its workflows."
+)
+
+
+class Controller:
+    def __init__(
+        self,
+        management: ManagementCluster,
+        temporal: connection.Connection,
+        replica: replicas.Replica,
+    ) -> None:
+        self.management, self.started = management, False
+        self.safety_net = safety_net.SafetyNet(management, temporal)
+        self._temporal, self._replica = temporal, replica
+        self._intervals = management.settings.intervals
+        self._listing_fails = False
+
+    async def run(self) -> None:
+        management, version = self.management, self.management.resources["Cluster"].version
+        log.info(f"Watching the {management.api.name}", home=management.id, api_version=version)
+        async with supervisor.Supervisor(self._intervals.health_check) as parts:
+            parts.start("informers", management.follow)
+            parts.start("safety_net", self.safety_net.run)
+            fleet = await self._temporal.connected()
+            peers = replicas.Peers(fleet, management.id, self._replica)
+            parts.start("heartbeat", peers.announce)
+            parts.start("replicas", functools.partial(self._serve, fleet, peers))
+            await asyncio.Future()
+
+    async def _serve(self, fleet: client.Fleet, peers: replicas.Peers) -> None:
+        """Until a replica in a higher mode comes or goes. While there is one, we stand by."""
+        await peers.refresh()
+        standing_by, watching = peers.outranked, None
+        async with supervisor.Supervisor(self._intervals.health_check) as parts:
+            if not standing_by:
+                watching = watcher.Watcher(self.management, peers.queue, fleet, self._temporal)
+                parts.start("watcher", watching.run)
+                self._start_activities(parts, fleet, watching)
+            self.safety_net.watcher, self.started = watching, True
+            resync = functools.partial(self.resync, fleet, watching)
+            parts.start("resync", resync, every=self._intervals.workflow_listing)
+            while peers.outranked == standing_by:
+                await asyncio.sleep(replicas.HEARTBEAT.total_seconds())
+                if await peers.refresh() and watching:
+                    watching.signal_again()
+
+    def _start_activities(
+        self, parts: supervisor.Supervisor, fleet: client.Fleet, watching: watcher.Watcher
+    ) -> None:
+        def reconciled(
+            key: OwnerKey, request: payloads.ReconcileRequest, result: payloads.ReconcileResult
+        ) -> None:
+            with guard.contained("safety_net", key):
+                watching.served(key)
+                self.safety_net.reconciled(key, request, result)
+
+        tokens = keeper.Keeper(
+            self.management, searchable=lambda: fleet.searchable, on_reconcile=reconciled
+        )
+        slow = jobs.Jobs(self.management, tokens)
+        for queue, activities, slots in (
+            (watching.queue, [tokens.reconcile_tokens], _RECONCILES_AT_ONCE),
+            (payloads.job_queue(watching.queue), slow.activities, _JOBS_AT_ONCE),
+        ):
+            poll = functools.partial(self._temporal.poll, queue, activities=activities, slots=slots)
+            parts.start("activities", poll)
+
+    async def resync(self, fleet: client.Fleet, watching: watcher.Watcher | None) -> None:
+        expected = watching.expected() if watching else set()
+        while (running := await self.running(fleet, expected)) is None:  # noqa: ASYNC110
+            await asyncio.sleep(self._intervals.health_check.total_seconds())
+        self.safety_net.compare(running)
+        if watching:
+            old = (each for each in running if each.needs_migration and watching.may_serve(each))
+            await client.for_each(old, functools.partial(_migrate, fleet, watching.queue))
+            watching.compare(running, expected)
+        if not fleet.has_all_search_attributes:
+            await fleet.missing_search_attributes()  # An operator may have added them.
+
+    async def running(
+        self, fleet: client.Fleet, expected: set[OwnerKey]
+    ) -> list[client.Running] | None:
+        """A listing is cheap, but may lag or fail. So a workflow that it lacks, or makes look late,
+        is asked for by its ID. None if Temporal does not answer.
+        """
+        listing = None
+        with contextlib.suppress(service.RPCError):
+            listing = await fleet.running()
+        looks_late = self.safety_net.judge.looks_late
+        trusted = [each for each in listing or () if not looks_late(each.status)]
+        doubted = (expected | {each.key for each in listing or ()}) - {each.key for each in trusted}
+        try:
+            described = await fleet.describe_all(doubted)
+        except service.RPCError:
+            return None
+        if listing is None and self._temporal.problem:
+            return None
+        if listing is None and not self._listing_fails:
+            log.warning(
+                "Temporal lists no workflows, so `tokenkeeper status` and `signal` fail. Tokens "
+                "are kept as usual. Check Temporal's visibility store."
+            )
+        self._listing_fails = listing is None
+        _visibility_failing.set(self._listing_fails)
+        return [*trusted, *described.values()]
+
+
+async def _migrate(fleet: client.Fleet, queue: str, old: client.Running) -> None:
+    with guard.contained("migration", old.key):
+        if await migration.migrate(fleet, old, queue):
+            log.info("Migrated an earlier release's run", owner=str(old.key))

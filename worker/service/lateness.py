@@ -1,0 +1,89 @@
+"""The one judge of whether a workflow is late. It is, if one of its owner's needed tokens
+
+- has under two minutes left (an eighth of `ttl`); or
+- has been dead, or has had less than a quarter of its hold left, for a minute.
+
+It reads only the informers, so it costs a healthy fleet no request. It may name a token that nobody
+needs: the rules have the last word.
+"""
+
+import dataclasses
+import datetime as dt
+from collections.abc import Callable, Iterator
+
+from activities.kube.management_cluster import ManagementCluster
+from activities.kube.workload import Workload
+from tokenkeeper.owners import OwnerKey
+from tokenkeeper.status import Status
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Verdict:
+    tokens: frozenset[str] = frozenset()
+    """Those that should have been renewed or restored."""
+    about_to_expire: bool = False
+    late: bool = dataclasses.field(default=False, compare=False)
+
+
+class Judge:
+    def __init__(self, management: ManagementCluster, clock: Callable[[], float]) -> None:
+        self._management, self._settings, self._clock = management, management.settings, clock
+        self._behind_since: dict[OwnerKey, float] = {}
+
+    def verdict(self, key: OwnerKey, status: Status | None) -> Verdict:
+        expiring, behind = self._missed(key, status)
+        now = self._clock()
+        since = self._behind_since.pop(key, now)
+        if behind:
+            self._behind_since[key] = since
+        lasting = now - since >= self._settings.intervals.missed_restore.total_seconds()
+        late = bool(expiring or (behind and lasting))
+        return Verdict(frozenset(expiring | behind), bool(expiring), late)
+
+    def forget(self, key: OwnerKey) -> None:
+        self._behind_since.pop(key, None)
+
+    def looks_late(self, status: Status | None) -> bool:
+        """By its status alone, which may only be out of date."""
+        expires = status.renewal_deadline() if status and status.can_join else None
+        return expires is not None and self._too_close(expires - self._management.api.clock.now())
+
+    def _too_close(self, left: dt.timedelta) -> bool:
+        return left < self._settings.intervals.missed_renewal
+
+    def _missed(self, key: OwnerKey, status: Status | None) -> tuple[set[str], set[str]]:
+        """The tokens that cannot wait, and those that are dead already or have some hold left."""
+        management, expiring, behind = self._management, set[str](), set[str]()
+        owner = management.owner(key)
+        cluster = owner.cluster if owner else status and status.cluster
+        workload = management.connection(key.namespace, cluster).workload if cluster else None
+        if workload is None:
+            return expiring, behind
+        now = workload.now()
+        for id, needed_until in _tokens(management, workload, key, status):
+            secret = workload.secret(id)
+            if secret is None or secret.expired(now):
+                if needed_until is None or needed_until > now:
+                    behind.add(id)
+            elif secret.expires is None or (needed_until and needed_until <= secret.expires):
+                continue
+            elif self._too_close(secret.expires - now):
+                expiring.add(id)
+            elif secret.held and secret.expires - now < self._settings.hold / 4:
+                behind.add(id)
+        return expiring, behind
+
+
+def _tokens(
+    management: ManagementCluster, workload: Workload, key: OwnerKey, status: Status | None
+) -> Iterator[tuple[str, dt.datetime | None]]:
+    """Each token that something says is needed, with the end of that need."""
+    owner = management.owner(key)
+    config = management.config_of(owner) if owner else None
+    if config and config.token:
+        yield config.token.id, None
+    known = {token.id: token for token in status.tokens} if status else {}
+    yield from ((id, token.needed_until) for id, token in known.items() if token.needed)
+    for secret in map(workload.secret, workload.stamped_for(str(key)) - known.keys()):
+        if secret and secret.stamp:
+            yield secret.id, secret.stamp.until
