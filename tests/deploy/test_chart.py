@@ -48,7 +48,7 @@ def test_every_setting_reaches_the_worker():
     chosen |= {f"azure_{n}": "https://a.test" for n in ("endpoint", "authority", "vault_endpoint")}
     chosen |= {
         "mode": "keep",
-        "restore_unseen": False,
+        "restore_unseen": True,
         "cloud_identity": "own",
         "fleet": "2024",
         "listen": "[::]:8080",

@@ -7,8 +7,10 @@ import pytest
 from tokenkeeper import reasons, settings
 from worker.environment import config
 
-TEXT = "# réglages\nttl: 20m  # as CABPK's\n\nmode: keep\njoin-grace: '1h30m'\nrestore_unseen: no\n"
-MEANT = settings.Settings(ttl="20m", mode="keep", join_grace="90m", restore_unseen=False)
+TEXT = (
+    "# réglages\nttl: 20m  # as CABPK's\n\nmode: keep\njoin-grace: '1h30m'\nrestore_unseen: yes\n"
+)
+MEANT = settings.Settings(ttl="20m", mode="keep", join_grace="90m", restore_unseen=True)
 
 
 @pytest.fixture

@@ -92,7 +92,7 @@ def test_a_ttl_that_differs_from_the_bootstrap_controllers_is_named(make_scene):
     scene.cleanup.callback(scene.management.kube.delete, path)
 
     status, found = doctor(scene, ttl="40s")
-    assert status == 1
+    assert status == 0  # The worker learns the right one.
     assert said(found, "Cluster API", "ok", "v1beta1")
-    assert said(found, "ttl", "FAIL", "Set ttl to 30s")
+    assert said(found, "ttl", "warn", "Set ttl to 30s")
     assert said(doctor(scene, ttl="30s")[1], "ttl", "ok")

@@ -114,10 +114,20 @@ def test_a_launch_template_that_was_not_read_is_not_passed(calm_scene):
         result = run(*command)
         assert result.returncode == 2, result
         assert "credentials" in result.stderr.partition("Not checked: ")[2]
+        assert command == ["tokens"] or '"can_join": null' in result.stdout
     assert not any(entry["orphaned"] for entry in json.loads(result.stdout))
     left_out = run("audit", "--no-clouds")
-    assert left_out.returncode == 0
+    assert (left_out.returncode, json.loads(left_out.stdout)[0]["can_join"]) == (0, None)
     assert f"{scene.namespace}/{group.name}" in left_out.stderr.partition("--no-clouds left out")[2]
+
+
+def test_audit_says_that_it_leaves_out_what_is_switched_off(calm_scene):
+    scene = calm_scene
+    scene.cluster.add_machine("kept")
+    scene.cluster.add_machine("off").annotate({"capi-tokenkeeper/mode": "off"})
+    result = scene.cli("audit", "-n", scene.namespace, "-o", "json")
+    assert [entry["name"] for entry in json.loads(result.stdout)] == ["kept"]
+    assert "mode off are left out: 1 of 2" in result.stderr
 
 
 def test_a_signal_that_reaches_no_workflow_succeeds_only_where_none_is_needed(calm_scene):

@@ -1,8 +1,8 @@
 """The checks of `doctor`. Each failure comes with its fix, and hides no later check."""
 
 import asyncio
-import datetime as dt
-from collections.abc import AsyncIterator, Iterable
+import re
+from collections.abc import AsyncIterator
 from typing import NamedTuple
 
 from temporalio import service
@@ -46,7 +46,8 @@ async def run(
         yield _permissions(
             "Permissions", missing, "Grant them; the Helm chart's RBAC has them all."
         )
-        yield await _ttl(api, configured)
+        if ttl := await _ttl(api, configured):
+            yield ttl
         management = await management_cluster.ManagementCluster.open(
             api, management_cluster.Scope(tuple(filter(None, [namespace]))), configured
         )
@@ -124,37 +125,22 @@ async def _worker(fleet: client.Fleet, management_id: str) -> Result:
     return Result(WARN, "Worker", "none serves this management cluster", fix)
 
 
-async def _ttl(api: apis.Api, configured: settings.Settings) -> Result:
-    ours = durations.show(configured.ttl)
+async def _ttl(api: apis.Api, configured: settings.Settings) -> Result | None:
+    """The worker learns CABPK's from its tokens, so ours is only a first guess."""
     try:
         pages = api.pages("/apis/apps/v1/deployments", {"labelSelector": _BOOTSTRAP_LABEL})
-        deployments = [item async for page in pages for item in page["items"]]
-    except KnownError:
-        deployments = []
-    if not deployments:
-        text = "the kubeadm bootstrap controller's Deployment cannot be seen"
-        return Result(WARN, "ttl", text, f"Check that its {_TTL_FLAG} is {ours}.")
-    containers = capi.dig(deployments[0], "spec", "template", "spec", "containers")
-    theirs = _flag(
-        word for c in containers for key in ("command", "args") for word in c.get(key, ())
-    )
+        deployment, *_ = [item async for page in pages for item in page["items"]]
+        containers = capi.dig(deployment, "spec", "template", "spec", "containers")
+        words = (word for c in containers for key in ("command", "args") for word in c.get(key, ()))
+        given = re.findall(rf"{_TTL_FLAG}[= ](\S+)", " ".join(words))
+        theirs = durations.parse(given[-1]) if given else cabpk.DEFAULT_TTL
+    except (KnownError, ValueError):
+        return None
+    ours = durations.show(configured.ttl)
     if theirs == configured.ttl:
         return Result(OK, "ttl", f"{ours}, the same as the bootstrap controller's")
-    if theirs is None:
-        text = f"the bootstrap controller's {_TTL_FLAG} is not a duration"
-        return Result(WARN, "ttl", text, f"Check that it is {ours}.")
     text = f"ours is {ours}, and the bootstrap controller's {_TTL_FLAG} is {durations.show(theirs)}"
-    return Result(FAIL, "ttl", text, f"Set ttl to {durations.show(theirs)}.")
-
-
-def _flag(words: Iterable[str]) -> dt.timedelta | None:
-    spread = [part for word in words for part in word.split("=", 1)]
-    if _TTL_FLAG not in spread[:-1]:
-        return cabpk.DEFAULT_TTL
-    try:
-        return durations.parse(spread[spread.index(_TTL_FLAG) + 1])
-    except ValueError:
-        return None
+    return Result(WARN, "ttl", text, f"Set ttl to {durations.show(theirs)}, to spare us a guess.")
 
 
 async def _cluster(

@@ -21,6 +21,7 @@ from worker.environment import config, kubeconfigs, logs
 from worker.service import predicates
 
 _AT_ONCE = 32
+_UNREAD = (Reason.NOT_CHECKED, Reason.THROTTLED)
 _PLACES = 2  # a pool's store and its template
 
 
@@ -41,12 +42,14 @@ class Look:
         )
         return CheckedStatus(**dict(self.plan.status), checks=checklist.of(rules.track(context)))
 
-    @property
-    def unread_cluster(self) -> tuple[reasons.Finding, ...]:
-        """Why a cluster could not be read. One that has yet to boot is Waiting, and no fault."""
-        state, blind = self.plan.status.state, self.seen.workload is None
-        unread = state == State.UNKNOWN or (blind and state == State.BLOCKED)
-        return self.seen.problems if unread else ()
+    def unread(self, *, clouds: bool = True) -> tuple[reasons.Finding, ...]:
+        """What we should have read and could not. A cluster that has yet to boot is no fault."""
+        status, workload = self.plan.status, self.seen.workload
+        if status.state == State.UNKNOWN or (workload is None and status.state == State.BLOCKED):
+            return self.seen.problems
+        if not clouds and workload and workload.access.complete:
+            return tuple(each for each in self.seen.problems if each.reason in _UNREAD)
+        return (*self.unread_cloud, *(each for each in status.findings if each.reason in _UNREAD))
 
     @property
     def unread_cloud(self) -> tuple[reasons.Finding, ...]:
@@ -162,16 +165,18 @@ async def expected_workflows(
         return await predicates.all_wanted(management, owners_in(management, cluster))
 
 
+def is_off(management: management_cluster.ManagementCluster, key: owners.OwnerKey) -> bool:
+    owner = management.owner(key)
+    annotated = contexts.annotated_mode(management.cluster_of(owner) if owner else None, owner)
+    return (annotated or management.settings.mode) is settings.Mode.OFF
+
+
 async def unread_clusters(
     management: management_cluster.ManagementCluster, keys: Iterable[owners.OwnerKey]
 ) -> list[reasons.Finding]:
     """Those of owners that have joined, whose tokens we would otherwise take to be gone."""
-    places = {
-        (owner.key.namespace, owner.cluster)
-        for owner in map(management.owner, keys)
-        if owner and owner.node_refs and (cluster := management.cluster_of(owner))
-        if contexts.annotated_mode(cluster, owner) is not settings.Mode.OFF
-    }
+    kept = (management.owner(key) for key in keys if not is_off(management, key))
+    places = {(owner.key.namespace, owner.cluster) for owner in kept if owner and owner.node_refs}
     connections = [management.connection(*place) for place in sorted(places)]
     await asyncio.gather(*(each.wait() for each in connections))
     return [each.problems[0] for each in connections if each.workload is None]

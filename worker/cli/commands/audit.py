@@ -51,6 +51,8 @@ async def audit(
             await predicates.all_wanted(management, keys), worker
         )
         unread = await survey.unread_clusters(management, keys)
+        if off := sum(survey.is_off(management, key) for key in keys):
+            terminal.warn(f"Owners in mode off are left out: {off} of {len(keys)}.")
     statuses = [look.status if output == "json" else look.plan.status for look in looks]
     listing.Printer(output).show(statuses)
     if output == "table":
@@ -60,8 +62,7 @@ async def audit(
     if not clouds and (pools := [each for each in statuses if each.kind == Kind.POOL]):
         names = ", ".join(f"{each.namespace}/{each.name}" for each in pools)
         terminal.warn(f"--no-clouds left out the launch template, scale set or store of: {names}.")
-    unread += (each for look in looks for each in look.unread_cluster)
-    unread += (each for look in looks for each in look.unread_cloud if clouds)
+    unread += (each for look in looks for each in look.unread(clouds=clouds))
     exit_status = failures.report_unread(unread)
     return 1 if any(each.can_join is False for each in statuses) else exit_status
 

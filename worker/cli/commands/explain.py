@@ -57,7 +57,7 @@ async def explain(
         looks = await survey.Surveyor(management).look_at_all(sorted(shown), worker)
         statuses = [look.status for look in looks]
         unread = await survey.unread_clusters(management, keys)
-        unread += (each for look in looks for each in (*look.unread_cluster, *look.unread_cloud))
+        unread += (each for look in looks for each in look.unread())
         if output == "json":
             listing.Printer(output).show(statuses)
             return failures.report_unread(unread)
@@ -89,7 +89,7 @@ async def _one(
     else:
         workflow = key.workflow_id(management.settings.fleet)
         description.show(status, _NO_WORKFLOW if remembered is None else workflow)
-    return failures.report_unread((*look.unread_cluster, *look.unread_cloud))
+    return failures.report_unread(look.unread())
 
 
 async def _unsettled(
