@@ -1,5 +1,8 @@
 """`observe` writes nothing, and going to `off` hands everything back to Cluster API."""
 
+import json
+import re
+
 import pytest
 
 from lab import controlplane
@@ -89,3 +92,51 @@ def test_an_annotation_outranks_the_setting_and_a_mistyped_one_is_named(calm_sce
     scene.wait_for(mistyped, reason="ModeInvalid", mode="observe")
     written = {write.name for write in scene.cluster.workload_writes()}
     assert written == {f"bootstrap-token-{chosen.token_id()}"}
+
+
+def test_observe_and_audit_show_every_write_of_full_and_speak_of_none_as_made(calm_scene):
+    scene, frozen = calm_scene, calm_scene.add_cluster("frozen")
+    cloud = scene.cleanup.enter_context(aws.AwsCloud())
+    group = capa.AwsPool(scene, cloud)
+    group.controller.stop()
+    other, paused = scene.add_cluster("other").add_pool("other"), frozen.add_machine("paused")
+    frozen.pause()
+    for pool in (group.pool, other):
+        first = pool.token()
+        aged = {"stringData": {"expiration": tokens.expiration(scene.ttl * 0.4)}}
+        scene.workload.kube.patch(tokens.path(first), aged)
+        scene.bootstrap.enqueue("KubeadmConfig", pool.name)
+        wait.until(lambda pool=pool, first=first: pool.token() != first, "CABPK to rotate")
+    due = {
+        group.pool: {"Publish", "Fingerprint"},
+        other: {"Nudge", "Fingerprint"},
+        paused: {"Hold"},
+    }
+
+    def lists_all(status, owner):
+        return status and due[owner] <= {re.match(r"\w+", each)[0] for each in status["pending"]}
+
+    def audit():
+        result = scene.cli("audit", "-n", scene.namespace, "-o", "json", env=cloud.env)
+        return {entry["name"]: entry for entry in json.loads(result.stdout)}
+
+    alone = audit()
+    observer = scene.start_worker(mode="observe", env=cloud.env)
+    wait.until(lambda: all(lists_all(scene.status(o), o) for o in due), "the observer", 90)
+    for shown in (alone, audit(), {owner.name: scene.status(owner) for owner in due}):
+        assert [owner for owner in due if not lists_all(shown[owner.name], owner)] == []
+        assert shown[paused.name]["reason"] == "NotHeld"
+        assert [each["actions"] for each in shown.values()] == [[]] * 3
+    assert cloud.writes == []
+    observer.stop()
+
+    scene.start_worker(env=cloud.env)
+
+    def made(owner):
+        return {action["action"] for action in scene.status(owner)["actions"]}
+
+    wait.until(lambda: all(due[owner] <= made(owner) for owner in due), "the writes", 90)
+    for owner in due:
+        foretold = {re.match(r"\w+", each)[0] for each in alone[owner.name]["pending"]}
+        # The old token's hold becomes due to end only once the new one is published.
+        assert made(owner) - {"Shorten"} <= foretold
