@@ -65,8 +65,12 @@ def test_a_problem_is_listed_with_every_due_write_and_nothing_is_written(calm_sc
     assert held.token_id() not in found["Could not join now"]
     assert joined.token_id() in found["Tokens that outlive their need"]
     assert held.token_id() in found["Only tokenkeeper would renew these"]
-    for verb, owner in {"Delete": joined, "Restore": dead, "Hold": held}.items():
+    for verb, owner in {"Delete": joined, "Hold": held}.items():
         assert f"{owner.ref}: {verb} token {owner.token_id()}" in found["The worker would write"]
+    restore = f"{dead.ref}: Restore token {dead.token_id()}"
+    assert restore not in result.stdout
+    trusting = scene.cli("audit", "-n", scene.namespace, "--restore-unseen")
+    assert restore in sections(trusting.stdout)["The worker would write"]
     assert writes(scene) == []
     assert not dead.boot()
 
@@ -93,7 +97,7 @@ def test_explain_shows_tokens_and_our_last_write_with_temporal_down(calm_scene):
     machine = scene.cluster.add_machine("machine")
     scene.cluster.pause()
     before = scene.cli("explain", machine.ref, "-n", scene.namespace, env=temporal_down())
-    assert "Its tokens are not held yet." in before.stdout
+    assert "Its tokens are not held." in before.stdout
     assert f"Hold token {machine.token_id()}" in sections(before.stdout)["Writes that are due"]
 
     worker = scene.start_worker()

@@ -16,7 +16,7 @@ def test_a_blocked_owner_and_its_cluster_keep_a_warning_also_after_observe(make_
     scene.cluster.pause()
     for machine in machines:
         scene.workload.expire_token(machine.token())
-    running = scene.start_worker(hold="12s", restore_unseen=False)
+    running = scene.start_worker(hold="12s")
     for machine in machines:
         scene.wait_for(machine, state="Blocked", reason="TokenDead", timeout=60)
 
@@ -39,7 +39,7 @@ def test_observe_logs_a_write_once_and_counts_how_long_a_cluster_could_not_join(
     scene.add_cluster("healthy").add_machine("own", token=scene.workload.create_token().value)
     scene.cluster.pause()
     scene.workload.expire_token(machine.token())
-    running = scene.start_worker(mode="observe")
+    running = scene.start_worker(mode="observe", restore_unseen=True)
 
     def seconds(cluster):
         return running.metric("tokenkeeper_cannot_join_seconds_total", cluster=cluster)

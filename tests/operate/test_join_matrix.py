@@ -178,6 +178,7 @@ def test_a_check_that_we_may_not_make_is_not_known(make_scene):
     result = scene.cli("explain", machine.ref, "-n", scene.namespace, "-o", "json", hold="1h")
     status = json.loads(result.stdout)
     results = {check["link"]: check["result"] for check in status["checks"]}
-    assert (status["state"], status["can_join"], broken(status)) == ("Waiting", True, [])
+    assert (status["state"], status["can_join"], broken(status)) == ("Waiting", None, [])
+    assert (result.returncode, "Not checked" in result.stderr) == (2, True)
     assert results["trusts the CA"] == results["reads cluster-info"] == "passed"
     assert results["asks for a certificate"] == results["gets the certificate"] == "unknown"

@@ -28,7 +28,7 @@ def test_observe_reports_what_it_would_write_and_writes_nothing(calm_scene):
     joined.set_node_ref()
     frozen.pause()
     scene.workload.expire_token(dead.token())
-    running = scene.start_worker(mode="observe", env=cloud.env)
+    running = scene.start_worker(mode="observe", restore_unseen=True, env=cloud.env)
 
     def would(verb, owner):
         lines = running.lines(event="Would write", owner=owner.workflow_id)

@@ -62,7 +62,7 @@ def test_status_prints_each_format_and_follows_changes(calm_scene):
     watch.start()
     watch.wait_until(lambda: pool.ref in watch.log())
     pool.annotate({"cluster.x-k8s.io/paused": ""})
-    watch.wait_until(lambda: "HeldForPause" in watch.log())
+    watch.wait_until(lambda: "NotHeld" in watch.log())
     header, *rows = watch.log().splitlines()
     assert header.split() == HEADER
     assert [row.split()[3] for row in rows] == ["Waiting", "Ready", "Paused"]
