@@ -1,13 +1,15 @@
 """A pool as a job finds it. Everything is read live, because a job acts on what it reads."""
 
+import asyncio
 import dataclasses
 from typing import Self
 
-from activities import gather, providers
+from activities import claims, gather, providers
 from activities.kube.management_cluster import ManagementCluster
 from activities.kube.workload import Workload
 from activities.providers import base
-from tokenkeeper import observation, owners, stores
+from tokenkeeper import observation, owners, stores, userdata
+from tokenkeeper.reasons import KnownError, Reason
 
 
 class Overtaken(Exception):
@@ -62,15 +64,43 @@ class LivePool:
     def is_split(self) -> bool:
         return self.config.file_discovery and bool(observation.store(self.owner, self.config))
 
-    async def template(self, data_format: str) -> base.Target:
-        return await providers.template(self._described(data_format))
+    async def data_if_any(self) -> tuple[bytes, str]:
+        """Without its data Secret, a pool's template still holds a token that must stay valid."""
+        try:
+            return await self.data()
+        except KnownError as problem:
+            if problem.finding.reason != Reason.DATA_SECRET_MISSING:
+                raise
+            return b"", ""
+
+    async def template(self, data: bytes, data_format: str) -> claims.Claimed:
+        async def recognize(held: base.CloudData) -> bytes | None:
+            return await self._recognize(held, data)
+
+        return await claims.template(self.management, self._described(data_format), recognize)
 
     async def check_data_change(self) -> None:
-        await providers.check_data_change(self._described(data_format=""))
+        async def read() -> base.CloudData:
+            return await (await self.template(*await self.data())).read()
 
-    async def store(self, annotation: str) -> base.Store:
+        await providers.check_data_change(self._described(data_format=""), read)
+
+    async def store(self, annotation: str) -> claims.Claimed:
         described = describe(self.management, self.key, self.owner.cluster, self.cluster)
-        return await providers.store(described, stores.parse(annotation))
+        return await claims.store(self.management, described, stores.parse(annotation))
+
+    async def _recognize(self, held: base.CloudData, data: bytes) -> bytes | None:
+        """Azure gives back only a hash. If just the token differs, one that we know matches it."""
+        if held.data == data or held.receipt == userdata.digest(data):
+            return data
+        known = [secret.token for secret in self.workload.known_secrets() if secret.token]
+        if held.data is not None:
+            token = userdata.find(held.data)
+            ours = token and token in (userdata.find(data), self.config.token, *known)
+            return held.data if ours else None
+        if held.receipt is None:
+            return None
+        return await asyncio.to_thread(userdata.with_digest, held.receipt, data, known)
 
     def _described(self, data_format: str) -> base.PoolDescription:
         return dataclasses.replace(

@@ -1,6 +1,6 @@
 """Reads what a cloud holds, and gets the data Secret's bytes into it."""
 
-from activities import audit_log, pools
+from activities import audit_log, claims, pools
 from activities.kube import capi, secrets
 from activities.providers import base
 from tokenkeeper import (
@@ -25,13 +25,8 @@ async def inspect(pool: pools.LivePool, job: plans.Job) -> Found:
         file = (await (await pool.store(job.store)).read()).data or b""
         token = discovery.token_in(file)
         return _observed_data(file, token), token
-    try:
-        data, data_format = await pool.data()
-    except KnownError as problem:
-        if problem.finding.reason != Reason.DATA_SECRET_MISSING:
-            raise
-        data, data_format = b"", ""  # The template still holds a token that must stay valid.
-    holding = await (await pool.template(data_format)).read()
+    data, data_format = await pool.data_if_any()
+    holding = await (await pool.template(data, data_format)).read()
     observed_data, token = _identify(pool, holding, data)
     return observed_data.but(facts=_facts(holding, job)), token
 
@@ -39,13 +34,13 @@ async def inspect(pool: pools.LivePool, job: plans.Job) -> Found:
 async def publish(pool: pools.LivePool, job: plans.Job) -> plans.ObservedUserData:
     if not job.despite_pause:
         pool.require_unpaused()
-    data, data_format = await pool.data()
+    data, data_format = await _joinable_data(pool)
     token = userdata.find(data) or pool.config.token
     if token:
         if await pool.workload.tokens.fetch(secrets.key(token.id)) is None:
             raise pools.Overtaken(f"token {token.id} is dead")
         await pool.workload.await_signature(token.id)
-    template = await pool.template(data_format)
+    template = await pool.template(data, data_format)
     facts = await _check_before_publishing(pool, job, template, data)
     try:
         await template.write(data)
@@ -65,16 +60,16 @@ async def publish(pool: pools.LivePool, job: plans.Job) -> plans.ObservedUserDat
 async def nudge(pool: pools.LivePool, job: plans.Job) -> plans.ObservedUserData:
     """A changed annotation wakes the provider's controller, which watches no Secrets."""
     pool.require_unpaused()
-    digest = userdata.digest((await pool.data())[0])
+    digest = userdata.digest((await _joinable_data(pool))[0])
     reference = pool.owner.infrastructure
-    path = await pool.management.catalog.path(reference, pool.key.namespace) if reference else None
     # The reference is tenant input, and must not lead us to annotate just any object.
-    if path and reference and reference.group.endswith("cluster.x-k8s.io"):
-        item = await pool.management.api.get(path)
+    if reference and reference.group.endswith("cluster.x-k8s.io"):
+        item = await pool.management.read(reference, pool.key.namespace)
+        path = await pool.management.catalog.path(reference, pool.key.namespace)
         notes = (item or {}).get("metadata", {}).get("annotations") or {}
         if capi.PAUSED in notes:
             raise pools.Overtaken(f"{_title(pool)} is paused")
-        if item and notes.get(annotations.DATA_HASH) != digest:
+        if item and path and notes.get(annotations.DATA_HASH) != digest:
             await pool.management.api.patch(path, _annotated(annotations.DATA_HASH, digest))
             audit_log.record("Nudge", owner=pool.key, target=_title(pool), why=job.why)
     return plans.ObservedUserData(digest=digest)
@@ -102,8 +97,15 @@ def failed(job: plans.Job, error: Exception, doing: str) -> plans.Outcome:
     )
 
 
+async def _joinable_data(pool: pools.LivePool) -> tuple[bytes, str]:
+    data, data_format = await pool.data()
+    if (found := userdata.discovery(data)) and found.has_file:
+        raise pools.Overtaken("the bootstrap data has both kinds of discovery")
+    return data, data_format
+
+
 async def _check_before_publishing(
-    pool: pools.LivePool, job: plans.Job, template: base.Target, data: bytes
+    pool: pools.LivePool, job: plans.Job, template: claims.Claimed, data: bytes
 ) -> publication.Facts | None:
     """Refuses data that would cost the pool its next instance. Returns what it had to read."""
     fetches_token = pool.is_split and userdata.find(data) is None
@@ -124,30 +126,19 @@ async def _check_before_publishing(
 
 
 def _facts(holding: base.CloudData, job: plans.Job) -> publication.Facts | None:
-    return holding.facts and models.counted(holding.facts, holding.instances, job.models)
+    return holding.facts and models.counted(
+        holding.facts, holding.instances, job.models, holding.receipt
+    )
 
 
 def _identify(pool: pools.LivePool, holding: base.CloudData, data: bytes) -> Found:
-    held = _held_bytes(pool, holding, data)
+    held = holding.data
     if held is None:
         return plans.ObservedUserData(digest=holding.receipt), None
     token = userdata.find(held) or (pool.config.token if held == data else None)
     if token is None and not pool.config.file_discovery:
         return plans.ObservedUserData(digest=userdata.digest(held)), None
     return _observed_data(held, token), token
-
-
-def _held_bytes(pool: pools.LivePool, holding: base.CloudData, data: bytes) -> bytes | None:
-    """Azure gives back only a hash. If just the token differs, some token we know will match it."""
-    if holding.data is not None or holding.receipt is None:
-        return holding.data
-    if userdata.digest(data) == holding.receipt:
-        return data
-    if userdata.find(data) is None:
-        return None
-    values = filter(None, (secret.token for secret in pool.workload.known_secrets()))
-    guesses = (userdata.replace(data, value) for value in values)
-    return next((guess for guess in guesses if userdata.digest(guess) == holding.receipt), None)
 
 
 def _observed_data(data: bytes, token: tokens.Token | None) -> plans.ObservedUserData:

@@ -93,6 +93,8 @@ class Discovery:
 
     endpoint: str | None = None
     ca_hashes: tuple[str, ...] = ()
+    has_file: bool = False
+    """It names a discovery file beside its token, which kubeadm refuses."""
 
 
 @dataclasses.dataclass(frozen=True, slots=True, kw_only=True)

@@ -12,6 +12,8 @@ class Model(records.Record):
 
     first: AwareDatetime
     last: AwareDatetime
+    receipt: str | None = None
+    """The start of its data's hash."""
 
 
 class Facts(records.Record):

@@ -123,6 +123,7 @@ class Reason(enum.StrEnum):
     PUBLISH_TAKEN_BACK = "PublishTakenBack"
     STORE_INVALID = "StoreInvalid"
     STORE_NEEDS_FILE_DISCOVERY = "StoreNeedsFileDiscovery"
+    DISCOVERY_AMBIGUOUS = "DiscoveryAmbiguous"
 
 
 class Finding(records.Record):

@@ -9,6 +9,7 @@ import re
 
 from tokenkeeper import annotations, reasons
 
+NAMESPACE_TAG = "capi-tokenkeeper-namespace"
 DEFAULT_AZURE_CLOUD = "AzurePublicCloud"
 VAULT_DOMAINS = {
     DEFAULT_AZURE_CLOUD: "vault.azure.net",
@@ -45,6 +46,16 @@ class Address:
     def location(self) -> str:
         return f"{self.vault}/secrets/{self.name}" if self.vault else self.name
 
+    def is_named_by(self, annotation: str | None) -> bool:
+        """Key Vault ignores case, and SSM a leading slash."""
+        try:
+            other = parse(annotation or "")
+        except reasons.KnownError:
+            return False
+        if self.vault:
+            return self.location.lower() == other.location.lower()
+        return self.name.lstrip("/") == other.location.lstrip("/")
+
 
 def parse(annotation: str) -> Address:
     """The inverse of `str`. The text is never quoted back: it could hold anything."""
@@ -62,7 +73,7 @@ def parse(annotation: str) -> Address:
 def owner_tags(*, namespace: str, pool: str, cluster: str) -> dict[str, str]:
     """The tags that mark a parameter or secret as one pool's."""
     return {
-        "capi-tokenkeeper-namespace": namespace,
+        NAMESPACE_TAG: namespace,
         "capi-tokenkeeper-pool": pool,
         "capi-tokenkeeper-cluster": cluster,
     }

@@ -9,6 +9,7 @@ import hashlib
 import itertools
 import re
 import urllib.parse
+from collections.abc import Callable, Iterable
 
 from tokenkeeper import observation, tokens
 
@@ -24,6 +25,7 @@ _DISCOVERY_SPAN = 4096
 _ENCODED = re.compile(rb"user-data *= *\"([A-Za-z0-9+/]+={0,2})\"")
 _ENDPOINT = re.compile(r"^ *apiServerEndpoint: *[\"']?([-.:\w\[\]]{1,260})[\"']? *$", re.MULTILINE)
 _HASHES = re.compile(r"^ *caCertHashes: *((?:\n *- .*)+)", re.MULTILINE)
+_FILE = re.compile(r"\n *file: *\n *kubeConfigPath:")  # kubeadm's keys are sorted
 _HASH = re.compile(r"- [\"']?(sha256:[0-9a-f]{64})[\"']?")
 
 
@@ -53,20 +55,22 @@ def discovery(data: bytes) -> observation.Discovery | None:
     return observation.Discovery(
         endpoint=endpoint[1].lower() if endpoint else None,
         ca_hashes=tuple(pin[1] for pin in pins if pin) if all(pins) else (),
+        has_file=bool(_FILE.match("\n".join(lines), len(block))),
     )
 
 
 def replace(data: bytes, token: tokens.Token) -> bytes:
-    found = _locate(data)
-    if found is None:
+    put = _replacer(data)
+    if put is None:
         raise ValueError("the bootstrap data holds no token to replace")
-    _, offset, blob = found
-    plain = data if blob is None else base64.b64decode(data[blob])
-    value = token.reveal().encode()
-    plain = plain[:offset] + value + plain[offset + len(value) :]
-    if blob is None:
-        return plain
-    return data[: blob.start] + base64.b64encode(plain) + data[blob.stop :]
+    return put(token)
+
+
+def with_digest(wanted: str, data: bytes, candidates: Iterable[tokens.Token]) -> bytes | None:
+    """`data` with whichever of these tokens gives it the wanted digest."""
+    put = _replacer(data)
+    guesses = map(put, candidates) if put else ()
+    return next((guess for guess in guesses if digest(guess) == wanted), None)
 
 
 def fingerprint(data: bytes) -> str:
@@ -77,6 +81,23 @@ def fingerprint(data: bytes) -> str:
 def digest(data: bytes) -> str:
     """SHA-256 of the base64 text, which is also what CAPZ's hash tag holds."""
     return hashlib.sha256(base64.b64encode(data)).hexdigest()
+
+
+def _replacer(data: bytes) -> Callable[[tokens.Token], bytes] | None:
+    found = _locate(data)
+    if found is None:
+        return None
+    _, offset, blob = found
+    plain = data if blob is None else base64.b64decode(data[blob])
+
+    def put(token: tokens.Token) -> bytes:
+        value = token.reveal().encode()
+        changed = plain[:offset] + value + plain[offset + len(value) :]
+        if blob is None:
+            return changed
+        return data[: blob.start] + base64.b64encode(changed) + data[blob.stop :]
+
+    return put
 
 
 def _locate(data: bytes) -> tuple[tokens.Token, int, slice | None] | None:

@@ -6,6 +6,7 @@ import re
 from activities.kube import api as apis
 from activities.kube import capi
 from tokenkeeper import owners
+from tokenkeeper.documents import Json
 
 _GROUP = re.compile(r"[a-z0-9]([-.a-z0-9]*[a-z0-9])?")
 
@@ -42,6 +43,17 @@ class Catalog:
             return None
         scope = namespace if resource.namespaced else None
         return apis.path(resource.prefix, scope, resource.plural, reference.name)
+
+    async def read(self, reference: owners.Reference, namespace: str | None) -> Json | None:
+        """A version that an upgrade has withdrawn answers like a missing object, so we check."""
+        was_known = (reference.group, reference.kind) in self._known
+        path = await self.path(reference, namespace)
+        item = await self._api.get(path) if path else None
+        if item is not None or not was_known:
+            return item
+        self._known.pop((reference.group, reference.kind), None)
+        moved = await self.path(reference, namespace)
+        return await self._api.get(moved) if moved and moved != path else None
 
     async def _discover(self, group: str, kind: str) -> Resource | None:
         for version in await self._versions(group):

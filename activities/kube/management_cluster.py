@@ -82,7 +82,8 @@ class ManagementCluster:
         return management
 
     async def follow(self) -> None:
-        await asyncio.gather(self._tidy(), *(each.follow() for each in self.all_informers))
+        informing = (each.follow() for each in self.all_informers)
+        await asyncio.gather(self._tidy(), self._follow_versions(), *informing)
 
     async def close(self) -> None:
         await asyncio.gather(*(each.close() for each in self._connections.values()))
@@ -155,8 +156,7 @@ class ManagementCluster:
         return found
 
     async def read(self, reference: owners.Reference, namespace: str | None) -> Json | None:
-        path = await self.catalog.path(reference, namespace)
-        return await self.api.get(path) if path else None
+        return await self.catalog.read(reference, namespace)
 
     async def secret(self, namespace: str, name: str) -> Mapping[str, bytes] | None:
         item = await self.api.get(apis.path("/api/v1", namespace, "secrets", name))
@@ -204,21 +204,22 @@ class ManagementCluster:
             self.departures.owner_left(owner, self.cluster_of(owner), self.config_of(owner))
         self.touch([owner.key], False)
 
-    async def _rediscover(self) -> None:
-        """An upgrade of Cluster API may have withdrawn the version that we were watching."""
-        with contextlib.suppress(reasons.KnownError):
-            self.resources = await discover(self.api)
-            self.catalog = catalog.Catalog(self.api)
-            by_plural = {resource.plural: resource for resource in self.resources.values()}
-            for each in self.all_informers:
-                each.prefix = by_plural[each.plural].prefix
+    async def _follow_versions(self) -> None:
+        """An upgrade of Cluster API may withdraw the version that we are watching."""
+        while True:
+            await asyncio.sleep(self.settings.retry_delay.total_seconds())
+            if not any(each.problem for each in self.all_informers):
+                continue
+            with contextlib.suppress(reasons.KnownError):
+                self.resources = await discover(self.api)
+                by_plural = {resource.plural: resource for resource in self.resources.values()}
+                for each in self.all_informers:
+                    each.prefix = by_plural[each.plural].prefix
 
     async def _tidy(self) -> None:
         """Forgets what has left, once no workflow has asked about it for `hold`."""
         while True:
             await asyncio.sleep(self.settings.intervals.resync.total_seconds())
-            if self.problem:
-                await self._rediscover()
             self.touch(self._without_data(), False)
             old = time.monotonic() - self.settings.hold.total_seconds()
             self.departures.forget_before(old)

@@ -7,13 +7,16 @@ cloud: they obey the row's `PublishLimits`. A cloud's SDK is imported only when 
 import asyncio
 import dataclasses
 import importlib
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import Protocol, cast
 
 from activities.providers import base, objects
 from tokenkeeper import annotations, owners, settings, stores
 from tokenkeeper.observation import PublishLimits
 from tokenkeeper.reasons import KnownError, Reason
+
+Read = Callable[[], Awaitable[base.CloudData]]
+"""Reads a pool's template, if it is the pool's."""
 
 
 class Module(Protocol):
@@ -25,7 +28,7 @@ class Module(Protocol):
 
     async def check_credentials(self, pool: base.PoolDescription) -> str: ...
 
-    async def check_data_change(self, pool: base.PoolDescription) -> None: ...
+    async def check_data_change(self, pool: base.PoolDescription, read: Read) -> None: ...
 
 
 @dataclasses.dataclass(frozen=True)
@@ -98,11 +101,11 @@ async def check_credentials(pool: base.PoolDescription) -> str | None:
     return await (await provider.load()).check_credentials(pool) if provider else None
 
 
-async def check_data_change(pool: base.PoolDescription) -> None:
+async def check_data_change(pool: base.PoolDescription, read: Read) -> None:
     """Refuses while a change of the data Secret would make the provider remove instances."""
     provider = _provider_of(pool)
     if provider and _is(pool.infrastructure, provider.pool_kind):
-        await (await provider.load()).check_data_change(pool)
+        await (await provider.load()).check_data_change(pool, read)
 
 
 def _provider_of(pool: base.PoolDescription) -> _Provider | None:

@@ -7,7 +7,7 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any, Protocol
 
-from tokenkeeper import models, owners, publication, reasons, settings
+from tokenkeeper import models, owners, ownership, publication, reasons, settings
 
 
 class Reader(Protocol):
@@ -43,6 +43,8 @@ class CloudData:
     """The bytes, where the cloud gives them back. Empty if it holds nothing."""
     receipt: str | None = None
     """Otherwise their `userdata.digest`, if the cloud keeps one."""
+    namespace: str | None = None
+    """The one that its tags name, if they name any."""
     facts: publication.Facts | None = None
     instances: tuple[models.Instance, ...] = ()
     """Those that count against the provider's limit of models."""
@@ -59,8 +61,13 @@ class Refusal(reasons.KnownError):
 class Target(Protocol):
     """A place from which new machines get their token: a template, a scale set or a store."""
 
+    title: str
+
+    async def place(self, claimant: PoolDescription) -> ownership.Place | None:
+        """Where this pool, or a rival, would have a resource of this name. None if nowhere."""
+
     async def read(self) -> CloudData:
-        """Refuses a resource that is not tagged as the cluster's."""
+        """Refuses a resource that is not tagged with the cluster's name."""
 
     async def write(self, data: bytes) -> None:
         """Returns once the cloud confirms these bytes. Writing what it holds changes nothing."""

@@ -21,6 +21,20 @@ async def infrastructure(pool: base.PoolDescription, reference: owners.Reference
     return found
 
 
+async def cluster_spec(pool: base.PoolDescription, kind: str) -> Json | None:
+    """That of the Cluster's infrastructure, if it exists and is of this kind."""
+    reference = pool.cluster_infrastructure
+    if reference is None or (reference.group, reference.kind) != (GROUP, kind):
+        return None
+    found = await pool.management.read(reference, pool.namespace)
+    return None if found is None else found.get("spec") or {}
+
+
+async def has_infrastructure(pool: base.PoolDescription) -> bool:
+    reference = pool.infrastructure
+    return bool(reference and await pool.management.read(reference, pool.namespace))
+
+
 async def identity(pool: base.PoolDescription, kind: str, name: str, namespace: str | None) -> Json:
     """An identity's spec."""
     found = None

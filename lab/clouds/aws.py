@@ -37,6 +37,9 @@ WORKER = "worker"
 NODE = "node"
 """The caller whose keys the metadata service gives out. It may do nothing."""
 
+WEB_IDENTITY_TOKEN = "a.service.account"
+"""The one that STS accepts."""
+
 _LAB = "lab"
 _SCOPE = re.compile(r"Credential=([^/]+)/\d+/([^/]+)/([^/]+)/")
 _CHANGES = ("Create", "Delete", "Modify", "Put", "Add", "Remove", "Start", "Set", "Update")
@@ -155,6 +158,9 @@ class AwsCloud(server.Cloud):
         scope = _SCOPE.search(request.headers.get("Authorization", ""))
         key, region, service = scope.groups() if scope else ("", REGION, "ec2")
         try:
+            if b"Action=AssumeRoleWithWebIdentity" in request.get_data():  # It is not signed.
+                service = "sts"
+                return self._exchange(request)
             if key not in self._callers:
                 raise corrections.AwsError("AuthFailure", 401)
             return self._answer(request, self._callers[key], region, service)
@@ -205,6 +211,13 @@ class AwsCloud(server.Cloud):
         for key in re.findall(r"<AccessKeyId>(\w+)<", response.get_data(as_text=True)):
             self._callers[key] = form["RoleArn"]
         return response
+
+    def _exchange(self, request: wrappers.Request) -> wrappers.Response:
+        form = dict(urllib.parse.parse_qsl(request.get_data(as_text=True)))
+        if form["WebIdentityToken"] != WEB_IDENTITY_TOKEN:
+            raise corrections.AwsError("InvalidIdentityToken")
+        with _moto_lock:
+            return self._assume_role(WORKER, form, functools.partial(self._forward, request, "sts"))
 
     def _forward(
         self, request: wrappers.Request, service: str, form: corrections.Form

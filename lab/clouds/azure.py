@@ -51,7 +51,7 @@ class AzureCloud(server.Cloud):
 
     @property
     def env(self) -> dict[str, str]:
-        """For a worker. Without the secret it has no credentials, and asks no metadata service."""
+        """For a worker. Without the secret it has no credentials. Its metadata service is ours."""
         return {f"TOKENKEEPER_{name.upper()}": value for name, value in self.settings.items()} | {
             "AZURE_TENANT_ID": entra.TENANT,
             "AZURE_CLIENT_ID": self._worker.client_id,
@@ -82,7 +82,9 @@ class AzureCloud(server.Cloud):
     def _managed_identity(self, request: wrappers.Request) -> wrappers.Response:
         if request.path != _IDENTITY_PATH or request.headers.get("Metadata") != "true":
             return rest.answer({"error": "invalid_request"}, 400)
-        return self.directory.issue(entra.NODE, request.args["resource"])
+        return self.directory.sign_in_on_node(
+            request.args.get("client_id"), request.args["resource"]
+        )
 
     def _handle(self, request: wrappers.Request) -> wrappers.Response:
         request.get_data()

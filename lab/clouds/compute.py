@@ -45,6 +45,8 @@ class Instance:
     model: int
     image: Json
     created: dt.datetime
+    edited: bool = False
+    """By itself, as when a disk is attached."""
 
     @property
     def number(self) -> str:
@@ -73,6 +75,7 @@ class ScaleSet:
     operation_seconds: float = 0.0
     next_error: str | None = None
     """The code with which the next update fails, after it was accepted."""
+    stores_despite_error: bool = False
     revision: int = 1
     _numbers: Iterator[int] = dataclasses.field(default_factory=itertools.count, repr=False)
 
@@ -108,7 +111,8 @@ class ScaleSet:
         name = f"{self.id.rpartition('/')[2]}-{instance.number}"
         properties = {
             "provisioningState": "Succeeded",
-            "latestModelApplied": instance.model == len(self.models) - 1,
+            "latestModelApplied": instance.model == len(self.models) - 1 and not instance.edited,
+            "modelDefinitionApplied": "VirtualMachine" + ("" if instance.edited else "ScaleSet"),
             "timeCreated": instance.created.isoformat(),
             "osProfile": {"computerName": name},
             "storageProfile": {"imageReference": instance.image},
@@ -128,7 +132,7 @@ class ScaleSet:
         data = _custom_data(profile)
         if "sku" in body or profile.keys() - {"osProfile"}:
             self.rollouts.append("an update changed more than the custom data")
-        if self._begin().error is None:
+        if self._begin().error is None or self.stores_despite_error:
             self.update(data, body.get("tags"))
         return self.operation
 

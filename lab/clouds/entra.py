@@ -40,6 +40,10 @@ class Directory:
     def __init__(self) -> None:
         self.sign_ins: list[tuple[str, str]] = []
         """Each application that signed in, and whether by secret or by assertion."""
+        self.trust_only_capz: set[str] = set()
+        """Clients with no federated credential for the worker's service account."""
+        self.node_identities: set[str] = set()
+        """Clients that are assigned to the worker's node."""
         self._applications: dict[str, Application] = {}
         self._bearers: dict[str, tuple[str, str]] = {}
 
@@ -54,17 +58,32 @@ class Directory:
         asserted = bool(form.get("client_assertion"))
         if application is None or tenant != TENANT:
             return rest.answer({"error": "unauthorized_client"}, 400)
+        if asserted and application.client_id in self.trust_only_capz:
+            return rest.answer({"error": "invalid_client"}, 401)
         if not asserted and form.get("client_secret") != application.secret:
             return rest.answer({"error": "invalid_client"}, 401)
         self.sign_ins.append((application.name, "assertion" if asserted else "secret"))
         scope = next(each for each in form["scope"].split() if each.endswith("/.default"))
         return self.issue(application.name, scope.removesuffix("/.default").rstrip("/"))
 
+    def sign_in_on_node(self, client: str | None, audience: str) -> wrappers.Response:
+        if client is None:
+            return self.issue(NODE, audience)
+        if client not in self.node_identities:
+            return rest.answer({"error": "invalid_request"}, 400)
+        self.sign_ins.append((self._applications[client].name, "managed"))
+        return self.issue(self._applications[client].name, audience)
+
     def issue(self, caller: str, audience: str) -> wrappers.Response:
         bearer = secrets.token_urlsafe()
         self._bearers[bearer] = (caller, audience)
         return rest.answer(
-            {"access_token": bearer, "token_type": "Bearer", "expires_in": _LIFETIME}
+            {
+                "access_token": bearer,
+                "token_type": "Bearer",
+                "expires_in": _LIFETIME,
+                "resource": audience,
+            }
         )
 
     def caller(self, request: wrappers.Request, audience: str) -> str | None:

@@ -12,26 +12,39 @@ from lab import controlplane
 from lab.capi import owners
 from lab.clouds import aws, azure
 from lab.support import process, programs, userdata
+from lab.support.objects import Json
 
 _SCRIPT = "/etc/tokenkeeper/fetch-discovery.sh"
 
 
-def apply(pool: owners.Pool, manifests: str) -> None:
-    """Run `kubectl apply`, as on what `tokenkeeper split` printed."""
+def apply(pool: owners.Pool, manifests: str, *flags: str) -> None:
+    """Run `kubectl apply`."""
     with tempfile.TemporaryDirectory(prefix="tokenkeeper-kubectl-") as folder:
         Path(folder, "manifests.yaml").write_text(manifests)
-        command = [str(programs.find("kubectl")), "apply", "--validate=false", "-f", folder]
+        command = [str(programs.find("kubectl")), "apply", "--validate=false", "-f", folder, *flags]
         env = {"KUBECONFIG": str(pool.management.kubeconfig), "HOME": folder}
         result = process.run(command, env=env)
     if result.returncode:
         raise process.ProcessError(f"kubectl apply failed: {result.stderr}")
 
 
+def convert(pool: owners.Pool, printed: str, *flags: str) -> None:
+    """Follow the steps that `tokenkeeper split` printed, up to applying its manifest."""
+    swap_discovery(pool, printed)
+    apply(pool, printed, *flags)
+
+
+def swap_discovery(pool: owners.Pool, printed: str) -> None:
+    pool.management.kube.patch(pool.config_path, _patches(printed)[0])
+
+
 def render_again(pool: owners.Pool, printed: str) -> None:
-    """Make the status patch that the printed steps end with."""
-    (command,) = [line for line in printed.splitlines() if "--subresource=status" in line]
-    patch = json.loads(shlex.split(command.removeprefix("#"))[-1])
-    pool.management.kube.patch(f"{pool.config_path}/status", patch)
+    pool.management.kube.patch(f"{pool.config_path}/status", _patches(printed)[1])
+
+
+def _patches(printed: str) -> list[Json]:
+    commands = [line for line in printed.splitlines() if "kubectl patch" in line]
+    return [json.loads(shlex.split(each.removeprefix("#"))[-1]) for each in commands]
 
 
 def fetch(user_data: bytes, cloud: aws.AwsCloud | azure.AzureCloud) -> bytes:

@@ -41,7 +41,8 @@ def clouds():
 def cloud_values(release, on_aws, on_azure):
     """AWS keys come from a Secret, and Azure's sign-in from the Pod's projected token."""
     settings = dict(on_azure.settings)
-    release.add_secret("aws", on_aws.env)
+    metadata_service = {"AZURE_POD_IDENTITY_AUTHORITY_HOST": on_azure.identity_url}
+    release.add_secret("aws", on_aws.env | metadata_service)
     release.add_secret("azure", {"ca.crt": Path(settings["azure_ca_file"]).read_text()})
     source = {"secret": {"name": "azure", "items": [{"key": "ca.crt", "path": "ca.crt"}]}}
     client = on_azure.directory.register("federated").client_id

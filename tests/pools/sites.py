@@ -1,7 +1,17 @@
 """A scene with both clouds, and the few things that most tests of pools do in it."""
 
+import asyncio
+import contextlib
+import dataclasses
+
+from activities import keeper
+from activities.kube import management_cluster
 from lab.clouds import aws, azure, capa, capz, split
 from lab.support import objects, tokens, userdata, wait
+from tokenkeeper import owner_state, owners, plans, settings
+from tokenkeeper import tokens as token_values
+from worker.cli import survey
+from worker.environment import kubeconfigs
 
 NEVER = 3600
 PATIENCE = 90
@@ -19,10 +29,11 @@ class Site:
     Upstream rotates a pool with no replicas. It only renews one that waits for a node.
     """
 
-    def __init__(self, scene):
+    def __init__(self, scene, beside=None):
+        """A site `beside` another is a second namespace with the same clouds."""
         self.scene, self.workload = scene, scene.workload
-        self.aws = scene.cleanup.enter_context(aws.AwsCloud())
-        self.azure = scene.cleanup.enter_context(azure.AzureCloud())
+        self.aws = beside.aws if beside else scene.cleanup.enter_context(aws.AwsCloud())
+        self.azure = beside.azure if beside else scene.cleanup.enter_context(azure.AzureCloud())
         self.env = self.aws.env | self.azure.env
 
     def aws_pool(self, name, **options):
@@ -39,13 +50,30 @@ class Site:
 
     def store_of(self, built):
         if built.cloud is self.aws:
-            return f"aws-ssm:{built.name}"
-        return f"azure-key-vault:{self.azure.url}/secrets/{built.name}"
+            return f"aws-ssm:{store_name(built)}"
+        return f"azure-key-vault:{self.azure.url}/secrets/{store_name(built)}"
 
     def start_worker(self, *management_clusters, **settings):
         return self.scene.start_worker(
             *management_clusters, env=self.env, **self._settings(settings)
         )
+
+    @contextlib.asynccontextmanager
+    async def in_process(self, scope=None, **options):
+        """The rules and the jobs, with no worker and no Temporal."""
+        configured = settings.Settings(
+            ttl=f"{self.scene.ttl}s", **self.azure.settings, **self._settings(options)
+        )
+        access = kubeconfigs.one(str(self.scene.management.worker_kubeconfig), None)
+        management = await management_cluster.ManagementCluster.open(
+            await access.connect(configured),
+            scope or management_cluster.Scope((self.scene.namespace,)),
+            configured,
+        )
+        try:
+            yield InProcess(management)
+        finally:
+            await management.close()
 
     def cli(self, *arguments):
         arguments = (*arguments, "-n", self.scene.namespace)
@@ -101,6 +129,49 @@ class Site:
         return {"hold": f"{4 * self.scene.ttl}s"} | settings
 
 
+class InProcess:
+    def __init__(self, management):
+        self.management = management
+        self.surveyor = survey.Surveyor(management)
+        self._states = {}
+
+    async def settle(self, built):
+        """Runs each job that is due, and returns the last plan. It renews and ends no token."""
+        key, hints = key_of(built), plans.Hints()
+        remembered = self._states.get(key, owner_state.OwnerState())
+        await asyncio.gather(*(each.load() for each in self.management.all_informers))
+        reconciler, found = keeper.Keeper(self.management), None
+        for _ in range(10):
+            hints = dataclasses.replace(hints, spare_token=token_values.new_id())
+            _, _, plan = await reconciler.look(key, remembered, hints, found)
+            if plan.job is None:
+                self._states[key] = plan.state
+                return plan
+            outcome, found = await self.surveyor.jobs.run(key, plan.job)
+            remembered, hints = plan.state, plans.Hints(outcome=outcome)
+        raise AssertionError(f"the jobs do not settle: {plan.job}")
+
+    async def status(self, built):
+        return (await self.settle(built)).status
+
+    async def until(self, built, **fields):
+        """For what needs time to pass."""
+        async with asyncio.timeout(PATIENCE):
+            while not fields.items() <= dict(status := await self.status(built)).items():  # noqa: ASYNC110
+                await asyncio.sleep(0.2)
+        return status
+
+    async def run(self, built, task, **fields):
+        """A job that no rule has asked for. Returns its outcome, and any token that it found."""
+        job = plans.Job(task=task, issued_at=objects.now(), **fields)
+        return await self.surveyor.jobs.run(key_of(built), job)
+
+
+def key_of(built):
+    pool = getattr(built, "pool", built)
+    return owners.OwnerKey(owners.Kind.POOL, pool.namespace, pool.name)
+
+
 def until(predicate, what):
     return wait.until(predicate, what, PATIENCE)
 
@@ -110,9 +181,18 @@ def published(built):
     return userdata.token(built.versions()[-1])
 
 
+def store_name(built):
+    """Tests share a management cluster, where two pools that name one store are rivals."""
+    return f"{built.namespace}-{built.name}"
+
+
+def stored_file(built):
+    return built.cloud.stored(store_name(built))
+
+
 def stored(built):
     """The token in a split pool's store, if there is one."""
-    file = built.cloud.stored(built.name)
+    file = stored_file(built)
     return split.token(file) if file else None
 
 

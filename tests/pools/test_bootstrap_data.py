@@ -8,6 +8,7 @@ import pytest
 
 from lab.support import userdata, wait
 from tests.pools import sites
+from tokenkeeper.plans import Task
 
 
 def decoded(data):
@@ -68,3 +69,31 @@ def test_data_that_hides_its_token_is_never_rewritten_and_the_token_is_kept_aliv
     wait.throughout(lambda: site.workload.is_valid(value), "the token to be valid", expiry)
     assert (pool.user_data(), pool.token()) == (compressed, value)
     assert pool.boot(plain)
+
+
+@pytest.mark.parametrize("data_format", userdata.FORMATS)
+async def test_data_with_both_kinds_of_discovery_is_diagnosed_and_never_published(
+    local, data_format
+):
+    asg = local.aws_pool("asg", format=data_format)
+    asg.controller.stop()
+    pool, file = asg.pool, sites.FILE_DISCOVERY["joinConfiguration"]
+    pool.management.kube.patch(pool.config_path, {"spec": {"joinConfiguration": file}})
+    local.scene.bootstrap.stop()
+
+    async def diagnosis():
+        async with local.in_process() as worker:
+            status = await worker.status(asg)
+            return status.state, status.reason, status.can_join
+
+    assert await diagnosis() == ("Blocked", "DiscoveryAmbiguous", True)
+
+    sites.set_data(pool, userdata.render(pool.config()["spec"], data_format, {}))
+    assert await diagnosis() == ("Blocked", "DiscoveryAmbiguous", True)
+    async with local.in_process() as worker:
+        for task in (Task.PUBLISH, Task.NUDGE):
+            assert not (await worker.run(asg, task, needed_to_join=True))[0].wrote
+    assert asg.writes == []
+
+    asg.reconcile()  # CAPA publishes whatever it is given.
+    assert await diagnosis() == ("Blocked", "DiscoveryAmbiguous", False)

@@ -48,7 +48,7 @@ def test_rotate_gives_each_kind_of_pool_a_token_that_new_instances_get(site, mea
             assert sites.launch_and_join(each)
         output = site.run("rotate", stored.pool.ref)
         assert tokens.id_of(sites.stored(stored)) in output
-        assert split.join(site.workload, site.aws.stored(stored.name))
+        assert split.join(site.workload, sites.stored_file(stored))
 
     site.wait_until_ended(*old)
     assert all(site.workload.is_valid(sites.published(each)) for each in inline)

@@ -1,7 +1,5 @@
 """What the worker may not do for a pool, it reports and leaves undone."""
 
-import pytest
-
 from lab.clouds import autoscaling
 from lab.support import objects, wait
 from tests.pools import sites
@@ -93,8 +91,8 @@ def test_each_refusal_has_its_reason_and_nothing_is_written(site):
     assert warned >= {(built.name, reason) for built, reason in refusals.items()}
 
 
-@pytest.mark.extended
-def test_a_store_that_cannot_be_used_is_blocked_with_the_remedy_and_left_alone(site):
+async def test_a_store_that_cannot_be_used_is_blocked_with_the_remedy_and_left_alone(local):
+    site = local
     malformed = site.split_pool(site.aws_pool, "malformed")
     malformed.pool.annotate({sites.STORE: "aws-ssm:two words"})
     other_cloud = site.split_pool(site.azure_pool, "other-cloud")
@@ -102,22 +100,25 @@ def test_a_store_that_cannot_be_used_is_blocked_with_the_remedy_and_left_alone(s
     inline = site.aws_pool("inline")
     inline.pool.annotate({sites.STORE: site.store_of(inline)})
     taken = site.split_pool(site.aws_pool, "taken")
-    site.aws.ssm.put_parameter(Name="taken", Value="someone else's", Type="SecureString")
+    site.aws.ssm.put_parameter(
+        Name=sites.store_name(taken), Value="someone else's", Type="SecureString"
+    )
 
-    site.start_worker()
+    async with site.in_process() as worker:
+        for built, reason, remedy in [
+            (malformed, "StoreInvalid", "aws-ssm:/PATH/NAME"),
+            (other_cloud, "StoreInvalid", "the cluster's own cloud"),
+            (inline, "StoreNeedsFileDiscovery", "tokenkeeper split"),
+            (taken, "CloudResourceNotOwned", "a name that is not in use"),
+        ]:
+            plan = await worker.settle(built)
+            assert (plan.status.state, plan.status.reason) == ("Blocked", reason)
+            assert remedy in plan.status.remedy
+            assert (plan.writes, built.cluster.workload_writes()) == ((), [])
+        assert sites.launch_and_join(inline)
 
-    for built, reason, remedy in [
-        (malformed, "StoreInvalid", "aws-ssm:/PATH/NAME"),
-        (other_cloud, "StoreInvalid", "the cluster's own cloud"),
-        (inline, "StoreNeedsFileDiscovery", "tokenkeeper split"),
-        (taken, "CloudResourceNotOwned", "a name that is not in use"),
-    ]:
-        assert remedy in site.wait_for(built, state="Blocked", reason=reason)["remedy"]
-    clusters = [each.cluster for each in (malformed, other_cloud, inline, taken)]
-    wait.throughout(lambda: not any(c.workload_writes() for c in clusters), "no new token", 2)
-    assert sites.launch_and_join(inline)
-
-    taken.pool.delete()
-    site.wait_for(taken, reason="OwnerDeleted", pending=[])
-    assert site.aws.stored("taken") == b"someone else's"
+        taken.pool.delete()
+        status = await worker.status(taken)
+        assert (status.reason, status.pending) == ("OwnerDeleted", ())
+    assert sites.stored_file(taken) == b"someone else's"
     assert site.aws.writes == site.azure.writes == []

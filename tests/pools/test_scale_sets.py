@@ -1,10 +1,16 @@
 """A scale set tolerates only ten models, so the worker writes to one sparingly."""
 
+import threading
+import types
+
 import pytest
 
+from activities.kube import workload
 from lab.clouds import capz
 from lab.support import objects, wait
 from tests.pools import sites
+from tokenkeeper import tokens, userdata
+from tokenkeeper.plans import Task
 
 
 def test_a_new_token_waits_until_it_is_due_but_new_provisioning_does_not(site):
@@ -50,3 +56,28 @@ def test_without_the_hash_tag_each_data_is_published_once_and_no_tag_is_added(si
     assert capz.HASH_TAG not in vmss.scale_set.tags
     assert vmss.rollouts == []
     assert sites.launch_and_join(vmss)
+
+
+async def test_finding_the_token_behind_a_hash_among_5000_leaves_the_event_loop_free(
+    local, monkeypatch
+):
+    vmss = local.azure_pool("vmss")
+    vmss.controller.stop()
+    sites.edit_provisioning(vmss.pool, b"x" * 12_000)
+    many = [tokens.Token.mint(tokens.new_id()) for _ in range(5000)]
+    published = userdata.replace(vmss.pool.user_data(), many[-1])
+    vmss.scale_set.tags[capz.HASH_TAG] = userdata.digest(published)
+    known = [types.SimpleNamespace(token=token) for token in many]
+    monkeypatch.setattr(workload.Workload, "known_secrets", lambda _: known)
+    hashed_in, digest = [], userdata.digest
+
+    def note_thread(data):
+        hashed_in.append(threading.current_thread())
+        return digest(data)
+
+    monkeypatch.setattr(userdata, "digest", note_thread)
+    async with local.in_process() as worker:
+        _, found = await worker.run(vmss, Task.INSPECT)
+
+    assert found == many[-1]
+    assert hashed_in.count(threading.current_thread()) < 10 < len(many) <= len(hashed_in)

@@ -1,5 +1,6 @@
 """The paths beside an ordinary rotation on which a pool could lose a node, or fail to gain one."""
 
+import asyncio
 import threading
 
 import pytest
@@ -8,9 +9,8 @@ from lab.clouds import capz, split
 from lab.support import kinds, objects, wait
 from tests.pools import sites
 
-pytestmark = pytest.mark.extended
 
-
+@pytest.mark.extended
 def test_no_token_changes_while_a_capz_without_the_hash_tag_would_lower_the_capacity(site):
     vmss = site.azure_pool("vmss", hash_tag=False, nodes=True, replicas=1)
     site.start_worker()
@@ -35,6 +35,7 @@ def test_no_token_changes_while_a_capz_without_the_hash_tag_would_lower_the_capa
     assert (len(vmss.scale_set.instances), vmss.rollouts) == (2, [])
 
 
+@pytest.mark.extended
 def test_scale_sets_that_are_crowded_grown_from_outside_or_without_an_identity(site):
     crowded = site.azure_pool("crowded")
     for number in range(9):
@@ -59,7 +60,7 @@ def test_scale_sets_that_are_crowded_grown_from_outside_or_without_an_identity(s
 
     old = anonymous.pool.token()
     printed = site.run("split", anonymous.pool.ref, "--store", site.store_of(anonymous))
-    split.apply(anonymous.pool, printed)
+    split.convert(anonymous.pool, printed)
     site.wait_for(anonymous, state="Blocked", reason="NodeIdentityMissing")
     split.render_again(anonymous.pool, printed)
     sites.until(lambda: old.encode() not in anonymous.pool.user_data(), "tokenless data")
@@ -73,6 +74,7 @@ def test_scale_sets_that_are_crowded_grown_from_outside_or_without_an_identity(s
     assert sites.launch_and_join(crowded)
 
 
+@pytest.mark.extended
 def test_a_slow_version_is_taken_back_from_a_new_configs_rollout_with_a_warning(site):
     asg = site.aws_pool("asg", replicas=1)
     asg.controller.stop()
@@ -102,41 +104,56 @@ def test_a_slow_version_is_taken_back_from_a_new_configs_rollout_with_a_warning(
     assert (asg.launch(), len(asg.rollouts)) == (new_data, 1)
 
 
-def test_a_worker_with_only_its_nodes_role_wakes_capa_and_rotation_goes_on(site):
-    asg = site.aws_pool("asg")
-    site.env = site.aws.env_on_ec2
-    site.start_worker(rotate_after="5s")
-    assert "EC2 instance" in site.wait_for_finding(asg.pool, "PublishDelegated")["message"]
+def finding(status, reason):
+    (found,) = [each for each in status.findings if each.reason == reason]
+    return found
 
-    new = sites.wait_for_new_token(asg.pool, asg.pool.token())
 
-    sites.until(lambda: any(new.encode() in data for data in asg.versions()), "CAPA's version")
-    site.wait_for(asg, state="Ready")
+async def test_a_worker_with_only_its_nodes_role_wakes_capa_and_rotation_goes_on(
+    local, monkeypatch
+):
+    asg = local.aws_pool("asg", replicas=1)
+    old = asg.pool.token()
+    for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"):
+        monkeypatch.delenv(name)
+    for name, value in local.aws.env_on_ec2.items():
+        monkeypatch.setenv(name, value)
+
+    async with local.in_process(rotate_after="3s") as worker:
+        assert "EC2 instance" in finding(await worker.status(asg), "PublishDelegated").message
+        async with asyncio.timeout(sites.PATIENCE):
+            while asg.pool.token() == old:
+                await asyncio.sleep(0.2)
+                await worker.settle(asg)
+        sites.wait_until_published(asg)
+        await worker.until(asg, state="Ready")
+
+    assert sites.published(asg) != old
     assert (asg.writes, asg.rollouts) == ([], [])
 
 
-def test_ignition_in_s3_is_reported_once_a_pause_has_outlasted_its_url(site):
-    asg = site.aws_pool("asg", format="ignition")
+async def test_ignition_in_s3_is_reported_once_a_pause_has_outlasted_its_url(local):
+    asg = local.aws_pool("asg", format="ignition")
     management = asg.cluster.management
     management.kube.patch(asg.pool.infrastructure_path, {"spec": {"ignition": {"version": "3.4"}}})
-    bucket = {"s3Bucket": {"name": "bucket", "presignedURLDuration": "6s"}}
+    bucket = {"s3Bucket": {"name": "bucket", "presignedURLDuration": "1s"}}
     management.kube.patch(management.path("AWSCluster", asg.namespace, "asg"), {"spec": bucket})
-    site.start_worker(provider_resync="2s")
-    site.wait_for_finding(asg.pool, "PublishDelegated")
 
-    asg.cluster.pause()
-    assert not site.wait_for(asg, state="Blocked", reason="IgnitionDataExpired").get("can_join")
-    asg.cluster.unpause()
-    site.wait_for(asg, state="Ready", can_join=True)
+    async with local.in_process() as worker:
+        assert finding(await worker.status(asg), "PublishDelegated")
+        asg.cluster.pause()
+        await worker.until(asg, state="Blocked", reason="IgnitionDataExpired", can_join=None)
+        asg.cluster.unpause()
+        await worker.until(asg, state="Ready", can_join=True)
 
 
-def test_a_pool_with_a_discovery_file_of_its_own_is_left_alone(site):
-    cluster = site.scene.cluster
+async def test_a_pool_with_a_discovery_file_of_its_own_is_left_alone(local):
+    cluster = local.scene.cluster
     spec = {"spec": capz.pool_spec()}
     infrastructure = cluster.management.create("AzureMachinePool", cluster.namespace, "own", spec)
     own = cluster.add_pool("own", infrastructure=infrastructure, config=sites.FILE_DISCOVERY)
 
-    explained = site.cli("explain", own.ref).stdout
+    async with local.in_process() as worker:
+        status = await worker.status(own)
 
-    assert "NotManaged" in explained
-    assert "Blocked" not in explained
+    assert (status.state, status.reason, status.findings) == ("Unknown", "NotManaged", ())

@@ -32,7 +32,7 @@ def test_a_running_pool_is_converted_and_can_launch_at_every_step(make_site):
     assert site.aws.writes == site.azure.writes == []
 
     for each in pools:
-        split.apply(each.pool, printed[each])
+        split.convert(each.pool, printed[each])
 
     # Upstream no longer renews the old tokens, which the clouds still launch with.
     expiry = site.scene.ttl
@@ -62,7 +62,7 @@ def test_ten_rotations_write_only_the_store_and_a_file_from_before_one_still_joi
     first = [wait_for_other_token(each, None) for each in pools]
 
     for _ in range(ROTATIONS):
-        fetched = {each: each.cloud.stored(each.name) for each in pools}
+        fetched = {each: sites.stored_file(each) for each in pools}
         for each, file in fetched.items():
             wait_for_other_token(each, split.token(file))
             assert split.join(site.workload, file)
@@ -94,7 +94,7 @@ def test_the_store_outlasts_a_pause_and_goes_with_the_pool(site):
         site.workload.delete_token(value)
     last = list(map(wait_for_other_token, pools, revoked))
     for each in pools:
-        assert split.join(site.workload, each.cloud.stored(each.name))
+        assert split.join(site.workload, sites.stored_file(each))
         each.cluster.unpause()
     site.wait_for(*pools, state="Ready")
 

@@ -149,9 +149,8 @@ def on_azure(management, azure_cloud):
         "allowedNamespaces": {},
     }
     reference = management.add("AzureClusterIdentity", "sp", identity)
-    management.add(
-        "AzureCluster", "prod", {"subscriptionID": azure.SUBSCRIPTION, "identityRef": reference}
-    )
+    place = {"subscriptionID": azure.SUBSCRIPTION, "resourceGroup": "group"}
+    management.add("AzureCluster", "prod", place | {"identityRef": reference})
     return azure_cloud
 
 

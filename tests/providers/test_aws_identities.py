@@ -1,3 +1,9 @@
+import fnmatch
+import json
+import pathlib
+import re
+
+import botocore.client
 import pytest
 
 from activities import providers
@@ -126,3 +132,58 @@ async def test_a_value_that_aws_forbids_is_blamed_on_the_identity(management, on
 
 async def test_a_worker_without_credentials_says_so(management, on_aws, refused, without_aws_keys):
     await refused(providers.template(management.pool()), Reason.CLOUD_CREDENTIALS_MISSING)
+
+
+@pytest.fixture
+def web_identity(management, on_aws, without_aws_keys, monkeypatch, tmp_path):
+    """The token file, with the variables that the chart sets for workloadIdentity.aws.roleArn."""
+    file = tmp_path / "token"
+    file.write_text(aws.WEB_IDENTITY_TOKEN)
+    monkeypatch.delenv("AWS_SECRET_ACCESS_KEY")
+    monkeypatch.setenv("AWS_WEB_IDENTITY_TOKEN_FILE", str(file))
+    monkeypatch.setenv("AWS_ROLE_ARN", on_aws.add_role("federated"))
+    return file
+
+
+async def test_a_web_identity_is_exchanged_in_each_clusters_region_and_partition(
+    management, web_identity, monkeypatch
+):
+    asked = []
+    resolve = botocore.client.ClientEndpointBridge.resolve
+
+    def note(bridge, service_name, region_name=None, *args, **kwargs):
+        asked.append((service_name, region_name))
+        return resolve(bridge, service_name, region_name, *args, **kwargs)
+
+    monkeypatch.setattr(botocore.client.ClientEndpointBridge, "resolve", note)
+    for region in ("eu-west-1", "us-gov-west-1", "cn-north-1"):
+        asked.clear()
+        management.cluster["spec"]["region"] = region
+        await providers.template(management.pool())
+        assert {where for service, where in asked if service == "sts"} == {region}
+
+
+async def test_a_web_identity_publishes_as_its_role(management, group, on_aws, web_identity):
+    assert (await writer(management, on_aws, None)).endswith(":role/federated")
+
+
+async def test_a_web_identitys_errors_are_named_as_its_own(management, web_identity, refused):
+    web_identity.write_text("from.another.issuer")
+    problem = await refused(providers.template(management.pool()), Reason.CLOUD_DENIED)
+    assert "sign in with the worker's own identity in us-east-1 (InvalidIdentityToken)" in str(
+        problem
+    )
+
+
+async def test_a_missing_web_identity_token_is_named(management, web_identity, refused):
+    web_identity.unlink()
+    problem = await refused(providers.template(management.pool()), Reason.CLOUD_CREDENTIALS_MISSING)
+    assert "AWS_WEB_IDENTITY_TOKEN_FILE" in str(problem)
+
+
+@pytest.mark.parametrize("partition", ["aws", "aws-us-gov", "aws-cn"])
+def test_the_documented_policy_covers_a_launch_template_in_every_partition(partition):
+    page = (pathlib.Path(__file__).parents[2] / "docs/clouds.md").read_text()
+    policy = json.loads(re.search(r"```json\n(.*?)```", page, re.DOTALL)[1])
+    arn = f"arn:{partition}:ec2:region-1:123456789012:launch-template/lt-1"
+    assert [fnmatch.fnmatch(arn, each["Resource"]) for each in policy["Statement"]] == [True] * 2

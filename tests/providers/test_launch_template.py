@@ -140,11 +140,6 @@ async def test_a_template_is_readable_while_a_rollout_is_pending(management, gro
     assert (await read(management.pool(data_secret="renamed"))).data == management.first
 
 
-async def test_no_token_is_taken_from_a_namesake_in_another_namespace(management, group, refused):
-    group.add_version(autoscaling.Launch(management.first, f"neighbour/{management.name}"))
-    await refused(read(management.pool()), Reason.CLOUD_RESOURCE_NOT_OWNED)
-
-
 async def test_a_template_that_does_not_exist_yet_is_missing(management, on_aws, refused):
     await refused(read(management.pool()), Reason.CLOUD_RESOURCE_MISSING)
 

@@ -1,3 +1,4 @@
+import dataclasses
 import datetime as dt
 import math
 
@@ -76,18 +77,43 @@ async def test_the_models_in_use_are_bounded_even_if_the_role_hides_the_instance
     assert models.counted(holding.facts, holding.instances, ()).models_in_use == in_use
 
 
+async def test_instances_that_were_edited_one_by_one_are_not_counted_as_models(
+    management, scale_set
+):
+    async def count(known=()):
+        held = await read(management)
+        return models.counted(held.facts, held.instances, known, held.receipt)
+
+    scale_set.scale(12)
+    scale_set.instances = [
+        dataclasses.replace(each, created=each.created - dt.timedelta(minutes=12 - n), edited=n < 9)
+        for n, each in enumerate(scale_set.instances)
+    ]
+    first = await count()
+    assert first.models_in_use == (await count(first.models)).models_in_use == 1
+
+    del scale_set.instances[9:]
+    await publish(management)
+    scale_set.launch()
+    assert (await count(first.models)).models_in_use == 2, "they still use the model before"
+
+
 async def test_data_may_not_change_while_a_capz_without_the_tag_would_lower_the_capacity(
     management, scale_set, refused
 ):
     scale_set.scale(3)
     management.machine_pool["metadata"]["annotations"] = {capz.HASH_ANNOTATION: "left over"}
-    await providers.check_data_change(management.pool(replicas=2))
+
+    def check(replicas):
+        pool = management.pool(replicas=replicas)
+        return providers.check_data_change(pool, lambda: read(management))
+
+    await check(replicas=2)
     del scale_set.tags[capz.HASH_TAG]
-    await providers.check_data_change(management.pool(replicas=3))
-    check = providers.check_data_change(management.pool(replicas=2))
-    await refused(check, Reason.CAPACITY_ABOVE_REPLICAS)
+    await check(replicas=3)
+    await refused(check(replicas=2), Reason.CAPACITY_ABOVE_REPLICAS)
     management.secrets.clear()
-    await providers.check_data_change(management.pool(replicas=2))
+    await check(replicas=2)
 
 
 @pytest.mark.parametrize(
@@ -135,11 +161,31 @@ def provider_id(old, new):
     return change
 
 
+def move_to_another_group(management, scale_set):
+    management.cluster["spec"]["resourceGroup"] = "other"
+    provider_id("/group/", "/other/")(management, scale_set)
+
+
+async def test_a_windows_pool_has_the_short_name_that_capz_gives_it(
+    management, scale_set, on_azure
+):
+    name = f"win-{management.name[-5:]}"
+    windows = on_azure.add_scale_set("group", name, management.first, scale_set.tags)
+    template = {"osDisk": {"osType": "Windows"}}
+    management.machine_pool["spec"] = {"providerID": f"azure://{windows.id}", "template": template}
+    await publish(management)
+    assert windows.launch() == management.second
+
+
 REFUSALS = {
     "no ownership tag": (lambda h, s: s.tags.clear(), Reason.CLOUD_RESOURCE_NOT_OWNED),
     "another subscription": (provider_id("2222-", "3333-"), Reason.CLOUD_RESOURCE_NOT_OWNED),
     "a path in the ID": (provider_id("/group/", "/../"), Reason.CLOUD_RESOURCE_NOT_OWNED),
-    "no such set": (provider_id("/group/", "/other/"), Reason.CLOUD_RESOURCE_MISSING),
+    "another resource group": (provider_id("/group/", "/other/"), Reason.CLOUD_RESOURCE_NOT_OWNED),
+    "another pool's name": (provider_id("/web-", "/api-"), Reason.CLOUD_RESOURCE_NOT_OWNED),
+    "no such set": (move_to_another_group, Reason.CLOUD_RESOURCE_MISSING),
+    "no identityRef": (lambda h, s: h.cluster["spec"].pop("identityRef"), Reason.IDENTITY_INVALID),
+    "an unknown type": (lambda h, s: identity(h).update(type="Other"), Reason.IDENTITY_INVALID),
     "no ID yet": (lambda h, s: h.machine_pool["spec"].clear(), Reason.CLOUD_RESOURCE_MISSING),
     "oversize data": (lambda h, s: setattr(h, "second", b"x" * 65_536), Reason.USER_DATA_TOO_LARGE),
     "CAPZ at work": (
@@ -199,6 +245,19 @@ async def test_an_operation_that_fails_is_no_publish(management, scale_set, refu
     assert code in str(await refused(publish(management), reason))
 
 
+async def test_an_operation_that_fails_after_it_stored_the_model_is_a_publish(
+    management, scale_set, refused
+):
+    scale_set.next_error, scale_set.stores_despite_error = "VMExtensionProvisioningError", True
+    await publish(management)
+    assert scale_set.launch() == management.second
+
+    del scale_set.tags[capz.HASH_TAG]
+    scale_set.next_error = "VMExtensionProvisioningError"
+    problem = await refused(publish(management, management.data(3)), Reason.CLOUD_REJECTED)
+    assert "may have stored" in str(problem)
+
+
 @pytest.mark.parametrize(
     ("fault", "reason", "retry_after"),
     [
@@ -244,6 +303,31 @@ async def test_each_identity_signs_in_once(
     await providers.check_credentials(management.pool())
     await publish(management)
     assert on_azure.directory.sign_ins == [sign_in]
+
+
+async def test_the_workers_own_client_signs_in_where_the_clusters_trusts_only_capz(
+    management, scale_set, on_azure, monkeypatch, tmp_path
+):
+    """The variables are those that the chart sets for workloadIdentity.azure.clientId."""
+    (tmp_path / "token").write_text("a.service.account")
+    monkeypatch.setenv("AZURE_FEDERATED_TOKEN_FILE", str(tmp_path / "token"))
+    monkeypatch.delenv("AZURE_CLIENT_SECRET")
+    identity(management).update(type="WorkloadIdentity")
+    on_azure.directory.trust_only_capz.add(identity(management)["clientID"])
+    await publish(management)
+    assert on_azure.env["AZURE_CLIENT_ID"] in await providers.check_credentials(management.pool())
+    assert on_azure.directory.sign_ins == [(azure.WORKER, "assertion")]
+
+
+async def test_a_managed_identity_is_asked_for_by_its_client_id(
+    management, scale_set, on_azure, monkeypatch, refused
+):
+    monkeypatch.delenv("AZURE_CLIENT_SECRET")
+    identity(management).update(type="UserAssignedMSI")
+    await refused(publish(management), Reason.CLOUD_CREDENTIALS_MISSING)
+    on_azure.directory.node_identities.add(identity(management)["clientID"])
+    await publish(management)
+    assert [write.caller for write in on_azure.writes] == ["cluster"]
 
 
 async def test_a_certificate_signs_in(management, scale_set, on_azure):

@@ -22,6 +22,8 @@ TOPOLOGY_LABEL = {"topology.cluster.x-k8s.io/pool-name": "web"}
 
 
 def render(store=SSM, infrastructure=AWS_CLUSTER, labels=None, spec=None, machines=None, **options):
+    options.setdefault("cluster", {})
+
     def live(kind, spec, **metadata):
         metadata |= {"name": "web", "namespace": "team", "uid": "1"}
         return {"apiVersion": "x/v1beta2", "kind": kind, "metadata": metadata, "spec": spec}
@@ -50,13 +52,26 @@ def test_the_output_begins_with_what_happens_to_nodes_and_holds_no_token(labels)
     text = render(labels=labels)
     assert text.startswith("# No node is replaced")
     assert TOKEN.partition(".")[2] not in text
-    assert "arn:aws-us-gov:ssm:us-gov-west-1:*:parameter/tokenkeeper/prod/web" in text
+    assert "arn:*:ssm:us-gov-west-1:*:parameter/tokenkeeper/prod/web" in text
     assert f"{annotations.STORE}: {SSM}" in text
 
 
 def test_with_a_class_the_token_is_removed_before_the_config_gets_a_file():
     text = render(labels=TOPOLOGY_LABEL)
     assert text.index('"bootstrapToken": null') < text.index("Apply and commit the class")
+
+
+@pytest.mark.parametrize(
+    ("topology", "namespace"),
+    [
+        ({"classRef": {"name": "c", "namespace": "classes"}}, "classes"),
+        ({"class": "c", "classNamespace": "classes"}, "classes"),
+        ({"classRef": {"name": "c"}}, "team"),
+    ],
+)
+def test_a_template_is_in_the_namespace_of_its_class(topology, namespace):
+    text = render(labels=TOPOLOGY_LABEL, cluster={"spec": {"topology": topology}})
+    assert yaml.safe_load(text)["metadata"]["namespace"] == namespace
 
 
 def test_converting_again_changes_nothing():
@@ -104,21 +119,28 @@ def test_the_output_says_who_can_decrypt_the_parameter():
 
 def printed_for(pool):
     live = {"infrastructure": AWS_CLUSTER, "pool_infrastructure": {}, "store": SSM}
-    return split.render(pool=pool.read(), config=pool.config(), **live)
+    return split.render(cluster=pool.cluster.read(), pool=pool.read(), config=pool.config(), **live)
 
 
 def test_the_api_server_accepts_the_manifests(any_scene):
     management, cluster = any_scene.management, any_scene.cluster
-    for data_format in ("cloud-config", "ignition"):
+    discovery = {"file": {"kubeConfigPath": fetch.DISCOVERY_PATH}}
+    applied = {"cloud-config": ("--server-side", "--force-conflicts"), "ignition": ()}
+    for data_format, flags in applied.items():
         pool = cluster.add_pool(data_format, format=data_format)
         text = printed_for(pool)
-        converting.apply(pool, text)
-        discovery = pool.config()["spec"]["joinConfiguration"]["discovery"]
-        assert discovery == {"file": {"kubeConfigPath": fetch.DISCOVERY_PATH}}
+        converting.convert(pool, text, *flags)
+        assert pool.config()["spec"]["joinConfiguration"]["discovery"] == discovery
+        assert pool.config()["spec"]["files"][-1]["path"] == fetch.SCRIPT_PATH
         converting.render_again(pool, text)
 
+    pool = cluster.add_pool("from-class")
     pool.patch({"metadata": {"labels": TOPOLOGY_LABEL}})
-    template = yaml.safe_load(printed_for(pool))
+    text = printed_for(pool)
+    converting.swap_discovery(pool, text)
+    assert pool.config()["spec"]["joinConfiguration"]["discovery"] == discovery
+    assert pool.config()["metadata"]["annotations"][annotations.STORE] == str(SSM)
+    template = yaml.safe_load(text)
     name = template["metadata"]["name"]
     made = management.create(template["kind"], pool.namespace, name, template)["spec"]["template"]
     assert made["spec"]["joinConfiguration"]["discovery"] == discovery
@@ -137,7 +159,7 @@ def test_applying_the_output_converts_a_pool_and_keeps_the_size_that_it_has_by_t
         text = printed_for(pool)
         pool.scale(20)
 
-        converting.apply(pool, text)
+        converting.convert(pool, text)
 
         assert pool.read()["spec"].get("replicas") == 20
         assert pool.config()["metadata"]["annotations"][annotations.STORE] == str(SSM)

@@ -45,8 +45,9 @@ def test_the_printed_steps_convert_a_pool_in_place(kept, aws_cloud):
     printed = kept.cli("split", pool.ref, "-n", kept.namespace, store, timeout=PATIENCE)
     manifests = kept.directory / "split.yaml"
     manifests.write_text(printed.stdout)
-    (render,) = (line for line in printed.stdout.splitlines() if "--subresource=status" in line)
+    swap, render = (line for line in printed.stdout.splitlines() if "kubectl patch" in line)
 
+    kubectl(kept, *shlex.split(swap.lstrip("# "))[1:])
     kubectl(kept, "apply", "-f", manifests)
     wait.until(lambda: aws_cloud.stored(f"/{name}"), "the discovery file", PATIENCE)
     old = userdata.token(pool.user_data())

@@ -90,7 +90,7 @@ def needs_nudge(context: Context, data: observation.Data) -> bool:
     template, tokens = context.state.template, context.state.tokens
     ended = filter(None, (tokens[id].current_until for id in template.candidates))
     untold = any(until <= context.now and _unannounced(context, until) for until in ended)
-    return untold or template.nudged != data.digest
+    return (untold or template.nudged != data.digest) and not data_is_ambiguous(context)
 
 
 def behind(context: Context) -> bool:
@@ -102,7 +102,13 @@ def behind(context: Context) -> bool:
 def can_catch_up(context: Context) -> bool:
     """Publishing data whose token does not work, or cannot be fetched, would make things worse."""
     unfetchable = store_unreadable(context) and context.state.data_token is None
-    return behind(context) and context.valid(context.boot_token) and not unfetchable
+    unusable = unfetchable or data_is_ambiguous(context)
+    return behind(context) and context.valid(context.boot_token) and not unusable
+
+
+def data_is_ambiguous(context: Context) -> bool:
+    """It has both kinds of discovery, which kubeadm refuses."""
+    return bool(context.data and context.data.discovery and context.data.discovery.has_file)
 
 
 def store_unreadable(context: Context) -> bool:

@@ -11,6 +11,7 @@ from tokenkeeper.split import clouds, fetch, manifests, refusals, steps
 
 def render(
     *,
+    cluster: Json,
     pool: Json,
     config: Json,
     infrastructure: Json,
@@ -23,11 +24,14 @@ def render(
     setup = clouds.setup(store, infrastructure, kms_key)
     spec = manifests.config_spec(config, store, fetch.command(*setup.arguments))
     from_class = manifests.is_from_class(pool)
-    make = manifests.config_template if from_class else manifests.kubeadm_config
-    advice = f"{steps.describe(pool, config, from_class=from_class)}\n{setup.access}"
-    body = yaml.dump(
-        make(config, spec, store), Dumper=_Dumper, explicit_start=True, sort_keys=False, width=4096
+    manifest = (
+        manifests.config_template(config, spec, store, cluster)
+        if from_class
+        else manifests.kubeadm_config(config, spec, store)
     )
+    swap = manifests.discovery_patch(store)
+    advice = f"{steps.describe(pool, config, swap, from_class=from_class)}\n{setup.access}"
+    body = yaml.dump(manifest, Dumper=_Dumper, explicit_start=True, sort_keys=False, width=4096)
     return _without_token(_comment(advice) + body, config)
 
 

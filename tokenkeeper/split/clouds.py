@@ -9,7 +9,6 @@ from tokenkeeper import reasons, stores
 from tokenkeeper.documents import Json
 
 _REGION = re.compile(r"[-a-z0-9]+")
-_PARTITIONS = {"cn-": "aws-cn", "us-gov-": "aws-us-gov"}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,8 +36,7 @@ def _ssm(store: stores.Address, spec: Json, kms_key: str | None) -> Setup:
     region = spec.get("region", "")
     if not _REGION.fullmatch(region):
         raise reasons.UsageError("The AWSCluster has no valid spec.region.")
-    partition = next((p for prefix, p in _PARTITIONS.items() if region.startswith(prefix)), "aws")
-    arn = f"arn:{partition}:ssm:{region}:*:parameter/{store.name.removeprefix('/')}"
+    arn = f"arn:*:ssm:{region}:*:parameter/{store.name.removeprefix('/')}"
     nodes = _policy(arn, "GetParameter")
     worker = _policy(
         arn,

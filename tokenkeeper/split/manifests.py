@@ -41,13 +41,27 @@ def config_spec(config: Json, store: stores.Address, command: str) -> Json:
     return spec | {"files": [*files, script], "preKubeadmCommands": [*commands, command]}
 
 
+def discovery_patch(store: stores.Address) -> Json:
+    """A merge patch, because no apply can be relied on to remove what CABPK wrote.
+
+    It does all at once: kubeadm refuses both kinds of discovery, v1beta2 needs one of them, and
+    we leave a pool alone that has a discovery file and no store.
+    """
+    discovery = {
+        "bootstrapToken": None,
+        "tlsBootstrapToken": None,
+        "file": {"kubeConfigPath": fetch.DISCOVERY_PATH},
+    }
+    return {
+        "metadata": {"annotations": {annotations.STORE: str(store)}},
+        "spec": {"joinConfiguration": {"discovery": discovery}},
+    }
+
+
 def kubeadm_config(config: Json, spec: Json, store: stores.Address) -> Json:
-    """The null makes one `kubectl apply` swap the kinds of discovery: kubeadm refuses both."""
     live = config["metadata"]
     metadata = {key: live[key] for key in ("name", "namespace", "labels") if live.get(key)}
     notes = {k: v for k, v in (live.get("annotations") or {}).items() if k not in _LIVE_ANNOTATIONS}
-    spec = copy.deepcopy(spec)
-    spec["joinConfiguration"]["discovery"]["bootstrapToken"] = None
     return {
         "apiVersion": config["apiVersion"],
         "kind": config["kind"],
@@ -56,14 +70,16 @@ def kubeadm_config(config: Json, spec: Json, store: stores.Address) -> Json:
     }
 
 
-def config_template(config: Json, spec: Json, store: stores.Address) -> Json:
+def config_template(config: Json, spec: Json, store: stores.Address, cluster: Json) -> Json:
     """A new one, because the store's name in it is one pool's and the old one may be shared."""
     metadata = config["metadata"]
     name = (metadata.get("annotations") or {}).get(_CLONED_FROM, metadata["name"])
+    topology = cluster.get("spec", {}).get("topology") or {}
+    of_class = topology.get("classRef", {}).get("namespace") or topology.get("classNamespace")
     template = {"metadata": {"annotations": {annotations.STORE: str(store)}}, "spec": spec}
     return {
         "apiVersion": config["apiVersion"],
         "kind": "KubeadmConfigTemplate",
-        "metadata": {"name": f"{name}-split", "namespace": metadata["namespace"]},
+        "metadata": {"name": f"{name}-split", "namespace": of_class or metadata["namespace"]},
         "spec": {"template": template},
     }

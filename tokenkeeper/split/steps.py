@@ -10,33 +10,32 @@ No node is replaced if you convert in place, as below: only the user data change
 Giving the KubeadmConfig a new name instead REPLACES EVERY NODE of an AWS pool.
 """
 _APPLY_CONFIG = """\
-`kubectl apply` this file (client-side, so that `bootstrapToken: null` removes the token),
-   and commit it."""
+Apply this file and commit it. Server-side, use the field manager that made the config,
+   or --force-conflicts."""
 _APPLY_TEMPLATE = """\
 A Cluster API that replaces a pool's config when its template changes REPLACES EVERY NODE
    here. By its source v1.14 edits it in place, but that has not been run: try a spare pool.
-   Remove the token, which the class does not own and which kubeadm refuses beside a file:
-     {remove_token}
    Make the KubeadmConfigTemplate below the bootstrap template of a machine pool class that
    only this pool uses. It is the pool's present config with the class's patches applied,
    so drop any patch that appends to it. Apply and commit the class and this file."""
 _STEPS = """\
 1. Grant the access that is listed below.
-2. {apply}
-3. Wait until the store holds the file, and make sure that the nodes may read it:
+2. Swap the token for the file. Applying cannot do this, and kubeadm refuses to have both:
+     {swap}
+3. {apply}
+4. Wait until the store holds the file, and make sure that the nodes may read it:
      {explain}
-4. Have the user data rendered again:
+5. Have the user data rendered again:
      {render}
 The old token stays valid until the new user data is published.
 """
 
 
-def describe(pool: Json, config: Json, *, from_class: bool) -> str:
+def describe(pool: Json, config: Json, swap: Json, *, from_class: bool) -> str:
     name, namespace = pool["metadata"]["name"], pool["metadata"]["namespace"]
-    no_token = {"spec": {"joinConfiguration": {"discovery": {"bootstrapToken": None}}}}
-    from_template = _APPLY_TEMPLATE.format(remove_token=_patch(config, no_token))
     steps = _STEPS.format(
-        apply=from_template if from_class else _APPLY_CONFIG,
+        swap=_patch(config, swap),
+        apply=_APPLY_TEMPLATE if from_class else _APPLY_CONFIG,
         explain=shlex.join(["tokenkeeper", "explain", f"machinepool/{name}", "-n", namespace]),
         render=_patch(config, {"status": _not_ready(config)}, "--subresource=status"),
     )

@@ -2,6 +2,7 @@
 
 import datetime as dt
 
+from activities import providers
 from activities.kube import capi
 from activities.providers import base, objects
 from activities.providers.aws import identities, launch_template, parameter, sdk
@@ -33,11 +34,10 @@ async def store(pool: base.PoolDescription, address: stores.Address) -> base.Sto
 
 
 async def check_credentials(pool: base.PoolDescription) -> str:
-    sts = await sdk.sts(await identities.access(pool))
-    return (await sdk.call("identify the caller", sts.get_caller_identity))["Arn"]
+    return await identities.caller(pool)
 
 
-async def check_data_change(pool: base.PoolDescription) -> None:
+async def check_data_change(pool: base.PoolDescription, read: providers.Read) -> None:
     """CAPA removes no instance for new user data."""
 
 

@@ -9,8 +9,9 @@ import cachetools
 
 from activities.providers import base, objects
 from activities.providers.aws import sdk
-from tokenkeeper import owners
+from tokenkeeper import owners, ownership
 from tokenkeeper.documents import Json
+from tokenkeeper.reasons import KnownError
 
 _CONTROLLER = "AWSClusterControllerIdentity"
 _STATIC = "AWSClusterStaticIdentity"
@@ -51,6 +52,23 @@ async def access(pool: base.PoolDescription) -> sdk.Access:
         elif link.kind == _ROLE:
             result = dataclasses.replace(result, keys=await _assume(result, link))
     return result
+
+
+async def caller(pool: base.PoolDescription) -> str:
+    """The ARN that we act as for this pool."""
+    sts = await sdk.sts(await access(pool))
+    return (await sdk.call("identify the caller", sts.get_caller_identity))["Arn"]
+
+
+async def place(pool: base.PoolDescription) -> ownership.Place:
+    """The cluster's region and account."""
+    spec = await objects.cluster_spec(pool, "AWSCluster")
+    if spec is None:
+        return None, None
+    try:
+        return spec.get("region"), (await caller(pool)).split(":")[4]
+    except KnownError:  # Its provider may have credentials that we lack.
+        return spec.get("region"), None
 
 
 async def _default_reference(pool: base.PoolDescription) -> Json | None:

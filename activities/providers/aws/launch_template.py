@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING
 import structlog
 
 from activities.providers import base, objects
-from activities.providers.aws import sdk
-from tokenkeeper import publication
+from activities.providers.aws import identities, sdk
+from tokenkeeper import ownership, publication
 from tokenkeeper.reasons import KnownError, Reason
 
 if TYPE_CHECKING:
@@ -47,15 +47,20 @@ class LaunchTemplate:
         self._pool = pool
         self._name = name
         self._ec2 = ec2
-        self._title = f"launch template {name}"
+        self.title = f"launch template {name}"
+
+    async def place(self, claimant: base.PoolDescription) -> ownership.Place | None:
+        has_pool = await objects.has_infrastructure(claimant)
+        return await identities.place(claimant) if has_pool else None
 
     async def read(self) -> base.CloudData:
         latest = await self._latest(await self._owned_id())
         facts = publication.Facts(lacks_identity=not latest.has_profile)
-        return base.CloudData(data=latest.data, facts=facts)
+        namespace = latest.secret.partition("/")[0] if latest.secret else None
+        return base.CloudData(data=latest.data, namespace=namespace, facts=facts)
 
     async def write(self, data: bytes) -> None:
-        objects.require_size(data, MAX_BYTES, self._title)
+        objects.require_size(data, MAX_BYTES, self.title)
         latest = await self._latest(await self._owned_id())
         if latest.data == data:
             return
@@ -73,33 +78,25 @@ class LaunchTemplate:
 
     async def _owned_id(self) -> str:
         answer = await sdk.call(
-            f"read {self._title}",
+            f"read {self.title}",
             self._ec2.describe_launch_templates,
             LaunchTemplateNames=[self._name],
         )
         if not answer["LaunchTemplates"]:
-            raise KnownError(Reason.CLOUD_RESOURCE_MISSING, f"The {self._title} does not exist.")
+            raise KnownError(Reason.CLOUD_RESOURCE_MISSING, f"The {self.title} does not exist.")
         template = answer["LaunchTemplates"][0]
         ownership = f"{_TAG_PREFIX}cluster/{self._pool.cluster}"
-        objects.require_tag(_tags(template.get("Tags", ())), ownership, self._title)
+        objects.require_tag(_tags(template.get("Tags", ())), ownership, self.title)
         return template["LaunchTemplateId"]
 
     async def _latest(self, template_id: str) -> _Version:
         answer = await sdk.call(
-            f"read {self._title}",
+            f"read {self.title}",
             self._ec2.describe_launch_template_versions,
             LaunchTemplateId=template_id,
             Versions=["$Latest"],
         )
-        latest = _version(answer["LaunchTemplateVersions"][0])
-        # The ownership tag has no namespace in it, so it cannot tell two such clusters apart.
-        if latest.secret and not latest.secret.startswith(f"{self._pool.namespace}/"):
-            raise KnownError(
-                Reason.CLOUD_RESOURCE_NOT_OWNED,
-                f"The {self._title} was made from a Secret outside {self._pool.namespace}.",
-                "Give the pool a name that no other pool in this account and region has.",
-            )
-        return latest
+        return _version(answer["LaunchTemplateVersions"][0])
 
     def _is_from_our_secret(self, version: _Version) -> bool:
         return version.secret in (None, f"{self._pool.namespace}/{self._pool.data_secret}")
@@ -108,7 +105,7 @@ class LaunchTemplate:
         if not self._is_from_our_secret(latest):
             raise KnownError(
                 Reason.ROLLOUT_PENDING,
-                f"The {self._title} was made from another Secret than {self._pool.data_secret}, "
+                f"The {self.title} was made from another Secret than {self._pool.data_secret}, "
                 "so CAPA has a rollout to start.",
             )
 
@@ -118,7 +115,7 @@ class LaunchTemplate:
 
         async def create() -> _Version:
             answer = await sdk.call(
-                f"add a version to {self._title}",
+                f"add a version to {self.title}",
                 self._ec2.create_launch_template_version,
                 LaunchTemplateId=latest.template_id,
                 SourceVersion="$Latest",
@@ -146,7 +143,7 @@ class LaunchTemplate:
         return KnownError(
             Reason.PUBLISH_TAKEN_BACK,
             f"The pool changed its KubeadmConfig while we added version {added.number} to "
-            f"{self._title}, so we deleted that version.",
+            f"{self.title}, so we deleted that version.",
             f"Replace any instance that was launched from version {added.number}: "
             "it has the old config.",
         )
@@ -161,18 +158,18 @@ class LaunchTemplate:
         if latest.data != data:
             raise KnownError(
                 Reason.CLOUD_BUSY,
-                f"We added version {number} to {self._title}, "
+                f"We added version {number} to {self.title}, "
                 f"but its latest version, {latest.number}, holds other user data.",
             )
 
     async def _prune(self, template_id: str) -> None:
-        ours = await sdk.call(f"prune {self._title}", self._our_versions, template_id)
+        ours = await sdk.call(f"prune {self.title}", self._our_versions, template_id)
         if old := sorted(ours)[:-VERSIONS_KEPT][:_PAGE]:
             await self._delete("prune", template_id, old)
 
     async def _delete(self, verb: str, template_id: str, numbers: Iterable[int]) -> None:
         await sdk.call(
-            f"{verb} {self._title}",
+            f"{verb} {self.title}",
             self._ec2.delete_launch_template_versions,
             LaunchTemplateId=template_id,
             Versions=[str(number) for number in numbers],

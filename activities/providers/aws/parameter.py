@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from activities.providers import base, objects
-from activities.providers.aws import sdk
+from activities.providers.aws import identities, sdk
+from tokenkeeper import ownership
 from tokenkeeper.reasons import KnownError, Reason
 
 if TYPE_CHECKING:
@@ -22,19 +23,23 @@ class Parameter:
         self._pool = pool
         self._name = name
         self._ssm = ssm
-        self._title = f"SSM parameter {name}"
+        self.title = f"SSM parameter {name}"
+
+    async def place(self, claimant: base.PoolDescription) -> ownership.Place:
+        return await identities.place(claimant)
 
     async def read(self) -> base.CloudData:
         with _unless_missing():
-            objects.require_pools(self._pool, await self._tags(), self._title)
+            objects.require_pools(self._pool, await self._tags(), self.title)
             answer = await sdk.call(
-                f"read {self._title}", self._ssm.get_parameter, Name=self._name, WithDecryption=True
+                f"read {self.title}", self._ssm.get_parameter, Name=self._name, WithDecryption=True
             )
-            return base.CloudData(data=answer["Parameter"]["Value"].encode())
+            value = answer["Parameter"]["Value"].encode()
+            return base.CloudData(data=value, namespace=self._pool.namespace)
         return base.CloudData(data=b"")
 
     async def write(self, data: bytes) -> None:
-        objects.require_size(data, MAX_BYTES, self._title)
+        objects.require_size(data, MAX_BYTES, self.title)
         held = (await self.read()).data
         if held == data:
             return
@@ -45,11 +50,11 @@ class Parameter:
     async def erase(self) -> None:
         with _unless_missing():
             if objects.is_pools(self._pool, await self._tags()):
-                await sdk.call(f"delete {self._title}", self._ssm.delete_parameter, Name=self._name)
+                await sdk.call(f"delete {self.title}", self._ssm.delete_parameter, Name=self._name)
 
     async def _tags(self) -> dict[str, str]:
         answer = await sdk.call(
-            f"read the tags of {self._title}",
+            f"read the tags of {self.title}",
             self._ssm.list_tags_for_resource,
             ResourceType="Parameter",
             ResourceId=self._name,
@@ -72,11 +77,11 @@ class Parameter:
             except self._ssm.exceptions.ParameterMaxVersionLimitExceeded:
                 raise KnownError(
                     Reason.CLOUD_REJECTED,
-                    f"The {self._title} has 100 versions, and a label keeps the oldest.",
+                    f"The {self.title} has 100 versions, and a label keeps the oldest.",
                     "Remove the label, so that SSM can drop that version.",
                 ) from None
 
-        await sdk.call(f"write {self._title}", put)
+        await sdk.call(f"write {self.title}", put)
 
 
 @contextlib.contextmanager

@@ -13,7 +13,8 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Literal, ParamSpec, TypeVar, cast
 
 import boto3
-from botocore import config, exceptions
+import botocore.session
+from botocore import config, credentials, exceptions, loaders
 
 from activities.providers import failures
 from tokenkeeper.reasons import KnownError, Reason
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
+_Service = Literal["ec2", "ssm", "sts"]
 
 _CODES = {
     Reason.CLOUD_THROTTLED: ("RequestLimitExceeded", "Throttling", "TooManyUpdates"),
@@ -32,7 +34,9 @@ _CODES = {
         "AccessDenied",
         "AuthFailure",
         "ExpiredToken",
+        "IDPRejectedClaim",
         "InvalidClientTokenId",
+        "InvalidIdentityToken",
         "InvalidSignature",
         "UnauthorizedOperation",
         "UnrecognizedClient",
@@ -43,6 +47,7 @@ _CODES = {
         "InvalidResourceId",
         "ParameterNotFound",
     ),
+    Reason.CLOUD_UNAVAILABLE: ("IDPCommunicationError",),
     Reason.CLOUD_BUSY: ("IdempotentParameterMismatch", "ParameterAlreadyExists"),
 }
 _NO_CREDENTIALS = (
@@ -59,6 +64,7 @@ _AS_NODE = "TokenkeeperAsNode"  # marks the answers to requests that were signed
 # A hanging cloud fills these threads, and not the event loop's own.
 _threads = concurrent.futures.ThreadPoolExecutor(32, thread_name_prefix="aws")
 _session_lock = threading.Lock()  # clients are thread-safe; the session that makes them is not
+_service_models = loaders.create_loader()  # EC2's is large, so the sessions share them
 
 logging.getLogger("botocore").setLevel(logging.INFO)  # its debug lines quote user data
 
@@ -79,15 +85,22 @@ class Access:
 
 
 async def ec2(access: Access) -> EC2Client:
-    return cast("EC2Client", await call("reach EC2", _client, "ec2", access))
+    return cast("EC2Client", await _connect("ec2", access))
 
 
 async def ssm(access: Access) -> SSMClient:
-    return cast("SSMClient", await call("reach SSM", _client, "ssm", access))
+    return cast("SSMClient", await _connect("ssm", access))
 
 
 async def sts(access: Access) -> STSClient:
-    return cast("STSClient", await call("reach STS", _client, "sts", access))
+    return cast("STSClient", await _connect("sts", access))
+
+
+async def _connect(service: _Service, access: Access) -> Any:
+    """It signs in first, or a failure to do so would be taken for that of the next request."""
+    if access.keys is None:
+        await call(f"sign in with the worker's own identity in {access.region}", _sign_in, access)
+    return await call(f"reach {service.upper()}", _client, service, access)
 
 
 async def call(
@@ -143,32 +156,52 @@ def _unanswered(error: exceptions.BotoCoreError) -> Reason:
     return Reason.CLOUD_UNAVAILABLE
 
 
-@functools.cache
-def _session() -> boto3.Session:
-    return boto3.Session()
+@functools.lru_cache(maxsize=64)
+def _session(region: str, timeout: dt.timedelta) -> boto3.Session:
+    """A web identity token goes to the STS of the session's region, whatever a client's is."""
+    seconds = timeout.total_seconds()
+    core = botocore.session.Session()
+    core.register_component("data_loader", _service_models)
+    core.set_default_client_config(
+        config.Config(
+            connect_timeout=seconds,
+            read_timeout=seconds,
+            retries={"mode": "standard", "total_max_attempts": 1},
+        )
+    )
+    return boto3.Session(botocore_session=core, region_name=region)
+
+
+def _own_credentials(access: Access) -> credentials.Credentials:
+    with _session_lock:
+        own = _session(access.region, access.timeout).get_credentials()
+    if own is None:
+        raise exceptions.NoCredentialsError  # a client made now would never look again
+    return own
+
+
+def _sign_in(access: Access) -> None:
+    """It makes a request only when the last credentials are about to expire."""
+    try:
+        _own_credentials(access).get_frozen_credentials()
+    except (FileNotFoundError, PermissionError):
+        raise KnownError(
+            Reason.CLOUD_CREDENTIALS_MISSING,
+            "The worker cannot read its web identity token.",
+            "Mount the token at the path in AWS_WEB_IDENTITY_TOKEN_FILE.",
+        ) from None
 
 
 @functools.lru_cache(maxsize=64)
-def _client(service: Literal["ec2", "ssm", "sts"], access: Access) -> Any:
-    seconds = access.timeout.total_seconds()
-    once = config.Config(
-        connect_timeout=seconds,
-        read_timeout=seconds,
-        retries={"mode": "standard", "total_max_attempts": 1},
-    )
+def _client(service: _Service, access: Access) -> Any:
     keys = access.keys
     with _session_lock:
-        own = None if keys else _session().get_credentials()
-        if keys is None and own is None:
-            raise exceptions.NoCredentialsError  # a client made now would never look again
-        client = _session().client(
+        client = _session(access.region, access.timeout).client(
             service,
-            region_name=access.region,
-            config=once,
             aws_access_key_id=keys.id if keys else None,
             aws_secret_access_key=keys.secret if keys else None,
             aws_session_token=keys.session_token if keys else None,
         )
-    if own and own.method == _INSTANCE_ROLE:
+    if keys is None and _own_credentials(access).method == _INSTANCE_ROLE:
         client.meta.events.register("after-call", _mark_as_node)
     return client

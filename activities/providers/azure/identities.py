@@ -38,6 +38,7 @@ class Method(enum.StrEnum):
     SECRET = "client secret"
     CERTIFICATE = "certificate"
     FEDERATED = "workload identity"
+    MANAGED = "managed identity"
     ENVIRONMENT = "the worker's environment"
     AMBIENT = "the worker's managed identity or developer sign-in"
 
@@ -58,26 +59,29 @@ class Identity:
 @dataclasses.dataclass(frozen=True)
 class Access:
     cloud: Cloud
-    identity: Identity
+    identities: tuple[Identity, ...]
+    """We act as the first that can sign in."""
     subscription: str | None
+    resource_group: str
     settings: settings.Settings
 
 
 async def access(pool: base.PoolDescription) -> Access:
     cluster = await objects.infrastructure(pool, pool.cluster_infrastructure)
     spec = cluster.get("spec", {})
+    title = f"AzureCluster {pool.namespace}/{cluster['metadata']['name']}"
     environment = spec.get("azureEnvironment") or stores.DEFAULT_AZURE_CLOUD
     if environment not in _HOSTS:
+        raise objects.invalid_identity(f"{title} has an unknown spec.azureEnvironment.")
+    if not spec.get("identityRef"):
         raise objects.invalid_identity(
-            f"AzureCluster {pool.namespace}/{cluster['metadata']['name']} "
-            "has an unknown spec.azureEnvironment."
+            f"{title} has no spec.identityRef, so no credentials may be used for it."
         )
-    reference = spec.get("identityRef")
-    identity = await _cluster_identity(pool, reference) if reference else None
     return Access(
         cloud=_cloud(environment, pool.settings),
-        identity=identity or _own_identity(),
+        identities=await _identities(pool, spec["identityRef"]),
         subscription=spec.get("subscriptionID"),
+        resource_group=spec.get("resourceGroup") or cluster["metadata"]["name"],
         settings=pool.settings,
     )
 
@@ -91,35 +95,42 @@ def _cloud(environment: str, chosen: settings.Settings) -> Cloud:
     )
 
 
-async def _cluster_identity(pool: base.PoolDescription, reference: Json) -> Identity | None:
-    """None if it is allowed but its material is in CAPZ's Pod, or we are told not to use it."""
+async def _identities(pool: base.PoolDescription, reference: Json) -> tuple[Identity, ...]:
+    """The worker's own stands in for one that only CAPZ's Pod may be able to use."""
     name, namespace = reference.get("name", ""), reference.get("namespace") or pool.namespace
     spec = await objects.identity(pool, _KIND, name, namespace)
     await objects.require_allowed(pool, spec.get("allowedNamespaces"), f"{_KIND} {name}")
-    method = _method(spec)
+    method = _method(spec, name)
     if method is None or pool.settings.cloud_identity == "own":
-        return None
+        return (_own_identity(),)
     tenant, client = spec.get("tenantID", ""), spec.get("clientID", "")
     if not (_ID.fullmatch(tenant) and _ID.fullmatch(client)):
         raise objects.invalid_identity(f"{_KIND} {name} has no valid tenantID or clientID.")
-    if method is Method.FEDERATED:
-        return Identity(method, tenant, client)
+    if method in (Method.FEDERATED, Method.MANAGED):
+        named, own = Identity(method, tenant, client), _own_identity()
+        # The default chain would pick some other identity of the node than the one that is named.
+        return (named,) if own.method is Method.AMBIENT or own == named else (named, own)
     secret = spec.get("clientSecret") or {}
     data = await objects.identity_secret(
         pool, secret.get("namespace") or namespace, secret.get("name", ""), "clientSecret"
     )
-    return Identity(method, tenant, client, data["clientSecret"])
+    return (Identity(method, tenant, client, data["clientSecret"]),)
 
 
-def _method(spec: Json) -> Method | None:
+def _method(spec: Json, name: str) -> Method | None:
+    """None if its material is a file in CAPZ's Pod."""
     match spec.get("type"):
         case "ServicePrincipal" | "ManualServicePrincipal":
             return Method.SECRET
-        case "ServicePrincipalCertificate" if not spec.get("certPath"):
-            return Method.CERTIFICATE
-        case "WorkloadIdentity" if os.environ.get("AZURE_FEDERATED_TOKEN_FILE"):
-            return Method.FEDERATED
-    return None
+        case "ServicePrincipalCertificate":
+            return None if spec.get("certPath") else Method.CERTIFICATE
+        case "WorkloadIdentity":
+            return Method.FEDERATED if os.environ.get("AZURE_FEDERATED_TOKEN_FILE") else None
+        case "UserAssignedMSI":
+            return Method.MANAGED
+        case "UserAssignedIdentityCredential":
+            return None
+    raise objects.invalid_identity(f"{_KIND} {name} has no spec.type that CAPZ accepts.")
 
 
 def _own_identity() -> Identity:

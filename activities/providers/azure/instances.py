@@ -36,6 +36,7 @@ def _instance(properties: Json) -> models.Instance:
     return models.Instance(
         created=dt.datetime.fromisoformat(created) if created else None,
         on_latest=bool(properties.get("latestModelApplied")),
+        edited=properties.get("modelDefinitionApplied") == "VirtualMachine",
     )
 
 

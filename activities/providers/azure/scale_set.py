@@ -10,9 +10,10 @@ from azure import core
 from azure.core import exceptions
 from azure.mgmt.compute import aio, models
 
+from activities.kube import capi
 from activities.providers import base, objects
 from activities.providers.azure import identities, instances, sdk
-from tokenkeeper import userdata
+from tokenkeeper import ownership, stores, userdata
 from tokenkeeper.documents import Json
 from tokenkeeper.reasons import KnownError, Reason
 
@@ -22,6 +23,7 @@ HASH_TAG = "capz-custom-data-hash"
 _OWNER_TAG = "sigs.k8s.io_cluster-api-provider-azure_cluster_"
 _API_VERSION = "2024-07-01"  # it has etags, and sovereign clouds may lag the SDK's default
 _SETTLED = ("Succeeded", "Failed", "Canceled")  # a stale token can itself cause Failed
+_WINDOWS_PREFIX, _MAX_WINDOWS_NAME = "win-", 9
 _POLL_SECONDS = 5  # unless Azure sends Retry-After; it allows 15 polls a minute
 _PROVIDER_ID = re.compile(
     r"azure:///subscriptions/([-0-9a-f]{36})/resourceGroups/([-\w.()]{0,89}[-\w()])"
@@ -37,7 +39,17 @@ class ScaleSet:
         self._pool = pool
         self._access = access
         self._subscription, self._group, self._name = _locate(pool, machine_pool, access)
-        self._title = f"scale set {self._group}/{self._name}"
+        self.title = f"scale set {self._group}/{self._name}"
+
+    async def place(self, claimant: base.PoolDescription) -> ownership.Place | None:
+        shortened = self._name.lower().startswith(_WINDOWS_PREFIX)  # from any of many pool names
+        has_pool = await objects.has_infrastructure(claimant)
+        spec = await objects.cluster_spec(claimant, "AzureCluster")
+        if spec is None or claimant.cluster_infrastructure is None:
+            return (None, None) if has_pool else None
+        group = spec.get("resourceGroup") or claimant.cluster_infrastructure.name
+        subscription = (spec.get("subscriptionID") or "").lower() or None
+        return (subscription, group.lower()) if has_pool or shortened else None
 
     async def read(self) -> base.CloudData:
         async with self._client("read") as client:
@@ -45,24 +57,13 @@ class ScaleSet:
             listed = await self._list_instances(client, found)
         return base.CloudData(
             receipt=_receipt(found),
+            namespace=found["tags"].get(stores.NAMESPACE_TAG),
             facts=instances.facts(found, listed),
             instances=instances.with_models(found, listed),
         )
 
-    async def require_no_surplus(self) -> None:
-        async with self._client("read") as client:
-            found = await self._owned(client)
-        capacity = instances.capacity(found)
-        if _receipt(found) is None and capacity > self._pool.replicas:
-            raise KnownError(
-                Reason.CAPACITY_ABOVE_REPLICAS,
-                f"The {self._title} has {capacity} instances and its pool {self._pool.replicas} "
-                "replicas, so this version of CAPZ would answer a new token by removing some.",
-                "Wait until CAPZ has made the two equal, or set spec.replicas to the capacity.",
-            )
-
     async def write(self, data: bytes) -> None:
-        objects.require_size(data, MAX_BYTES, self._title)
+        objects.require_size(data, MAX_BYTES, self.title)
         digest = userdata.digest(data)
         async with self._client("update") as client:
             found = await self._owned(client)
@@ -70,23 +71,43 @@ class ScaleSet:
                 return
             self._require_manual_upgrades(found)
             await self._require_idle(found)
+        try:
+            updated = await self._update(found, data)
+        except KnownError as problem:
+            if not await self._stored_despite(problem, found, digest):
+                raise
+            return
+        if _receipt(updated) not in (None, digest):
+            raise KnownError(Reason.CLOUD_BUSY, f"Another update of {self.title} followed ours.")
+
+    async def _update(self, found: Json, data: bytes) -> Json:
+        async with self._client("update") as client:
             operation = await client.virtual_machine_scale_sets.begin_update(
                 self._group,
                 self._name,
-                models.VirtualMachineScaleSetUpdate(_patch(found, data)),
+                models.VirtualMachineScaleSetUpdate(_patch(found, data, self._pool.namespace)),
                 etag=found.get("etag"),
                 match_condition=core.MatchConditions.IfNotModified,
                 params={"api-version": _API_VERSION},
                 polling_interval=_POLL_SECONDS,
             )
-            updated = (await operation.result()).as_dict()
-        if _receipt(updated) not in (None, digest):
-            raise KnownError(Reason.CLOUD_BUSY, f"Another update of {self._title} followed ours.")
+            return (await operation.result()).as_dict()
+
+    async def _stored_despite(self, problem: KnownError, before: Json, digest: str) -> bool:
+        """An update can store the model and then fail, as with an instance's earlier error."""
+        if problem.finding.reason in (Reason.CLOUD_THROTTLED, Reason.CLOUD_DENIED):
+            return False
+        with contextlib.suppress(KnownError):
+            if _receipt(before) is not None:
+                async with self._client("read") as client:
+                    return _receipt(await self._owned(client)) == digest
+        message = f"{problem.finding.message} It may have stored the data all the same."
+        raise KnownError.of(problem.finding.but(message=message)) from None
 
     @contextlib.asynccontextmanager
     async def _client(self, verb: str) -> AsyncIterator[aio.ComputeManagementClient]:
         cloud = self._access.cloud
-        async with sdk.connect(self._access, f"{verb} {self._title}") as connection:
+        async with sdk.connect(self._access, f"{verb} {self.title}") as connection:
             yield aio.ComputeManagementClient(
                 connection,
                 self._subscription,
@@ -100,11 +121,11 @@ class ScaleSet:
             self._group, self._name, params={"api-version": _API_VERSION}
         )
         found = model.as_dict()
-        objects.require_tag(found.get("tags") or {}, _OWNER_TAG + self._pool.cluster, self._title)
+        objects.require_tag(found.get("tags") or {}, _OWNER_TAG + self._pool.cluster, self.title)
         return found
 
     async def _list_instances(self, client: aio.ComputeManagementClient, found: Json) -> list[Json]:
-        """Empty if our role covers only the scale set itself, as release 0.1.0's did."""
+        """Empty if our role covers only the scale set itself."""
         if not instances.capacity(found):
             return []
         pages = client.virtual_machine_scale_set_vms.list(
@@ -124,7 +145,7 @@ class ScaleSet:
             return
         raise KnownError(
             Reason.UPGRADE_MODE_UNSAFE,
-            f"The upgrade mode of {self._title} is {mode or 'not set'}, "
+            f"The upgrade mode of {self.title} is {mode or 'not set'}, "
             "so new custom data could restart its instances.",
             "Set the mode to Manual. After `tokenkeeper split` it may be set back.",
         )
@@ -134,11 +155,9 @@ class ScaleSet:
         machine_pool = await objects.infrastructure(self._pool, self._pool.infrastructure)
         in_flight = machine_pool.get("status", {}).get("longRunningOperationStates")
         if in_flight and not self._pool.paused:
-            raise KnownError(
-                Reason.CLOUD_BUSY, f"CAPZ has an operation in flight on {self._title}."
-            )
+            raise KnownError(Reason.CLOUD_BUSY, f"CAPZ has an operation in flight on {self.title}.")
         if not _is_settled(found):
-            raise KnownError(Reason.CLOUD_BUSY, f"An operation is in flight on {self._title}.")
+            raise KnownError(Reason.CLOUD_BUSY, f"An operation is in flight on {self.title}.")
 
 
 def _locate(
@@ -150,13 +169,23 @@ def _locate(
     if not provider_id:
         raise KnownError(Reason.CLOUD_RESOURCE_MISSING, f"{title} has no scale set yet.")
     match = _PROVIDER_ID.fullmatch(provider_id)
-    if match is None or (access.subscription or match[1]).lower() != match[1].lower():
+    if match is None or [part.lower() for part in match.groups()] != [
+        part.lower()
+        for part in (access.subscription or match[1], access.resource_group, _name(machine_pool))
+    ]:
         raise KnownError(
             Reason.CLOUD_RESOURCE_NOT_OWNED,
-            f"The providerID of {title} names no scale set in the cluster's subscription.",
+            f"The providerID of {title} is not that of the scale set which CAPZ makes for it: "
+            "one with the pool's name, in the cluster's subscription and resource group.",
             "Remove spec.providerID, and let CAPZ set it.",
         )
     return match[1], match[2], match[3]
+
+
+def _name(machine_pool: Json) -> str:
+    name: str = machine_pool["metadata"]["name"]
+    windows = capi.dig(machine_pool, "spec", "template", "osDisk", "osType") == "Windows"
+    return _WINDOWS_PREFIX + name[-5:] if windows and len(name) > _MAX_WINDOWS_NAME else name
 
 
 def _receipt(found: Json) -> str | None:
@@ -167,10 +196,11 @@ def _is_settled(found: Json) -> bool:
     return found["properties"].get("provisioningState") in _SETTLED
 
 
-def _patch(found: Json, data: bytes) -> Json:
-    """A PATCH replaces all tags. We add none: older CAPZ takes a new tag for a new model."""
+def _patch(found: Json, data: bytes, namespace: str) -> Json:
+    """A PATCH replaces all tags. A CAPZ without the hash tag may take a new one for a new model."""
     profile = {"osProfile": {"customData": base64.b64encode(data).decode()}}
     patch: Json = {"properties": {"virtualMachineProfile": profile}}
     if _receipt(found) is not None:
-        patch["tags"] = found["tags"] | {HASH_TAG: userdata.digest(data)}
+        ours = {HASH_TAG: userdata.digest(data), stores.NAMESPACE_TAG: namespace}
+        patch["tags"] = found["tags"] | ours
     return patch

@@ -21,11 +21,12 @@ from activities.providers.azure import identities
 from tokenkeeper.reasons import KnownError, Reason
 
 _INTERRUPTED = ("OperationPreempted", "OperationCanceled", "Canceled", "Conflict")
+_NOT_OURS_TO_USE = (Reason.CLOUD_DENIED, Reason.CLOUD_CREDENTIALS_MISSING)
 _MAX_RETRY_AFTER = 3600
 
 # By the whole identity, secret included, until five minutes before the token expires.
-signed_in = cachetools.TLRUCache[object, credentials.AccessToken](
-    maxsize=256, ttu=lambda _key, token, _now: token.expires_on - 300, timer=time.time
+signed_in = cachetools.TLRUCache[object, tuple[identities.Identity, credentials.AccessToken]](
+    maxsize=256, ttu=lambda _key, granted, _now: granted[1].expires_on - 300, timer=time.time
 )
 
 
@@ -35,6 +36,7 @@ class Connection(credentials_async.AsyncTokenCredential):
     def __init__(self, access: identities.Access, session: aiohttp.ClientSession) -> None:
         self._access = access
         self._session = session
+        self.signed_in_as: identities.Identity | None = None
 
     @property
     def options(self) -> dict[str, Any]:
@@ -52,10 +54,11 @@ class Connection(credentials_async.AsyncTokenCredential):
 
     async def get_token(self, *scopes: str, **_challenge: Any) -> credentials.AccessToken:
         """Always in the identity's own tenant, whichever one a server's challenge names."""
-        lease = (self._access.identity, self._access.cloud.authority, scopes)
-        token = signed_in.get(lease)
-        if token is None:
-            token = signed_in[lease] = await self._sign_in(scopes)
+        lease = (self._access.identities, self._access.cloud.authority, scopes)
+        granted = signed_in.get(lease)
+        if granted is None:
+            granted = signed_in[lease] = await self._first_to_sign_in(scopes)
+        self.signed_in_as, token = granted
         return token
 
     async def close(self) -> None:
@@ -67,26 +70,36 @@ class Connection(credentials_async.AsyncTokenCredential):
     async def __aexit__(self, *_: object) -> None:
         await self.close()
 
-    async def _sign_in(self, scopes: tuple[str, ...]) -> credentials.AccessToken:
-        identity = self._access.identity
+    async def _first_to_sign_in(
+        self, scopes: tuple[str, ...]
+    ) -> tuple[identities.Identity, credentials.AccessToken]:
+        *preferred, last = self._access.identities
+        for identity in preferred:
+            try:
+                return identity, await self._sign_in(identity, scopes)
+            except KnownError as problem:
+                if problem.finding.reason not in _NOT_OURS_TO_USE:
+                    raise
+        return last, await self._sign_in(last, scopes)
+
+    async def _sign_in(
+        self, identity: identities.Identity, scopes: tuple[str, ...]
+    ) -> credentials.AccessToken:
         action = f"sign in as {identity}"
         try:
-            async with await asyncio.to_thread(self._credential) as credential:
+            async with await asyncio.to_thread(self._credential, identity) as credential:
                 return await credential.get_token(*scopes)
         except exceptions.ClientAuthenticationError as error:
-            if identity.method is identities.Method.AMBIENT:
-                raise failures.problem(
-                    Reason.CLOUD_CREDENTIALS_MISSING, "reach Azure", ""
-                ) from None
+            if identity.method in (identities.Method.AMBIENT, identities.Method.MANAGED):
+                raise failures.problem(Reason.CLOUD_CREDENTIALS_MISSING, action, "") from None
             if error.status_code == 400:  # how OAuth refuses a client
                 raise failures.problem(Reason.CLOUD_DENIED, action, "HTTP 400") from None
             raise _problem(error, action) from None
         except (ValueError, TypeError, OSError):
             raise objects.invalid_identity(f"The credential of {identity} is unreadable.") from None
 
-    def _credential(self) -> credentials_async.AsyncTokenCredential:
+    def _credential(self, who: identities.Identity) -> credentials_async.AsyncTokenCredential:
         """It blocks: it may read a file or parse a private key."""
-        who = self._access.identity
         options = self.options | {"authority": self._access.cloud.authority}
         if self._access.settings.azure_authority:
             options["disable_instance_discovery"] = True
@@ -102,6 +115,8 @@ class Connection(credentials_async.AsyncTokenCredential):
                 return aio.WorkloadIdentityCredential(
                     tenant_id=who.tenant, client_id=who.client, **options
                 )
+            case identities.Method.MANAGED:
+                return aio.ManagedIdentityCredential(client_id=who.client, **self.options)
             case identities.Method.ENVIRONMENT:
                 return aio.EnvironmentCredential(**options)
             case identities.Method.AMBIENT:

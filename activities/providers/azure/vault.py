@@ -14,7 +14,7 @@ from azure.keyvault.secrets import aio
 
 from activities.providers import base, objects
 from activities.providers.azure import identities, sdk
-from tokenkeeper import stores
+from tokenkeeper import ownership, stores
 from tokenkeeper.reasons import KnownError, Reason
 
 MAX_BYTES = 18_750
@@ -32,18 +32,24 @@ class Secret:
         self._name = address.name
         self._vault = address.vault
         self._access = access
-        self._title = f"Key Vault secret {address.location}"
+        self.title = f"Key Vault secret {address.location}"
         self._configured = (
             self._vault == (pool.settings.azure_vault_endpoint or "").rstrip("/").lower()
         )
         self._require_trusted_vault()
 
+    async def place(self, claimant: base.PoolDescription) -> ownership.Place:
+        """A secret's URL is the same for everybody."""
+        return ()
+
     async def read(self) -> base.CloudData:
         async with self._client("read") as client:
-            return base.CloudData(data=self._content(await self._current(client)))
+            current = await self._current(client)
+        namespace = self._pool.namespace if current else None
+        return base.CloudData(data=self._content(current), namespace=namespace)
 
     async def write(self, data: bytes) -> None:
-        objects.require_size(data, MAX_BYTES, self._title)
+        objects.require_size(data, MAX_BYTES, self.title)
         async with self._client("write") as client:
             current = await self._current(client)
             if self._content(current) == data:
@@ -74,7 +80,7 @@ class Secret:
 
     @contextlib.asynccontextmanager
     async def _client(self, verb: str) -> AsyncIterator[aio.SecretClient]:
-        async with sdk.connect(self._access, f"{verb} {self._title}") as connection:
+        async with sdk.connect(self._access, f"{verb} {self.title}") as connection:
             yield aio.SecretClient(
                 self._vault,
                 connection,
@@ -92,7 +98,7 @@ class Secret:
     def _content(self, secret: secrets.KeyVaultSecret | None) -> bytes:
         if secret is None:
             return b""
-        objects.require_pools(self._pool, secret.properties.tags, self._title)
+        objects.require_pools(self._pool, secret.properties.tags, self.title)
         try:
             return base64.urlsafe_b64decode(secret.value or "")
         except ValueError:  # no node could use it either
@@ -109,5 +115,5 @@ class Secret:
     async def _recover(self, client: aio.SecretClient) -> None:
         """A soft-deleted secret keeps its name taken."""
         deleted = await client.get_deleted_secret(self._name)
-        objects.require_pools(self._pool, deleted.properties.tags, f"deleted {self._title}")
+        objects.require_pools(self._pool, deleted.properties.tags, f"deleted {self.title}")
         await client.recover_deleted_secret(self._name)

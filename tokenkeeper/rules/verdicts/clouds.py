@@ -18,6 +18,7 @@ def check(context: Context, needed: Needed) -> Iterator[Verdict]:
         yield Verdict(
             State.WAITING if publications.is_transient(problem.reason) else State.BLOCKED, problem
         )
+    yield from _of_discovery(context)
     yield from _of_problem(context, context.state.store)
     if publications.delegated(context) and template.problem:
         message = f"The provider's controller publishes for {title}. {template.problem.message}"
@@ -41,9 +42,31 @@ def check(context: Context, needed: Needed) -> Iterator[Verdict]:
 
 
 def join_broken(context: Context) -> bool:
-    """The cloud launches machines that fetch their token, and they have no identity to do so."""
+    """Machines get data that kubeadm refuses, or must fetch a token and have no identity."""
     template = context.state.template
+    if publications.data_is_ambiguous(context) and _boots_with_data(context):
+        return True
     return publications.store_unreadable(context) and template.known and template.token is None
+
+
+def _boots_with_data(context: Context) -> bool:
+    """Unless the cloud is known to hold other provisioning, the provider may have published it."""
+    template, data = context.state.template, context.data
+    return not (template.known and data and template.fingerprint != data.fingerprint)
+
+
+def _of_discovery(context: Context) -> Iterator[Verdict]:
+    config, title = context.config, context.seen.key.title
+    in_config = config is not None and config.file_discovery and config.token is not None
+    if in_config or publications.data_is_ambiguous(context):
+        yield verdict(
+            State.BLOCKED,
+            Reason.DISCOVERY_AMBIGUOUS,
+            f"The {'KubeadmConfig' if in_config else 'bootstrap data'} of {title} has both "
+            "bootstrapToken and file discovery, which kubeadm refuses. We publish no such data.",
+            "Remove one from the KubeadmConfig with a merge patch, and have the data rendered "
+            "again. For a split pool, `tokenkeeper split` prints both commands.",
+        )
 
 
 def join_in_doubt(context: Context) -> bool:

@@ -37,6 +37,7 @@ async def split(
         if pool.infrastructure is None:
             raise UsageError(f"{key.title} names no infrastructure.")
         references = {
+            "cluster": owners.Reference(KINDS["Cluster"], "Cluster", pool.cluster),
             "pool": owners.Reference(KINDS["MachinePool"], "MachinePool", key.name),
             "config": owners.Reference(KINDS["KubeadmConfig"], "KubeadmConfig", pool.config),
             "infrastructure": cluster.infrastructure,
