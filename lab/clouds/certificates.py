@@ -2,6 +2,7 @@
 
 import dataclasses
 import datetime as dt
+import functools
 import ipaddress
 
 from cryptography import x509
@@ -18,7 +19,9 @@ class Pair:
     key: bytes = dataclasses.field(repr=False)
 
 
+@functools.cache
 def self_signed() -> Pair:
+    """One for the process, because an RSA key is costly to make."""
     key = rsa.generate_private_key(public_exponent=65537, key_size=2048)
     name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "lab-azure")])
     loopback = x509.IPAddress(ipaddress.ip_address("127.0.0.1"))

@@ -2,10 +2,8 @@
 
 import threading
 
-import pytest
-
 from lab.clouds.server import Fault
-from lab.support import tokens, userdata, wait
+from lab.support import tokens, userdata
 from tests.pools import sites
 
 RETRIES = 5
@@ -143,11 +141,8 @@ def test_upstream_rotating_at_the_same_moment_wins_and_our_token_ends(make_site)
         assert built.rollouts == []
 
 
-@pytest.mark.extended
-def test_an_ami_that_capa_changes_during_our_publish_is_kept_and_rolls_once(site):
-    asg = site.aws_pool("asg")
-    site.start_worker()
-    site.wait_until_kept(asg)
+async def test_an_ami_that_capa_changes_during_our_publish_is_kept_and_rolls_once(local):
+    asg = local.aws_pool("asg")
     asg.controller.stop()
     amis = []
 
@@ -155,11 +150,13 @@ def test_an_ami_that_capa_changes_during_our_publish_is_kept_and_rolls_once(site
         amis.append(asg.change_ami())
         asg.reconcile()
 
-    site.aws.before("CreateLaunchTemplateVersion", change_ami)
-    site.rotate_upstream(asg.pool)
+    local.aws.before("CreateLaunchTemplateVersion", change_ami)
+    local.rotate_upstream(asg.pool)
+    async with local.in_process() as worker:
+        await worker.settle(asg)
 
-    sites.until(lambda: asg.writes, "our version")
-    wait.throughout(lambda: [asg.group.versions()[-1].ami] == amis, "the new AMI", 2)
+    assert asg.writes
+    assert [asg.group.versions()[-1].ami] == amis
     asg.reconcile()
     assert len(asg.rollouts) == 1
     wait_until_converged(asg)

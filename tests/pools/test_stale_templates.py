@@ -1,7 +1,5 @@
 """A cloud launches an instance long after the token in its template has expired."""
 
-import pytest
-
 from lab import controlplane
 from lab.support import objects, wait
 from tests.pools import sites
@@ -21,16 +19,16 @@ def let_die(site, *values):
     site.wait_until_ended(*values)
 
 
-@pytest.mark.extended
-def test_an_instance_launched_from_outside_joins_only_with_the_worker(site):
-    pools = [site.aws_pool("asg", identity="role"), site.azure_pool("vmss")]
-    fall_behind(site, *pools)
-    let_die(site, *map(sites.published, pools))
+async def test_an_instance_launched_from_outside_joins_only_with_the_worker(local):
+    pools = [local.aws_pool("asg", identity="role"), local.azure_pool("vmss")]
+    fall_behind(local, *pools)
+    let_die(local, *map(sites.published, pools))
     assert not any(map(sites.launch_and_join, pools))
 
-    site.start_worker()
+    async with local.in_process() as worker:
+        for each in pools:
+            await worker.until(each, state="Ready", can_join=True, pending=())
 
-    site.wait_until_kept(*pools)
     assert all(map(sites.launch_and_join, pools))
     assert [(len(each.writes), each.rollouts) for each in pools] == [(1, []), (1, [])]
 
