@@ -46,7 +46,7 @@ def test_a_paused_pool_whose_tokens_died_before_the_worker_started_can_launch(si
     assert not any(map(sites.launch_and_join, pools))
     paused_at = objects.now()
 
-    site.start_worker()
+    site.start_worker(restore_unseen=True)
 
     site.wait_for(*pools, state="Paused", can_join=True)
     sites.wait_until_published(tagged, untagged)
