@@ -24,6 +24,10 @@ def test_a_pool_can_join_only_once_its_cloud_has_been_read_and_lately():
     assert known(pool().finds(OLD).then(minute=21, secrets=[secret(expires=30)])) == (None, True)
 
 
+def test_what_we_check_in_the_data_secret_says_nothing_of_other_user_data_in_the_cloud():
+    assert known(pool().finds(OLD, fingerprint="older")) == (None, True)
+
+
 def test_a_provider_that_we_cannot_read_is_no_link_that_we_check():
     assert known(pool("DockerMachinePool")) == (True, False)
 

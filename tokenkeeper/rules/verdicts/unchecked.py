@@ -21,6 +21,12 @@ def check(context: Context, needed: Needed) -> Iterator[Verdict]:
         yield verdict(None, Reason.NOT_CHECKED, message)
     if context.is_pool and context.limits.readable:
         yield from _of_cloud(context, state.template, context.limits.resource)
+    if context.data and state.template.fingerprint not in (None, context.data.fingerprint):
+        message = (
+            f"The {context.limits.resource} of {context.seen.key.title} differs from its data "
+            "Secret in more than the token, and only the Secret's endpoint and CA are checked."
+        )
+        yield verdict(None, Reason.NOT_CHECKED, message)
     if state.store_address:
         yield from _of_cloud(context, state.store, "store")
 
