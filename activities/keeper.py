@@ -191,7 +191,7 @@ def _due(job: plans.Job, sealed: seals.Seals) -> payloads.DueJob:
 
 
 def _ends_nothing(seen: Observation, write: plans.Write) -> bool:
-    """Nor does it undo an end. A deletion by hand is recorded, or a restart would restore it."""
+    """Nor does it undo an end. A deletion by hand is recorded while we know of it."""
     secret = seen.workload.secrets.get(write.token) if seen.workload else None
     if secret is None:
         return write.verb in (plans.Verb.RESTORE, plans.Verb.RECORD_REVOCATION)

@@ -21,9 +21,10 @@ class Record(pydantic.BaseModel):
 
     def but(self, **changes: Any) -> Self:
         """A copy with other values. A misspelt name is an error."""
-        if unknown := changes.keys() - type(self).model_fields.keys():
+        if unknown := changes.keys() - self.__dict__.keys():
             raise TypeError(f"{type(self).__name__} has no field {', '.join(sorted(unknown))}")
-        return self.model_copy(update=changes)
+        same = all(self.__dict__[name] is value for name, value in changes.items())
+        return self if same else self.model_copy(update=changes)
 
     def to_json(self) -> dict[str, Any]:
         return self.model_dump(mode="json", exclude_defaults=True)

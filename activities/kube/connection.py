@@ -10,6 +10,7 @@ import hashlib
 import time
 from collections.abc import Awaitable, Callable, Mapping
 
+from activities import guard
 from activities.kube import api as apis
 from activities.kube import endpoints, self_managed, tenant
 from activities.kube import workload as workloads
@@ -83,10 +84,11 @@ class Connection:
             before = (self.problem, self._workload)
             self.problem = await self._refresh()
             self._tried.set()
-            if (self.problem, self._workload) != before:
-                self._listener.health_changed()
-            if self._workload:
-                self._workload.tidy()
+            with guard.contained("connection"):
+                if (self.problem, self._workload) != before:
+                    self._listener.health_changed()
+                if self._workload:
+                    self._workload.tidy()
             await self._rest()
 
     async def _rest(self) -> None:

@@ -15,6 +15,7 @@ from typing import Generic, TypeVar
 
 import structlog
 
+from activities import guard
 from activities.kube import api as apis
 from tokenkeeper import reasons, settings
 from tokenkeeper.documents import Json
@@ -179,7 +180,8 @@ class Informer(Generic[T]):
             self.items[key] = new
         for index in self._indexes:
             index.update(change)
-        self._on_change(change)
+        with guard.contained("informer"):  # One object's trouble must not hide the others.
+            self._on_change(change)
 
     async def _list(self, scope: str) -> None:
         # The server may have been restored from a backup, so old versions are no guide.
@@ -223,7 +225,8 @@ class Informer(Generic[T]):
         self._problems[scope] = finding
         if first:
             log.warning(str(finding), reason=finding.reason, kind=self.plural)
-            self._on_health()
+            with guard.contained("informer"):
+                self._on_health()
 
     async def _watch(self, scope: str) -> None:
         seconds = round(self._settings.intervals.watch.total_seconds() * random.uniform(1, 1.25))

@@ -14,6 +14,7 @@ from collections.abc import Callable
 from cryptography import exceptions, x509
 from cryptography.hazmat.primitives import serialization
 
+from activities import guard
 from activities.kube import api as apis
 from activities.kube import capi
 from tokenkeeper import documents, observation, reasons, settings
@@ -76,12 +77,14 @@ class Prober:
 
     async def _run(self) -> None:
         while True:
-            try:
-                before, self.access = self.access, await self._probe()
-            finally:
-                self._tried.set()
-            if self.access != before:
-                self._on_change()
+            before, access = self.access, observation.JoinAccess()
+            with guard.contained("join_access"):
+                access = await self._probe()
+            self.access = access
+            self._tried.set()
+            if access != before:
+                with guard.contained("join_access"):
+                    self._on_change()
             intervals = self._settings.intervals
             pause = intervals.resync if self.access.complete else intervals.retry
             await asyncio.sleep(pause.total_seconds())

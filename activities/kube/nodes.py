@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Callable, Iterable, Iterator
 
+from activities import guard
 from activities.kube import api as apis
 from activities.kube import capi, certificates, informers
 from tokenkeeper import observation, owners, reasons, settings
@@ -146,5 +147,6 @@ class Nodes:
         await asyncio.gather(*(each.try_load() for each in both))
         self._loaded = True
         self._tried.set()
-        self._on_change(None)
+        with guard.contained("informer"):
+            self._on_change(None)
         await asyncio.gather(*(each.follow() for each in both))

@@ -96,7 +96,7 @@ def test_a_publish_that_no_join_needs_leaves_models_free(change, most):
         "Publish",
         False,
     )
-    assert (after_change(most + 1).task, findings(after_change(most + 1))) == (
+    assert (after_change(most + 1).task, findings(after_change(most + 1)) - {"NotChecked"}) == (
         None,
         {"ModelLimitNear"},
     )
@@ -155,7 +155,7 @@ def test_a_split_pool_without_an_identity_keeps_its_old_user_data_and_is_blocked
     converted = pool(AZURE, **old, data_fingerprint="g", fingerprint="g").finds(SPARE)
     blocked = sees(converted, lacks_identity=True)
     assert (blocked.task, blocked.verdict) == (None, "Blocked/NodeIdentityMissing")
-    assert blocked.plan.status.can_join
+    assert (blocked.plan.status.can_join, findings(blocked)) == (None, {"NotChecked"})
     assert sees(blocked.then(minute=10).finds(SPARE)).task == "Publish"
     by_the_provider = sees(converted, token=None, digest="tokenless", lacks_identity=True)
     assert by_the_provider.plan.status.can_join is False

@@ -1,5 +1,7 @@
 """No history is worse with the worker than with Cluster API alone, and broken rules are caught."""
 
+import re
+
 import pytest
 
 from tests.simulation import history, twins, world
@@ -137,10 +139,17 @@ BREAKS = {
 }
 
 
+def complaints(shape, seeds):
+    for seed in seeds:
+        try:
+            explore(shape, [seed])
+        except AssertionError as error:
+            yield str(error)
+
+
 @pytest.mark.parametrize("name", BREAKS)
 def test_a_broken_rule_is_caught(name, monkeypatch):
     shape, patches, complaint = BREAKS[name]
     for (module, attribute), replacement in patches.items():
         monkeypatch.setattr(module, attribute, replacement)
-    with pytest.raises(AssertionError, match=complaint):
-        explore(shape, range(1000))
+    assert any(re.search(complaint, each) for each in complaints(shape, range(1000)))

@@ -2,6 +2,7 @@
 
 import dataclasses
 import datetime as dt
+import functools
 import hashlib
 from collections.abc import Iterable
 from typing import Any, NamedTuple, Self
@@ -45,7 +46,8 @@ class Context:
     """Set by `token_ttl.learn_ttl`, if CABPK's differs from the setting."""
 
     def remember(self, **changes: Any) -> Self:
-        return dataclasses.replace(self, state=self.state.but(**changes))
+        state = self.state.but(**changes)
+        return self if state is self.state else dataclasses.replace(self, state=state)
 
     @property
     def now(self) -> dt.datetime:
@@ -55,14 +57,14 @@ class Context:
     def is_pool(self) -> bool:
         return self.seen.key.kind is owners.Kind.POOL
 
-    @property
+    @functools.cached_property
     def follows_this_copy(self) -> bool:
         """The management cluster can be read, and no failed move left its copy behind."""
         active = self.seen.presence is Presence.ACTIVE
         outdated = self.seen.management_id in self.state.stale_copies and not active
         return self.seen.management_readable and not outdated
 
-    @property
+    @functools.cached_property
     def owner(self) -> observation.Owner | None:
         return self.seen.owner if self.follows_this_copy else None
 
@@ -82,7 +84,7 @@ class Context:
     def may(self) -> phases.Allowed:
         return phases.ALLOWED[self.phase]
 
-    @property
+    @functools.cached_property
     def unpaused(self) -> bool:
         return self.owner is not None and self.seen.presence is Presence.ACTIVE
 
@@ -97,7 +99,7 @@ class Context:
         move = self.state.move
         return move is not None and self.now < move.since + self.settings.move_deadline
 
-    @property
+    @functools.cached_property
     def annotated_mode(self) -> Mode | None:
         if self.owner is None or self.owner.moved:
             return _first_mode([self.state.annotated_mode])
