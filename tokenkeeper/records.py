@@ -23,8 +23,7 @@ class Record(pydantic.BaseModel):
         """A copy with other values. A misspelt name is an error."""
         if unknown := changes.keys() - self.__dict__.keys():
             raise TypeError(f"{type(self).__name__} has no field {', '.join(sorted(unknown))}")
-        same = all(self.__dict__[name] is value for name, value in changes.items())
-        return self if same else self.model_copy(update=changes)
+        return self.model_copy(update=changes)
 
     def to_json(self) -> dict[str, Any]:
         return self.model_dump(mode="json", exclude_defaults=True)

@@ -46,8 +46,7 @@ class Context:
     """Set by `token_ttl.learn_ttl`, if CABPK's differs from the setting."""
 
     def remember(self, **changes: Any) -> Self:
-        state = self.state.but(**changes)
-        return self if state is self.state else dataclasses.replace(self, state=state)
+        return dataclasses.replace(self, state=self.state.but(**changes))
 
     @property
     def now(self) -> dt.datetime:
