@@ -141,7 +141,7 @@ def test_everything_but_search_works_where_attributes_cannot_be_registered(calm_
     pool = scene.cluster.add_pool("pool")
     scene.cluster.pause()
     running = scene.start_worker()
-    assert "Search attributes are not registered" in running.log()
+    assert "Not all search attributes are registered" in running.log()
     scene.wait_for(pool, state="Paused")
     assert scene.workload.token(pool.token()).remaining > scene.ttl
     wait.until(lambda: "HeldForPause" in scene.cli("status").stdout, "status to list it", 90)
