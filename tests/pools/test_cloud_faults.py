@@ -35,7 +35,8 @@ def test_tokens_are_renewed_while_templates_and_stores_deny_throttle_and_hang(ma
 
     for fault, reason in REASONS.items():
         site.aws.fault = site.azure.fault = fault
-        status = site.wait_for(*inline, *split, reason=reason, can_join=True)
+        # What we could not read is not known, although the joins below do work.
+        status = site.wait_for(*inline, *split, reason=reason, can_join=None)
         assert "vault" in status["message"]
         wait_for_renewal(site, in_clouds[0])
         assert all(map(sites.launch_and_join, inline))
