@@ -53,7 +53,7 @@ spec:
             - --ui-port=8233
             - {{ printf "--namespace=%s" .Values.temporal.namespace | quote }}
             # A new volume has them at once, for a worker that has been running all along.
-            {{- range list "Cluster" "Kind" "State" }}
+            {{- range list "Cluster" "Kind" "State" "Reason" }}
             - --search-attribute=Tokenkeeper{{ . }}=Keyword
             {{- end }}
             - --db-filename=/var/lib/temporal/temporal.db
