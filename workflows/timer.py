@@ -6,6 +6,9 @@ from collections.abc import Callable
 
 from temporalio import workflow
 
+_JITTER = dt.timedelta(milliseconds=500)
+"""Two reconciles that mean the same deadline differ by the time that their answers took."""
+
 
 class Timer:
     """Temporal counts each timer that is started, so this one runs on when a sleep is cut short.
@@ -21,10 +24,10 @@ class Timer:
         self, deadline: dt.datetime, woken: Callable[[], bool], summary: str
     ) -> None:
         while not woken() and workflow.now() < deadline:
-            if self._has_fired() or deadline < self._fires_at:
+            if self._has_fired() or deadline < self._fires_at - _JITTER:
                 self._start(deadline, summary)
             await workflow.wait_condition(lambda: woken() or self._has_fired())
-            if self._fires_at == deadline:
+            if self._fires_at >= deadline:
                 return
 
     def _has_fired(self) -> bool:

@@ -18,7 +18,7 @@ def restart_with(scene, owner, stored, claims):
             "TokenKeeper",
             edited,
             id=owner.workflow_id,
-            task_queue="tokenkeeper",
+            task_queue="tokenkeeper.v2",
             id_conflict_policy=common.WorkflowIDConflictPolicy.TERMINATE_EXISTING,
         )
     )
