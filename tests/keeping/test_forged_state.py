@@ -11,7 +11,7 @@ LONG_AGO = "2020-01-01T00:00:00Z"
 
 def restart_with(scene, owner, stored, claims):
     """As `temporal workflow start` would, with what the `state` query gave."""
-    edited = objects.merge(stored, {"owner": owner.workflow_id, "memory": claims, "status": None})
+    edited = objects.merge(stored, {"owner": owner.workflow_id, "memory": claims}) | {"status": {}}
     before = scene.temporal.describe(owner.workflow_id)
     temporal.call(
         scene.temporal.client.start_workflow(
