@@ -24,6 +24,8 @@ _errors = prometheus_client.Counter(
 def report(
     error: BaseException, part: str, owner: owners.OwnerKey | None = None
 ) -> reasons.Finding:
+    while isinstance(error, ExceptionGroup):
+        error = error.exceptions[0]
     doing = f"The {part.replace('_', ' ')}{f' of {owner.title}' if owner else ''}"
     finding = reasons.finding_of(error, doing)
     _errors.labels(part).inc()

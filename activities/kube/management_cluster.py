@@ -82,8 +82,14 @@ class ManagementCluster:
         return management
 
     async def follow(self) -> None:
-        informing = (each.follow() for each in self.all_informers)
-        await asyncio.gather(self._tidy(), self._follow_versions(), *informing)
+        """If one loop fails, all end, so that calling it again runs none twice."""
+        async with asyncio.TaskGroup() as loops:
+            for loop in (
+                self._tidy,
+                self._follow_versions,
+                *(i.follow for i in self.all_informers),
+            ):
+                loops.create_task(loop())
 
     async def close(self) -> None:
         await asyncio.gather(*(each.close() for each in self._connections.values()))

@@ -95,9 +95,11 @@ class Manager:
         for place in range(len(self._accesses)):
             parts.start("management_cluster", functools.partial(self._control, place))
         await self._all_tried.wait()
-        errors = [each for each in self._not_opened.values() if each and _is_mistake(each)]
-        if len(errors) == len(self._accesses):
+        errors = list(filter(None, self._not_opened.values()))
+        if len(errors) == len(self._accesses) and all(map(_is_mistake, errors)):
             raise errors[0]
+        for error in errors:
+            log.warning(f"{error} It is tried again.")
 
     async def _control(self, place: int) -> None:
         management = await self._open(place)
@@ -118,7 +120,8 @@ class Manager:
             api = await self._accesses[place].connect(self._settings)
             return await ManagementCluster.open(api, self._scope, self._settings)
         except (reasons.KnownError, reasons.UsageError) as error:
-            if str(problem := error) != str(self._not_opened.get(place)):
+            problem = error
+            if self._all_tried.is_set() and str(error) != str(self._not_opened[place]):
                 log.warning(f"{error} It is tried again.")
             return None
         finally:
