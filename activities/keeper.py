@@ -169,7 +169,7 @@ class Keeper:
             seen, workload = await self._gatherer.complete(
                 in_management, remembered, _sighted(hints)
             )
-            seen = dataclasses.replace(seen, problems=(*seen.problems, *failures))
+            seen = seen.with_problems(*failures)
             plan = rules.decide(seen, remembered, hints, self._settings)
             permitted = tuple(write for write in plan.writes if permit(seen, write))
             plan = dataclasses.replace(plan, writes=permitted)

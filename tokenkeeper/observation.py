@@ -292,6 +292,9 @@ class Observation:
     wanted_elsewhere: frozenset[str] = frozenset()
     """Tokens that stand in the config of another owner that may still boot with them."""
 
+    def with_problems(self, *findings: reasons.Finding) -> "Observation":
+        return dataclasses.replace(self, problems=tuple(dict.fromkeys((*self.problems, *findings))))
+
     @property
     def presence(self) -> Presence:
         readable = self.management_readable

@@ -126,6 +126,48 @@ class Reason(enum.StrEnum):
     DISCOVERY_AMBIGUOUS = "DiscoveryAmbiguous"
 
 
+class Link(enum.StrEnum):
+    """The links of a join, in order. Each completes "a machine ..."."""
+
+    DATA = "has bootstrap data"
+    BOOT = "boots"
+    ENDPOINT = "finds the API server"
+    CLUSTER_INFO = "reads cluster-info"
+    SIGNATURE = "finds its signature"
+    CA = "trusts the CA"
+    TOKEN = "authenticates"
+    CONFIG = "reads the cluster's config"
+    REQUEST = "asks for a certificate"
+    CERTIFICATE = "gets the certificate"
+    NODE = "registers a Node"
+    NODE_REF = "is matched to its owner"
+
+
+_R = Reason
+BROKEN_BY = {
+    Link.DATA: (_R.CONFIG_MISSING, _R.BOOTSTRAP_DATA_OVERDUE, _R.DATA_SECRET_MISSING),
+    Link.CLUSTER_INFO: (_R.CLUSTER_INFO_FORBIDDEN,),
+    Link.SIGNATURE: (_R.SIGNATURE_MISSING,),
+    Link.CA: (_R.CA_HASH_MISMATCH,),
+    Link.TOKEN: (
+        *(_R.TOKEN_MALFORMED, _R.EXPIRY_MALFORMED, _R.TOKEN_MISMATCH, _R.TOKEN_DEAD),
+        *(_R.TOKEN_REVOKED, _R.TOKEN_TOO_OLD, _R.USER_TOKEN_DEAD, _R.PUBLISHED_TOKEN_DEAD),
+    ),
+    Link.CONFIG: (_R.CLUSTER_CONFIG_FORBIDDEN,),
+    Link.REQUEST: (_R.CERTIFICATE_REQUEST_FORBIDDEN,),
+    Link.CERTIFICATE: (_R.CERTIFICATE_PENDING, _R.CERTIFICATE_DENIED, _R.CERTIFICATE_UNSIGNED),
+    Link.NODE: (_R.NODE_NOT_REGISTERED, _R.INSTANCES_NOT_JOINING, _R.JOIN_DEADLINE_PASSED),
+    Link.NODE_REF: (
+        *(_R.NODE_UNINITIALIZED, _R.NODE_LACKS_PROVIDER_ID, _R.NODE_REF_OVERDUE),
+        *(_R.PROVIDER_ID_MISMATCH, _R.PROVIDER_ID_DUPLICATED, _R.AWAITING_INFRASTRUCTURE),
+    ),
+}
+"""The link that is broken when an owner is Blocked for one of these reasons."""
+
+STOPS_ANY_TOKEN = (Link.CLUSTER_INFO, Link.CA, Link.CONFIG, Link.REQUEST, Link.CERTIFICATE)
+"""With one of these broken, no machine gets a certificate, so `can_join` is false."""
+
+
 class Finding(records.Record):
     """What is so, with which object, and what to do about it. It never holds a secret."""
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from tokenkeeper import plans, shared_settings
+from tokenkeeper import plans, reasons, shared_settings
 from tokenkeeper import status as statuses
 from tokenkeeper.reasons import Reason, State
 from tokenkeeper.rules import joins, needs, publications, renewals, verdicts
@@ -13,16 +13,7 @@ from tokenkeeper.rules.verdicts.base import Verdict
 from tokenkeeper.settings import Mode, Settings
 from tokenkeeper.status import Role
 
-_STOPS_KUBEADM = (
-    Reason.CLUSTER_INFO_FORBIDDEN,
-    Reason.CA_HASH_MISMATCH,
-    Reason.CLUSTER_CONFIG_FORBIDDEN,
-    Reason.CERTIFICATE_REQUEST_FORBIDDEN,
-    Reason.CERTIFICATE_PENDING,
-    Reason.CERTIFICATE_DENIED,
-    Reason.CERTIFICATE_UNSIGNED,
-)
-"""Whatever the token, a machine would get no certificate."""
+_STOPS_KUBEADM = {each for link in reasons.STOPS_ANY_TOKEN for each in reasons.BROKEN_BY[link]}
 _NOT_KNOWN = (Reason.NOT_CHECKED, Reason.THROTTLED)
 
 

@@ -8,14 +8,11 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from tokenkeeper import observation
-from tokenkeeper.reasons import Reason, State
+from tokenkeeper.reasons import BROKEN_BY, Link, Reason, State
 from tokenkeeper.rules import joins, needs, progress, verdicts
 from tokenkeeper.rules.contexts import Context
 from tokenkeeper.status import Check, Result
 
-_READS_CLUSTER_INFO = "reads cluster-info"
-_READS_CONFIG = "reads the cluster's config"
-_ASKS = "asks for a certificate"
 _NOT_ASKED = "the workload cluster did not say"
 
 
@@ -24,29 +21,22 @@ class Evidence(NamedTuple):
     detail: str
 
 
-class Link(NamedTuple):
-    name: str
-    evidence: Callable[[Context], Evidence | None]
-    """None if the link is no part of this owner's join."""
-    broken_by: tuple[Reason, ...] = ()
-
-
 def of(context: Context) -> tuple[Check, ...]:
     """Empty for an owner that is not kept here, and for a Machine that has joined."""
     found = verdicts.of(context, needs.of(context))
     if context.owner is None or found[0].finding.reason in (Reason.NOT_MANAGED, Reason.NODE_JOINED):
         return ()
     blocking = [each.finding.reason for each in found if each.state is State.BLOCKED]
-    return tuple(filter(None, (_check(context, link, blocking) for link in LINKS)))
+    return tuple(filter(None, (_check(context, link, blocking) for link in Link)))
 
 
 def of_cluster(access: observation.JoinAccess) -> tuple[Check, ...]:
     """What a machine would meet, for a Cluster that has none on its way to tell of it."""
     answers = {http.HTTPStatus.OK.value: True, http.HTTPStatus.FORBIDDEN.value: False}
     return (
-        _asked(_READS_CLUSTER_INFO, "anonymous callers", answers.get(access.anonymous_status or 0)),
-        _asked(_READS_CONFIG, "kubeadm's tokens", access.reads_config),
-        _asked(_ASKS, "kubeadm's tokens", access.requests_certificate),
+        _asked(Link.CLUSTER_INFO, "anonymous callers", answers.get(access.anonymous_status or 0)),
+        _asked(Link.CONFIG, "kubeadm's tokens", access.reads_config),
+        _asked(Link.REQUEST, "kubeadm's tokens", access.requests_certificate),
     )
 
 
@@ -59,13 +49,13 @@ def _asked(link: str, who: str, allowed: bool | None) -> Check:
 
 
 def _check(context: Context, link: Link, blocking: list[str]) -> Check | None:
-    if reason := next((each for each in blocking if each in link.broken_by), None):
-        return Check(link=link.name, result=Result.BROKEN, detail=reason)
-    evidence = link.evidence(context)
+    if reason := next((each for each in blocking if each in BROKEN_BY.get(link, ())), None):
+        return Check(link=link, result=Result.BROKEN, detail=reason)
+    evidence = _EVIDENCE[link](context)
     if evidence is None:
         return None
     result = Result.PASSED if evidence.passed else Result.UNKNOWN
-    return Check(link=link.name, result=result, detail=evidence.detail)
+    return Check(link=link, result=result, detail=evidence.detail)
 
 
 def _has_data(context: Context) -> Evidence:
@@ -192,53 +182,18 @@ def _initializes(context: Context) -> bool:
     return context.data is not None and context.data.initializes
 
 
-LINKS = (
-    Link(
-        "has bootstrap data",
-        _has_data,
-        (Reason.CONFIG_MISSING, Reason.BOOTSTRAP_DATA_OVERDUE, Reason.DATA_SECRET_MISSING),
-    ),
-    Link("boots", _boots),
-    Link("finds the API server", _finds_api_server),
-    Link(_READS_CLUSTER_INFO, _reads_cluster_info, (Reason.CLUSTER_INFO_FORBIDDEN,)),
-    Link("finds its signature", _is_signed, (Reason.SIGNATURE_MISSING,)),
-    Link("trusts the CA", _trusts_ca, (Reason.CA_HASH_MISMATCH,)),
-    Link(
-        "authenticates",
-        _authenticates,
-        (
-            *(Reason.TOKEN_MALFORMED, Reason.EXPIRY_MALFORMED, Reason.TOKEN_MISMATCH),
-            *(Reason.TOKEN_DEAD, Reason.TOKEN_REVOKED, Reason.TOKEN_TOO_OLD),
-            *(Reason.USER_TOKEN_DEAD, Reason.PUBLISHED_TOKEN_DEAD),
-        ),
-    ),
-    Link(
-        _READS_CONFIG,
-        lambda context: _permitted(context, _access(context).reads_config),
-        (Reason.CLUSTER_CONFIG_FORBIDDEN,),
-    ),
-    Link(
-        _ASKS,
-        lambda context: _permitted(context, _access(context).requests_certificate),
-        (Reason.CERTIFICATE_REQUEST_FORBIDDEN,),
-    ),
-    Link(
-        "gets the certificate",
-        _gets_certificate,
-        (Reason.CERTIFICATE_PENDING, Reason.CERTIFICATE_DENIED, Reason.CERTIFICATE_UNSIGNED),
-    ),
-    Link(
-        "registers a Node",
-        _registers,
-        (Reason.NODE_NOT_REGISTERED, Reason.INSTANCES_NOT_JOINING, Reason.JOIN_DEADLINE_PASSED),
-    ),
-    Link(
-        "is matched to its owner",
-        _is_matched,
-        (
-            *(Reason.NODE_UNINITIALIZED, Reason.NODE_LACKS_PROVIDER_ID, Reason.NODE_REF_OVERDUE),
-            *(Reason.PROVIDER_ID_MISMATCH, Reason.PROVIDER_ID_DUPLICATED),
-            Reason.AWAITING_INFRASTRUCTURE,
-        ),
-    ),
-)
+_EVIDENCE: dict[Link, Callable[[Context], Evidence | None]] = {
+    Link.DATA: _has_data,
+    Link.BOOT: _boots,
+    Link.ENDPOINT: _finds_api_server,
+    Link.CLUSTER_INFO: _reads_cluster_info,
+    Link.SIGNATURE: _is_signed,
+    Link.CA: _trusts_ca,
+    Link.TOKEN: _authenticates,
+    Link.CONFIG: lambda context: _permitted(context, _access(context).reads_config),
+    Link.REQUEST: lambda context: _permitted(context, _access(context).requests_certificate),
+    Link.CERTIFICATE: _gets_certificate,
+    Link.NODE: _registers,
+    Link.NODE_REF: _is_matched,
+}
+"""Each gives None if its link is no part of this owner's join."""
