@@ -84,7 +84,7 @@ class Keeper:
         hints = plans.Hints(
             signal=request.signal,
             other_copies=request.other_copies,
-            outcome=await sealed.outcome(request.outcome),
+            outcome=await sealed.outcome(request.outcome) if request.outcome else None,
             job_running=request.job_running,
             spare_token=tokens.new_id(),
         )

@@ -72,11 +72,12 @@ class Seals:
         lifetime = _JOB_LIFETIME * self._management.settings.job_timeout
         return job if now - job.issued_at <= lifetime else None
 
-    async def outcome(self, stored: Json | None) -> plans.Outcome | None:
+    async def outcome(self, stored: Json) -> plans.Outcome | None:
         """Of one that we did not sign, we believe only that our job came to nothing."""
-        if not stored:
+        try:
+            outcome = plans.Outcome.model_validate(stored)
+        except pydantic.ValidationError:
             return None
-        outcome = plans.Outcome.model_validate(stored)
         if await self._is_ours(outcome, stored):
             return outcome
         if await self._is_ours(outcome.job, stored["job"]):

@@ -55,6 +55,7 @@ async def _send(
         await workload.revocations.add(write.token, owner=owner, why=write.why)
     elif write.verb is Verb.DELETE and secret:
         await _delete(workload, secret)
+        await informer.fetch(key)  # A finalizer may keep it.
     elif value and _needs_new_secret(workload, write, secret, value):
         if secret:
             await _make_way(workload, secret)
@@ -85,7 +86,9 @@ def _needs_new_secret(
 
 
 async def _make_way(workload: Workload, secret: observation.TokenSecret) -> None:
-    """It expires first, so that no replica takes the delete for a revocation."""
+    """It expires first, so that no replica takes the delete for a revocation. Nothing is read, so
+    that nothing can come between this and the new Secret.
+    """
     now = workload.now()
     if secret.expired(now + lapses.CLOCK_RESOLUTION):
         await _delete(workload, secret)
@@ -104,4 +107,3 @@ async def _delete(workload: Workload, secret: observation.TokenSecret) -> None:
     key = secrets.key(secret.id)
     preconditions = {"uid": secret.uid, "resourceVersion": secret.version}
     await workload.api.delete(workload.tokens.path(key), preconditions=preconditions)
-    await workload.tokens.fetch(key)  # A finalizer may keep it.

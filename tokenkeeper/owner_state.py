@@ -63,7 +63,7 @@ class OwnerState(records.Record):
     unverified: bool = False
     """It lacks our signature, and has yet to be checked against the cluster: see `rules.trust`."""
     workload: str | None = None
-    skew_seconds: int = 0
+    skew_seconds: int = Field(default=0, gt=-(10**10), lt=10**10)
     cluster: str | None = None
     uid: str | None = None
     mode: str | None = None

@@ -106,6 +106,9 @@ async def test_a_bystanders_token_stays_valid_while_each_part_raises(make_scene,
                 age(bystander)
                 wait.until(lambda: is_held(bystander), f"a renewal despite {fault}", PATIENCE)
             wait.until(lambda: is_held(victim), f"the victim's renewal after {fault}", PATIENCE)
+        with broken(rules, "decide", lambda given: concerns_the_victim(given) and given[1].uid):
+            age(victim)
+            wait.until(lambda: is_held(victim), "a renewal without the workflow's state", PATIENCE)
         scene.cluster.unpause()
         scene.wait_for(bystander, state="Waiting", timeout=PATIENCE)
         scene.wait_for(victim, state="Ready", timeout=PATIENCE)

@@ -159,10 +159,13 @@ def test_revoke_ends_a_token_whatever_becomes_of_the_list(make_scene):
 
 def test_a_late_extension_is_safe_from_the_cleaner_so_a_delete_after_it_is_a_revocation(make_scene):
     scene = make_scene(ttl=900)
-    machine = scene.cluster.add_machine("machine")
+    route, machine = scene.proxy_workload(), scene.cluster.add_machine("machine")
     scene.bootstrap.stop()
     scene.start_worker(hold="1h")
     scene.wait_for(machine, can_join=True, timeout=PATIENCE)
+    reads = route.fail(
+        lambda each: each.path == tokens.SECRETS and "limit" in each.query, every=True
+    )
     late = {"stringData": {"expiration": tokens.expiration(8)}}
     before = tokens.Token.from_secret(scene.workload.kube.patch(tokens.path(machine.token()), late))
     scene.temporal.signal(machine.workflow_id, "wake")
@@ -174,6 +177,7 @@ def test_a_late_extension_is_safe_from_the_cleaner_so_a_delete_after_it_is_a_rev
         )
 
     assert wait.until(extended, "the extension", PATIENCE).uid != before.uid
+    reads.release()
     assert machine.boot()
     wait.until(lambda: before.remaining < 0, "the old expiry")
     scene.workload.delete_token(machine.token())

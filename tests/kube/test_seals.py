@@ -62,6 +62,7 @@ async def test_of_a_forged_outcome_we_believe_only_that_our_job_came_to_nothing(
         reasons.Reason.INTERNAL_ERROR,
     )
     assert await ours.outcome(outcome.to_json()) is None
+    assert await ours.outcome({"garbled": 1}) is None
 
 
 async def test_a_new_kubeconfig_loses_no_state_in_a_replica_that_was_running(scene, start):

@@ -7,6 +7,7 @@ import pytest
 from tests.rules import builders
 from tests.rules.builders import NEW, OLD, at, held, machine, node, pool, request, secret
 from tokenkeeper import plans, rules
+from tokenkeeper.reasons import Finding
 from tokenkeeper.settings import Settings
 
 ROTATED = {"token": NEW, "secrets": [secret(), secret(NEW)]}
@@ -49,6 +50,12 @@ def test_a_read_that_failed_is_no_good_news_no_alarm_and_no_obstacle(unread, exp
     plan = rules.decide(seen, story.state, plans.Hints(), Settings())
     assert (plan.status.can_join, plan.writes) == (can_join, story.plan.writes)
     assert (plan.status.reason, bool(plan.writes)) == (story.plan.status.reason, True)
+
+
+@pytest.mark.parametrize("reason", ["DataSecretMissing", "DataTooLarge", "HomeUnreachable"])
+def test_a_valid_token_is_no_good_news_while_the_bootstrap_data_cannot_be_read(reason):
+    unread = {"data": None, "problems": (Finding(reason=reason, message="No."),)}
+    assert machine().then(seen=unread).plan.status.can_join is None
 
 
 WOULD_WRITE = {

@@ -37,15 +37,15 @@ def test_a_reading_is_not_believed_while_the_clocks_differ():
     assert skewed.then(minute=3).writes == ["Renew oldold 18"]
 
 
-def test_while_a_config_edit_waits_in_vain_each_renewal_leaves_less():
+def test_while_a_config_edit_waits_in_vain_each_renewal_leaves_less_and_then_we_start_again():
     story, lives = pool(config={"revision": "a"}).finds(OLD).then(config={"revision": "b"}), []
     minute = 7
-    for _ in range(5):
+    for _ in range(6):
         story = story.then(minute=minute)
         expires = (story.plan.writes[0].expires - at(0)).total_seconds() / 60
         lives.append(round(expires - minute, 1))
         story, minute = story.then(secrets=after_write(story)), expires - 0.25
-    assert lives == [7.2, 3.6, 1.8, 1.0, 1.0]
+    assert lives == [7.2, 3.6, 1.8, 1.0, 7.2, 3.6]
 
 
 @pytest.mark.parametrize(("generation", "edited"), [(7, False), (8, True)])

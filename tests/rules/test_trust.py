@@ -5,7 +5,7 @@ import dataclasses
 import pytest
 
 from tests.rules.builders import NEW, OLD, at, held, machine, pool, secret
-from tokenkeeper.observation import Origin
+from tokenkeeper.observation import Deletion, Origin
 from tokenkeeper.owner_state import OwnerState
 
 ADMINS = "admins"
@@ -80,3 +80,38 @@ def test_it_stays_unverified_and_starts_no_job_while_the_workload_cluster_cannot
     assert saying(pool(), claims, signed=True).then(**unseen).task == "Erase"
     forged = saying(pool(), claims, signed=False).then(**unseen)
     assert (forged.task, forged.state.unverified) == (None, True)
+
+
+def test_a_claim_about_the_future_lasts_no_longer_than_a_signal_would():
+    future = "9999-12-31T23:59:00Z"
+    claims = {
+        "move": {"since": future},
+        "no_join_since": future,
+        "template": {"writes": [future] * 8},
+    }
+    lasting = {"token": NEW, "secrets": [secret(expires=999), secret(NEW, expires=999)]}
+    forged = saying(pool(), claims, signed=False).then(**lasting).finds(OLD)
+    assert (forged.task, forged.plan.status.moving) == ("Publish", True)
+    assert not forged.then(minute=60).plan.status.moving
+
+
+def test_models_are_still_counted_and_none_twice():
+    spans = [
+        {"first": at(first), "last": at(last)} for first, last in ((-9, -8), (-9, -5), (-4, -3))
+    ]
+    checked = saying(
+        pool("AzureMachinePool"), {"template": {"facts": {"models": spans}}}, signed=False
+    )
+    assert [model.last for model in checked.then().plan.job.models] == [at(-8), at(-3)]
+
+
+@pytest.mark.parametrize("disarmed", [False, True])
+def test_an_earlier_signed_state_brings_back_no_token_whose_need_has_ended(disarmed):
+    earlier = pool().finds(OLD)
+    last = held(**POOLS, expires=12, stamp={"at": at(2), "until": at(12), "disarmed": disarmed})
+    since = {"token": NEW, "secrets": [secret(NEW, expires=60)], "minute": 20}
+    replayed = earlier.then(**since, deletions=[Deletion(secret=last, at=at(12))])
+    assert replayed.writes == []
+    # Only a look that begins now can show that the cloud has gone back to it.
+    look = dataclasses.replace(replayed.plan, job=replayed.plan.job.but(task="Inspect"))
+    assert dataclasses.replace(replayed, plan=look).finds(OLD).writes == ["Restore oldold 80"]

@@ -32,8 +32,22 @@ _PROOF = (Fate.STILL_THERE, Fate.EXPIRED, Fate.ENDED_BY_US, Fate.LOST_BY_ETCD)
 
 
 def proved(context: Context, id: str) -> bool:
-    """Nobody has withdrawn this token by deleting it."""
-    return fate(context, id) in _PROOF
+    """Nobody has withdrawn this token by deleting it, and it did not go because its need had."""
+    return fate(context, id) in _PROOF and not _went_as_planned(context, id)
+
+
+def _went_as_planned(context: Context, id: str) -> bool:
+    """We had ended a pool's old token, or left it to lapse, and no later look has found it in use.
+
+    An earlier state or outcome, played again from Temporal, would still say that it is.
+    """
+    deletion = context.seen.workload.deletions.get(id) if context.seen.workload else None
+    stamp, state = deletion.secret.stamp if deletion else None, context.state
+    if not (context.is_pool and deletion and stamp and stamp.until and stamp.until <= deletion.at):
+        return False
+    looks = (each.checked_at for each in (state.template, state.store) if each.token == id)
+    named = (part.token.id for part in (context.config, context.data) if part and part.token)
+    return id not in named and not any(at and at > stamp.at for at in looks)
 
 
 def fate(context: Context, id: str) -> Fate:

@@ -14,7 +14,11 @@ from tokenkeeper.settings import Mode, Settings
 from tokenkeeper.status import Role
 
 _STOPS_KUBEADM = {each for link in reasons.STOPS_ANY_TOKEN for each in reasons.BROKEN_BY[link]}
-_NOT_KNOWN = (Reason.NOT_CHECKED, Reason.THROTTLED)
+_NOT_KNOWN = (
+    *(Reason.NOT_CHECKED, Reason.THROTTLED, Reason.MANAGEMENT_UNREACHABLE),
+    *(Reason.CONFIG_MISSING, Reason.DATA_SECRET_MISSING, Reason.DATA_TOO_LARGE),
+)
+"""A machine may have its user data already, but we could not check that, or some other link."""
 
 
 def status(

@@ -20,7 +20,7 @@ def learn_ttl(context: Context) -> Context:
     configured = context.settings
     _, ttl = max(_readings(context), default=(None, configured.ttl))
     if _rotation_was_missed(context):
-        ttl = max(ttl / 2, min(ttl, _LOWEST_GUESS))
+        ttl = configured.ttl if ttl == _LOWEST_GUESS else max(ttl / 2, min(ttl, _LOWEST_GUESS))
     if abs(ttl - configured.ttl) <= max(configured.ttl / 30, _MEASURING_ERROR):
         return context
     learnt = configured.model_copy(update={"ttl": ttl, "hold": max(ttl, configured.hold)})
@@ -49,6 +49,7 @@ def _secrets(context: Context) -> Iterator[observation.TokenSecret]:
 def _rotation_was_missed(context: Context) -> bool:
     """A config edit waits, and we left the token due for rotation by our guess, yet CABPK did not
     take it. Its TTL may have been lowered since it last wrote, so each renewal halves the guess.
+    It may also be down, so after the lowest we start again, and the token seldom runs that short.
     """
     owner, state, secret = context.owner, context.state, context.secret(context.state.spec_token)
     if owner is None or not context.unpaused or not cabpk.rotates(owner):

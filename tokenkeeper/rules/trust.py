@@ -8,7 +8,7 @@ config, the cloud and the stamps, as after the loss of Temporal's database.
 import dataclasses
 
 from tokenkeeper.owner_state import OwnerState
-from tokenkeeper.publication import Publication
+from tokenkeeper.publication import Facts, Model, Publication
 from tokenkeeper.rules.contexts import Context
 from tokenkeeper.settings import Mode
 
@@ -18,7 +18,7 @@ def check_state(context: Context) -> Context:
     claimed, workload = context.state, context.seen.workload
     if not claimed.unverified or workload is None:
         return context
-    owner = str(context.seen.key)
+    owner, now = str(context.seen.key), context.now
     stamped = {s.id for s in workload.secrets.values() if s.stamp and s.stamp.owner == owner}
     believed = OwnerState(
         cluster=claimed.cluster,
@@ -30,14 +30,23 @@ def check_state(context: Context) -> Context:
         data_token=claimed.data_token if claimed.data_token in stamped else None,
         config_revision=claimed.config_revision,
         rendered_revision=claimed.rendered_revision,
-        no_join_since=claimed.no_join_since,
+        no_join_since=claimed.no_join_since and min(claimed.no_join_since, now),
         certified_node=claimed.certified_node,
-        template=Publication(facts=claimed.template.facts, writes=claimed.template.writes),
+        template=Publication(facts=Facts(models=_apart(claimed.template.facts.models))),
         in_previous_store={k: v for k, v in claimed.in_previous_store.items() if k in stamped},
-        move=claimed.move,
+        move=claimed.move and claimed.move.but(since=min(claimed.move.since, now)),
         actions=claimed.actions,
     )
     return dataclasses.replace(context, state=believed)
+
+
+def _apart(models: tuple[Model, ...]) -> tuple[Model, ...]:
+    """No instance counts twice, so the claim costs a pool no more models than having none would."""
+    return tuple(
+        model
+        for place, model in enumerate(models)
+        if all(model.last < other.first or other.last < model.first for other in models[:place])
+    )
 
 
 def _mode(claimed: str | None, *, has_written: bool) -> str | None:

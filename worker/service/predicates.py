@@ -7,6 +7,8 @@ A Machine or MachinePool gets none if:
 - it is a Machine that has a nodeRef or a Node, and whose token is gone or is the user's own;
 - it is a Machine with a providerID and neither status nor token, as a move leaves a joined one;
 - it is a cluster's first Machine, which needs no token, unless its Node cannot be matched.
+
+One that gets a workflow waits for it while its workload cluster is first being listed.
 """
 
 import asyncio

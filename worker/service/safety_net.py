@@ -192,7 +192,11 @@ class SafetyNet:
                     await self._ask_workflow(key, tracked)
                 state = await seals.Seals(self._management, key).state(tracked.state or {})
                 if self._tracked.get(key) is tracked and not self._left_over(key, tracked, state):
-                    inspection = await self._look(key, tracked, state, cause, late)
+                    try:
+                        inspection = await self._look(key, tracked, state, cause, late)
+                    except Exception:  # The state may be the cause, and the stamps can do without.
+                        await self._look(key, tracked, OwnerState(), cause, late)
+                        raise
         self._looking.discard(key)
         if inspection and key not in self._inspecting:  # A slow cloud must not delay the next look.
             self._inspecting.add(key)

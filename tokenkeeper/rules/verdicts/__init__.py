@@ -3,7 +3,8 @@
 The most urgent verdict sets the state, and of two as urgent, the one from the earlier check. The
 others become the status's findings. A new diagnosis is a `Reason` in `tokenkeeper/reasons.py`, a
 verdict from one of `CHECKS` or from a new one, and an entry in docs/runbook.md. If it is a broken
-link of the join, name it in `reasons.BROKEN_BY` too. No check ends a token or causes any other write.
+link of the join, name it in `reasons.BROKEN_BY` too. No check ends a token or causes any other
+write.
 """
 
 from collections.abc import Callable, Iterator
