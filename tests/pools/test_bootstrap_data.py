@@ -81,19 +81,19 @@ async def test_data_with_both_kinds_of_discovery_is_diagnosed_and_never_publishe
     pool.management.kube.patch(pool.config_path, {"spec": {"joinConfiguration": file}})
     local.scene.bootstrap.stop()
 
-    async def diagnosis():
+    async def expect(*, can_join):
         async with local.in_process() as worker:
-            status = await worker.status(asg)
-            return status.state, status.reason, status.can_join
+            await worker.until(asg, state="Blocked", reason="DiscoveryAmbiguous", can_join=can_join)
 
-    assert await diagnosis() == ("Blocked", "DiscoveryAmbiguous", True)
+    await expect(can_join=True)
 
     sites.set_data(pool, userdata.render(pool.config()["spec"], data_format, {}))
-    assert await diagnosis() == ("Blocked", "DiscoveryAmbiguous", True)
+    await expect(can_join=None)  # The template has other provisioning, which is not checked.
+    assert sites.launch_and_join(asg)
     async with local.in_process() as worker:
         for task in (Task.PUBLISH, Task.NUDGE):
             assert not (await worker.run(asg, task, needed_to_join=True))[0].wrote
     assert asg.writes == []
 
     asg.reconcile()  # CAPA publishes whatever it is given.
-    assert await diagnosis() == ("Blocked", "DiscoveryAmbiguous", False)
+    await expect(can_join=False)

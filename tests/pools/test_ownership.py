@@ -183,7 +183,7 @@ async def test_without_proof_or_a_rival_a_template_is_written_and_no_token_is_ta
     async with prod.in_process() as worker:
         outcome, found = await worker.run(ours, Task.INSPECT)
         assert (outcome.problem, outcome.observed_data.token, found) == (None, None, None)
-        assert (await worker.status(ours)).can_join
+        await worker.until(ours, can_join=True)
     assert sites.launch_and_join(ours)
 
 
