@@ -74,6 +74,13 @@ def test_a_suspended_rotation_lets_each_config_edit_through():
     assert rotated.writes == ["Renew newnew 15"]
 
 
+def test_a_new_workflow_lets_one_rotation_through_for_an_edit_that_may_be_waiting():
+    renewed = secret(stamp=held(stamp={"held": None}).stamp)
+    relearnt = pool(AZURE, mode="keep", config={"revision": "2"}, secrets=[renewed]).finds(OLD)
+    assert relearnt.writes == []
+    assert relearnt.then(token=NEW, secrets=[held(), secret(NEW)]).writes == ["Renew newnew 15"]
+
+
 def test_a_paused_pool_is_kept_until_it_can_be_handed_back():
     off = pool(pause=True, **HELD).finds(OLD).then(mode="off")
     assert (off.writes, off.verdict, off.plan.done) == ([], "Blocked/HandBackWaiting", False)
