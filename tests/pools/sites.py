@@ -126,8 +126,8 @@ class Site:
         return {"cluster": cluster, "resync": NEVER, "annotations": SCALED_OUTSIDE} | options
 
     def _settings(self, settings):
-        """A routine look at a cloud costs CPU, so a test that waits for one says so."""
-        return {"hold": f"{4 * self.scene.ttl}s", "provider_resync": "60s"} | settings
+        """A routine look at a cloud costs CPU, and on a busy machine takes some seconds."""
+        return {"hold": f"{4 * self.scene.ttl}s", "provider_resync": "20s"} | settings
 
 
 class InProcess:
