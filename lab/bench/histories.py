@@ -2,6 +2,7 @@
 
 import dataclasses
 import datetime
+import json
 from typing import Self
 
 from temporalio.api.enums.v1 import EventType
@@ -25,6 +26,7 @@ class Cost:
     memo_upserts: int
     """The server's own metric counts these as actions, and Temporal Cloud's price list does not."""
     reconciles: int
+    """With those that end a job."""
     kibibytes: float
     largest_event: int
     """In bytes."""
@@ -37,10 +39,13 @@ class Cost:
         attempts = (e.activity_task_started_event_attributes.attempt for e in events)
         retries = sum(attempt - 1 for attempt in attempts if attempt)
         types = [event.event_type for event in events]
+        results = (e.activity_task_completed_event_attributes.result.payloads for e in events)
+        in_jobs = sum(bool(json.loads(r[0].data).get("reconciled")) for r in results if r)
         return cls(
             actions=retries + sum(each in _BILLED for each in types),
             memo_upserts=types.count(EventType.EVENT_TYPE_WORKFLOW_PROPERTIES_MODIFIED),
-            reconciles=sum(activity.name == payloads.RECONCILE_TOKENS for activity in activities),
+            reconciles=in_jobs
+            + sum(activity.name == payloads.RECONCILE_TOKENS for activity in activities),
             kibibytes=sum(event.ByteSize() for event in events) / 1024,
             largest_event=max((event.ByteSize() for event in events), default=0),
         )
