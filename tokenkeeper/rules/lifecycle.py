@@ -70,8 +70,8 @@ def _note_rendering(spec_token_before: str | None, context: Context) -> Context:
     ours = bool(secret and secret.stamp and secret.stamp.replaces)
     rotated = state.spec_token != spec_token_before and not ours
     rendered = state.config_revision if rotated else state.rendered_revision
-    if state.config_revision is None and secret and secret.stamp:
-        rendered = "unknown"  # We have been extending the token, so an edit may be waiting.
+    if state.config_revision is None and secret and secret.stamp and not secret.held:
+        rendered = "unknown"  # We may have suspended its rotation, with an edit waiting.
     elif config.generation == state.config_generation and rendered == state.config_revision:
         rendered = config.revision  # One spec hashes differently in v1beta1 and in v1beta2.
     return context.remember(
