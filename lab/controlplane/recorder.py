@@ -2,12 +2,16 @@
 
 import dataclasses
 import datetime
+import json
 from collections.abc import Callable, Collection
 from typing import Literal
 
 from lab import controlplane
 from lab.support import objects, tokens
 from lab.support.objects import Json
+
+_STAMP = "capi-tokenkeeper/stamp"
+_REPLACEMENT = datetime.timedelta(seconds=1)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,7 +62,7 @@ class TokenRecorder:
         """Return, in order, each time that a token expired, vanished or was disarmed."""
         lapses: list[Lapse] = []
         latest: dict[str, Change] = {}
-        for change in self.changes(*wanted):
+        for change in _without_replacements(self.changes(*wanted)):
             token, before = change.token, latest.get(change.token.id)
             if before:
                 lapses += _expiry(before, change.time)
@@ -77,6 +81,26 @@ class TokenRecorder:
     def _record(self, event: str, secret: Json) -> None:
         token = tokens.Token.from_secret(secret)
         self._changes.append(Change(objects.now(), token, event == "DELETED"))
+
+
+def _without_replacements(changes: list[Change]) -> list[Change]:
+    """The worker extends a token in its last seconds by expiring and deleting its Secret, and
+    making it again at once. That is a lapse only if it ends after the old expiry, or takes long.
+    """
+    steps: set[int] = set()
+    earlier: dict[str, list[Change]] = {}
+    for change in changes:
+        before = earlier.setdefault(change.token.id, [])
+        stamp = (
+            json.loads(change.token.annotations.get(_STAMP, "{}"))
+            if before and before[-1].deleted
+            else {}
+        )
+        if stamp.get("action") in ("Renew", "Hold"):
+            recent = [each for each in before[-2:] if change.time - each.time < _REPLACEMENT]
+            steps |= {id(each) for each in recent if each.deleted or _expiry(each, each.time)}
+        before.append(change)
+    return [change for change in changes if id(change) not in steps]
 
 
 def _expiry(change: Change, until: datetime.datetime) -> list[Lapse]:
