@@ -67,7 +67,7 @@ class Jobs:
                 category=exceptions.ApplicationErrorCategory.BENIGN,  # The reconcile logs it.
             )
         result = payloads.JobResult(outcome=sealed.seal(outcome))
-        quick = time.monotonic() - began < settings.request_timeout.total_seconds()
+        quick = time.monotonic() - began < settings.intervals.request.total_seconds()
         wanted = request.then_reconcile and job.task not in _WAKE_THE_WORKFLOW
         if not (wanted and quick and key in self._keeper.undisturbed):
             return result
@@ -83,7 +83,9 @@ class Jobs:
     ) -> tuple[plans.Outcome, tokens.Token | None]:
         """The outcome, and the value of a token that an inspection came upon."""
         settings = self._management.settings
-        limit = 4 * settings.request_timeout if job.task == Task.INSPECT else settings.job_timeout
+        limit = (
+            4 * settings.intervals.request if job.task == Task.INSPECT else settings.intervals.job
+        )
         try:
             async with asyncio.timeout(limit.total_seconds() * 1.25):
                 return await self._perform(key, job)

@@ -70,7 +70,7 @@ class Keeper:
             presence=self._management.presence(key),
             failed=True,
             workload_unreachable=True,
-            wake_after=self._settings.retry_delay,
+            wake_after=self._settings.intervals.retry,
             wake_for="try again",
             timeouts=payloads.Timeouts.of(self._settings),
             searchable=self._searchable(),
@@ -181,7 +181,7 @@ class Keeper:
                 break
             remembered, failures = await _write(seen, workload, plan)
             hints = hints.spent()
-        return seen, _sooner(plan, seen.now + self._settings.retry_delay, "write again")
+        return seen, _sooner(plan, seen.now + self._settings.intervals.retry, "write again")
 
 
 def _due(job: plans.Job, sealed: seals.Seals) -> payloads.DueJob:

@@ -41,9 +41,9 @@ class Timeouts(records.Record):
     @classmethod
     def of(cls, configured: settings.Settings) -> Self:
         return cls(
-            failover_after=max(configured.retry_delay, dt.timedelta(seconds=2)),
+            failover_after=max(configured.intervals.retry, dt.timedelta(seconds=2)),
             keep_timeout=configured.intervals.reconcile,
-            job_timeout=2 * configured.job_timeout,
+            job_timeout=2 * configured.intervals.job,
         )
 
 

@@ -22,7 +22,7 @@ from tokenkeeper.owners import OwnerKey
 _SEAL = "seal"
 _UNSIGNED = (_SEAL, "actions")
 """No rule reads a state's recent actions, so the workflow may keep them for itself."""
-_JOB_LIFETIME = 6  # times job_timeout, which covers all its attempts
+_JOB_LIFETIME = 6  # times `intervals.job`, which covers all its attempts
 
 _UNFINISHED = reasons.Finding(
     reason=reasons.Reason.INTERNAL_ERROR,
@@ -69,7 +69,7 @@ class Seals:
         if connection is None or not await self._is_ours(job, stored):
             return None
         now = connection.workload.now() if connection.workload else job.issued_at
-        lifetime = _JOB_LIFETIME * self._management.settings.job_timeout
+        lifetime = _JOB_LIFETIME * self._management.settings.intervals.job
         return job if now - job.issued_at <= lifetime else None
 
     async def outcome(self, stored: Json) -> plans.Outcome | None:

@@ -70,6 +70,7 @@ class Intervals:
 
     @property
     def retry(self) -> dt.timedelta:
+        """How soon something that failed is tried again."""
         return _between(0, self.ttl / 12, 30)
 
     # How long to wait.
@@ -94,6 +95,7 @@ class Intervals:
 
     @property
     def job(self) -> dt.timedelta:
+        """How long a job waits for a cloud or for a signature."""
         return _between(10, self.ttl, 600)
 
     @property

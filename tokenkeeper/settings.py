@@ -102,20 +102,6 @@ class Settings(pydantic.BaseModel):
     def intervals(self) -> Intervals:
         return Intervals(self.ttl)
 
-    @property
-    def retry_delay(self) -> dt.timedelta:
-        """How soon something that failed is tried again."""
-        return self.intervals.retry
-
-    @property
-    def request_timeout(self) -> dt.timedelta:
-        return self.intervals.request
-
-    @property
-    def job_timeout(self) -> dt.timedelta:
-        """How long a job waits for a cloud or for a signature."""
-        return self.intervals.job
-
     def before_max_age(self, interval: dt.timedelta) -> dt.timedelta:
         """Shorten an interval, so that a token is replaced well before `max_token_age` ends it."""
         return min(interval, self.max_token_age / 2) if self.max_token_age else interval

@@ -93,7 +93,7 @@ class Connection:
 
     async def _rest(self) -> None:
         """Secrets are not watched. This one is read now and then, and often while it fails."""
-        step = self._settings.retry_delay
+        step = self._settings.intervals.retry
         for _ in range(round(self._settings.intervals.resync / step)):
             await asyncio.sleep(step.total_seconds())
             if self.problems:

@@ -204,7 +204,7 @@ class Informer(Generic[T]):
             self._on_health()
 
     async def _follow(self, scope: str) -> None:
-        longest = min(self._settings.retry_delay.total_seconds(), 10)
+        longest = min(self._settings.intervals.retry.total_seconds(), 10)
         delay = 0.0
         while True:
             listed = scope in self._listed

@@ -213,7 +213,7 @@ class ManagementCluster:
     async def _follow_versions(self) -> None:
         """An upgrade of Cluster API may withdraw the version that we are watching."""
         while True:
-            await asyncio.sleep(self.settings.retry_delay.total_seconds())
+            await asyncio.sleep(self.settings.intervals.retry.total_seconds())
             if not any(each.problem for each in self.all_informers):
                 continue
             with contextlib.suppress(reasons.KnownError):

@@ -43,7 +43,7 @@ def connect(
             endpoint,
             endpoints.FixedLogin(_credentials(user, endpoint)),
             name=name,
-            timeout=configured.request_timeout,
+            timeout=configured.intervals.request,
             down=Reason.WORKLOAD_UNREACHABLE,
         )
     except documents.DocumentError as error:

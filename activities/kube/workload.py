@@ -163,7 +163,7 @@ class Workload:
         return wanted & (await self._signatures.get(max_age=max_age)).tokens
 
     async def await_signature(self, token_id: str) -> None:
-        deadline = time.monotonic() + self._settings.job_timeout.total_seconds() / 2
+        deadline = time.monotonic() + self._settings.intervals.job.total_seconds() / 2
         while not await self.signed([token_id]):
             if time.monotonic() > deadline:
                 raise reasons.KnownError(

@@ -87,7 +87,7 @@ class Keeper:
             if not plan.writes or plan.mode is Mode.OBSERVE:
                 break
             if not all([self.write(write) for write in plan.writes]):  # noqa: C419
-                self.requeue = min(self.requeue, self.world.now + SETTINGS.retry_delay)
+                self.requeue = min(self.requeue, self.world.now + SETTINGS.intervals.retry)
                 break
         else:
             raise AssertionError(f"the writes do not settle: {plan.writes}")

@@ -139,8 +139,8 @@ class Life(RuleBasedStateMachine):
         unseen = set(world.minted) - before - {world.spec}
         self.promise.beyond_help |= unseen | (set(world.minted) - world.secrets.keys())
         world.deletions.clear()
-        # A job that the outage overtook is followed by a pause of `retry_delay`.
-        self.promise.excuse(promise.SETTLING + SETTINGS.retry_delay)
+        # A job that the outage overtook is followed by a pause of `intervals.retry`.
+        self.promise.excuse(promise.SETTLING + SETTINGS.intervals.retry)
         self.happened()
         self.wait(promise.SETTLING)
 

@@ -9,7 +9,7 @@ from tests.simulation.history import ADMINS, Play
 from tests.simulation.world import HOST, SETTINGS, START, TTL
 
 # For a failed write to be tried again, and a few jobs after it.
-SETTLING = 3 * SETTINGS.retry_delay
+SETTLING = 3 * SETTINGS.intervals.retry
 FORGETTING = ("lose_temporal", "move", "forge_state")
 
 

@@ -140,7 +140,7 @@ def _capacity_inspections(context: Context) -> Iterator[_DueJob]:
     if capacity.unseen_since_pause(context):
         yield _DueJob(Task.INSPECT, "the pool was unpaused", context.now)
     elif checked_at and capacity.may_have_grown(context):
-        soon = checked_at + context.settings.retry_delay
+        soon = checked_at + context.settings.intervals.retry
         yield _DueJob(Task.INSPECT, "it has more instances than replicas", soon)
 
 

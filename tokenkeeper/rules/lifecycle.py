@@ -107,7 +107,7 @@ def _adopt_stamped(context: Context) -> Context:
             superseded = stamp.superseded or stamp.until - context.settings.join_grace
             token = token.but(superseded_at=superseded, promised_until=stamp.until)
         elif context.is_pool:
-            until = stamp.at + context.settings.job_timeout if in_flight else context.now
+            until = stamp.at + context.settings.intervals.job if in_flight else context.now
             token = token.but(current_until=until)
             if split:
                 context = _may_be_published(context, secret.id, "store")

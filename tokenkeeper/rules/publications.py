@@ -216,7 +216,7 @@ def _absorb_management_write(context: Context, outcome: plans.Outcome) -> Contex
         context = _nudged(context, outcome.observed_data)
     since = context.state.management_failing_since or context.now
     delay = min(
-        max(context.now - since, context.settings.retry_delay), context.settings.provider_resync
+        max(context.now - since, context.settings.intervals.retry), context.settings.provider_resync
     )
     return context.remember(
         management_problem=outcome.problem,
@@ -243,14 +243,14 @@ def _nudged(context: Context, observed_data: plans.ObservedUserData) -> Context:
 
 
 def _soon(context: Context) -> dt.datetime:
-    return context.now + context.settings.retry_delay
+    return context.now + context.settings.intervals.retry
 
 
 def _failed(context: Context, was: Publication, outcome: plans.Outcome) -> Publication:
     """Waits as long again as the problem has lasted, and at least as long as the cloud asks."""
     since = was.failing_since or context.now
     resync = context.settings.provider_resync
-    shortest, longest = context.settings.retry_delay, resync
+    shortest, longest = context.settings.intervals.retry, resync
     if outcome.problem and outcome.problem.reason == Reason.PROVIDER_UNSUPPORTED:
         # That seldom changes, and a pool that its own controller serves loses nothing by waiting.
         shortest, longest = (

@@ -79,7 +79,7 @@ def _requeues(context: Context, needed: Mapping[str, needs.Need]) -> Iterator[Re
         # Secrets in the management cluster are not watched, so nothing tells us when one is mended.
         yield Requeue(context.now + settings.intervals.resync, "look again")
     if context.seen.workload and not context.revocations_known:
-        yield Requeue(context.now + settings.retry_delay, "read the revocation list")
+        yield Requeue(context.now + settings.intervals.retry, "read the revocation list")
     if context.state.unreachable_since:
         yield Requeue(
             context.now + _unreachable_delay(context, context.state.unreachable_since), "look again"
@@ -98,4 +98,4 @@ def _unreachable_delay(context: Context, since: dt.datetime) -> dt.timedelta:
     """One failed read must not cost a token its renewal, nor a dead cluster many reconciles."""
     expiries = (token.expires for token in context.state.tokens.values() if token.expires)
     margins = ((expires - context.now) / 2 for expires in expiries if expires > context.now)
-    return max(min((context.now - since, *margins)), context.settings.retry_delay)
+    return max(min((context.now - since, *margins)), context.settings.intervals.retry)

@@ -53,7 +53,7 @@ class Access:
                 endpoint,
                 login,
                 name=self.name,
-                timeout=configured.request_timeout,
+                timeout=configured.intervals.request,
                 down=reasons.Reason.MANAGEMENT_UNREACHABLE,
             )
         except reasons.KnownError as error:

@@ -49,7 +49,7 @@ class Connection:
         """Waits for as long as it takes. Only a malformed setting is an error."""
         self._target = target
         self._connect = functools.partial(
-            temporal.connect, target, metrics, self._settings.request_timeout, identity=identity
+            temporal.connect, target, metrics, self._settings.intervals.request, identity=identity
         )
         while self.fleet is None:
             try:
@@ -72,7 +72,7 @@ class Connection:
         """
         fleet = await self.connected()
         try:
-            await temporal.probe(self._target, fleet.temporal, self._settings.request_timeout)
+            await temporal.probe(self._target, fleet.temporal, self._settings.intervals.request)
         except temporal.UnreachableError as error:
             if self._failed_once:
                 self._note(str(error))
@@ -114,7 +114,7 @@ class Connection:
             max_concurrent_workflow_tasks=_WORKFLOW_TASKS_AT_ONCE,
             max_cached_workflows=self._settings.cached_workflows,
             # How long a reconcile waits for a replica that died with its workflow cached.
-            sticky_queue_schedule_to_start_timeout=min(self._settings.retry_delay, _GRACE),
+            sticky_queue_schedule_to_start_timeout=min(self._settings.intervals.retry, _GRACE),
             graceful_shutdown_timeout=_GRACE,
             on_fatal_error=give_up,
         )

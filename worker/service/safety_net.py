@@ -177,7 +177,7 @@ class SafetyNet:
         news = sight != tracked.looked_at or self._clock() >= tracked.look_again or tracked.outcome
         if (cause or verdict.late) and news:
             tracked.looked_at = sight
-            tracked.look_again = self._clock() + self._settings.retry_delay.total_seconds()
+            tracked.look_again = self._clock() + self._settings.intervals.retry.total_seconds()
             self._looking.add(key)
             looks.create_task(self._step_in(key, tracked, cause, verdict.tokens))
         return cause

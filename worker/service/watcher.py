@@ -54,7 +54,7 @@ class Watcher:
         """The owners whose signals Temporal refuses, though it is up."""
         self._management, self._intervals = management, management.settings.intervals
         self._fleet, self._temporal, self._clock = fleet, temporal, clock
-        self._throttle = throttle.Throttle(management.settings.retry_delay)
+        self._throttle = throttle.Throttle(self._intervals.retry)
         self._told: dict[OwnerKey, Mapping[str, object]] = {}
         """Of the owners that may have a workflow: the `aspects` at its last signal."""
         self._failures: dict[OwnerKey, _Failure] = {}

@@ -42,7 +42,7 @@ async def access(pool: base.PoolDescription) -> sdk.Access:
         raise objects.invalid_identity(
             f"AWSCluster {pool.namespace}/{cluster['metadata']['name']} has no valid spec.region."
         )
-    result = sdk.Access(spec["region"], pool.settings.request_timeout)
+    result = sdk.Access(spec["region"], pool.settings.intervals.request)
     chain = await _chain(pool, spec.get("identityRef") or await _default_reference(pool))
     if pool.settings.cloud_identity == "own":
         return result

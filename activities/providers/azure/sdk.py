@@ -40,7 +40,7 @@ class Connection(credentials_async.AsyncTokenCredential):
 
     @property
     def options(self) -> dict[str, Any]:
-        seconds = self._access.settings.request_timeout.total_seconds()
+        seconds = self._access.settings.intervals.request.total_seconds()
         return {
             "retry_total": 0,
             "permit_redirects": False,
@@ -125,7 +125,7 @@ class Connection(credentials_async.AsyncTokenCredential):
 
 @contextlib.asynccontextmanager
 async def connect(access: identities.Access, action: str) -> AsyncIterator[Connection]:
-    """Whatever the block does ends within `job_timeout`, and fails only with a KnownError."""
+    """Whatever the block does ends within `intervals.job`, and fails only with a KnownError."""
     trust = await asyncio.to_thread(_trust, access.settings.azure_ca_file)
     try:
         async with (
@@ -135,7 +135,7 @@ async def connect(access: identities.Access, action: str) -> AsyncIterator[Conne
                 auto_decompress=False,  # the SDK does it
                 trust_env=True,
             ) as session,
-            asyncio.timeout(access.settings.job_timeout.total_seconds()),
+            asyncio.timeout(access.settings.intervals.job.total_seconds()),
         ):
             yield Connection(access, session)
     except exceptions.HttpResponseError as error:
