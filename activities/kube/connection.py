@@ -7,19 +7,18 @@ import asyncio
 import contextlib
 import functools
 import hashlib
-import time
 from collections.abc import Awaitable, Callable, Mapping
 
 from activities import guard
 from activities.kube import api as apis
-from activities.kube import endpoints, self_managed, tenant
+from activities.kube import background, endpoints, self_managed, tenant
 from activities.kube import workload as workloads
 from tokenkeeper import reasons, settings
 
 ReadSecret = Callable[[str, str], Awaitable[Mapping[str, bytes] | None]]
 
 
-class Connection:
+class Connection(background.Background):
     def __init__(
         self,
         namespace: str,
@@ -34,19 +33,13 @@ class Connection:
         """What is wrong with the kubeconfig Secret, even if an earlier one still works."""
         self.signing_keys: tuple[bytes, ...] = ()
         """From the kubeconfig's credential, and from the one that it had before."""
-        self.used_at = time.monotonic()
         self._namespace, self._cluster = namespace, cluster
         self._read_secret, self._settings, self._listener = read_secret, configured, listener
         self._management = management
         self._workload: workloads.Workload | None = None
         self._digest = b""
-        self._tried = asyncio.Event()
         self._follower: asyncio.Task[None] | None = None
-        self._task = asyncio.create_task(self._maintain())
-
-    @property
-    def pending(self) -> bool:
-        return not self._tried.is_set()
+        super().__init__(self._maintain())
 
     @property
     def workload(self) -> workloads.Workload | None:
@@ -59,10 +52,6 @@ class Connection:
     def problems(self) -> tuple[reasons.Finding, ...]:
         unseen = self._workload.tokens.problem if self._workload else None
         return (unseen,) if unseen else tuple(filter(None, [self.problem]))
-
-    async def wait(self) -> None:
-        """Until the first attempt to connect has an outcome."""
-        await self._tried.wait()
 
     async def require(self) -> workloads.Workload:
         await self.wait()

@@ -8,7 +8,6 @@ import base64
 import contextlib
 import hashlib
 import http
-import time
 from collections.abc import Callable
 
 from cryptography import exceptions, x509
@@ -16,7 +15,7 @@ from cryptography.hazmat.primitives import serialization
 
 from activities import guard
 from activities.kube import api as apis
-from activities.kube import capi
+from activities.kube import background, capi
 from tokenkeeper import documents, observation, reasons, settings
 from tokenkeeper.documents import Json
 
@@ -47,7 +46,7 @@ async def published_cluster(api: apis.Api) -> Json:
     return cluster
 
 
-class Prober:
+class Prober(background.Background):
     """Follows the access of tokens that have these extra groups, until it is closed."""
 
     def __init__(
@@ -58,22 +57,9 @@ class Prober:
         on_change: Callable[[], None],
     ) -> None:
         self.access = observation.JoinAccess()
-        self.used_at = time.monotonic()
         self._api, self._settings, self._groups = api, configured, groups
         self._on_change = on_change
-        self._tried = asyncio.Event()
-        self._task = asyncio.create_task(self._run())
-
-    @property
-    def pending(self) -> bool:
-        return not self._tried.is_set()
-
-    async def wait(self) -> None:
-        await self._tried.wait()
-
-    def close(self) -> None:
-        self._task.cancel()
-        self._tried.set()
+        super().__init__(self._run())
 
     async def _run(self) -> None:
         while True:

@@ -1,12 +1,11 @@
 """One lazy index of a workload cluster's Nodes and their certificate requests."""
 
 import asyncio
-import time
 from collections.abc import Callable, Iterable, Iterator
 
 from activities import guard
 from activities.kube import api as apis
-from activities.kube import capi, certificates, informers
+from activities.kube import background, capi, certificates, informers
 from tokenkeeper import observation, owners, reasons, settings
 from tokenkeeper.documents import Json
 
@@ -62,7 +61,7 @@ def _may_be_the_first(node: observation.Node) -> bool:
     return node.control_plane and node.provider_id is None and not node.matched
 
 
-class Nodes:
+class Nodes(background.Background):
     """Lists Nodes when first asked, and follows them until nobody has asked for a while."""
 
     def __init__(
@@ -87,25 +86,12 @@ class Nodes:
         self._by_clue = self._informer.index(lambda _, n: clues([n.provider_id], n.addresses))
         self._unidentified = self._informer.index(lambda _, node: [_may_be_the_first(node)])
         self._deleted: dict[str, None] = {}
-        self._tried = asyncio.Event()
         self._loaded = False
-        self._task = asyncio.create_task(self._run())
-        self.used_at = time.monotonic()
-
-    @property
-    def pending(self) -> bool:
-        return not self._tried.is_set()
+        super().__init__(self._run())
 
     @property
     def problem(self) -> reasons.Finding | None:
         return self._informer.problem
-
-    async def wait(self) -> None:
-        await self._tried.wait()
-
-    def close(self) -> None:
-        self._task.cancel()
-        self._tried.set()
 
     def of(
         self, owner: observation.Owner, names: Iterable[str] = ()

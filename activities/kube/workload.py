@@ -98,9 +98,9 @@ class Workload:
 
     async def close(self) -> None:
         if self._nodes:
-            self._nodes.close()
+            self._nodes.stop()
         for prober in self._probers.values():
-            prober.close()
+            prober.stop()
         await self.api.close()
 
     def now(self) -> dt.datetime:
@@ -196,11 +196,11 @@ class Workload:
         """Drops what no reconcile has needed for as long as a hold lasts."""
         hold = self._settings.hold
         if self._nodes and time.monotonic() - self._nodes.used_at > hold.total_seconds():
-            self._nodes.close()
+            self._nodes.stop()
             self._nodes = None
         for groups, prober in list(self._probers.items()):
             if time.monotonic() - prober.used_at > hold.total_seconds():
-                self._probers.pop(groups).close()
+                self._probers.pop(groups).stop()
         self.deletions.forget_before(self.now() - hold)
         known = {secret.id for secret in self.known_secrets()}
         self._signed_in = {id: at for id, at in self._signed_in.items() if id in known}

@@ -1,0 +1,25 @@
+"""What a connection, an index of Nodes and a prober share: each keeps itself up to date."""
+
+import asyncio
+import time
+from collections.abc import Coroutine
+
+
+class Background:
+    """Runs `work` in a task. That sets `_tried` once its first attempt has an outcome."""
+
+    def __init__(self, work: Coroutine[None, None, None]) -> None:
+        self.used_at = time.monotonic()
+        self._tried = asyncio.Event()
+        self._task = asyncio.create_task(work)
+
+    @property
+    def pending(self) -> bool:
+        return not self._tried.is_set()
+
+    async def wait(self) -> None:
+        await self._tried.wait()
+
+    def stop(self) -> None:
+        self._task.cancel()
+        self._tried.set()
