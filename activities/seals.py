@@ -95,7 +95,7 @@ class Seals:
             async with asyncio.timeout(
                 self._management.settings.intervals.management_read.total_seconds()
             ):
-                await connection.read_signing_key()
+                await connection.read_kubeconfig()
         except (reasons.KnownError, TimeoutError):
             if connection.workload is None:
                 raise  # Nothing could be renewed anyway, so the record waits for its key.

@@ -59,10 +59,6 @@ class Connection(background.Background):
             raise reasons.KnownError.of(self.problems[0])
         return self.workload
 
-    async def read_signing_key(self) -> None:
-        """Raises if the Secret cannot be read. A missing one leaves the keys as they are."""
-        await self._read_kubeconfig()
-
     async def close(self) -> None:
         self._task.cancel()
         await asyncio.wait([self._task])
@@ -71,7 +67,12 @@ class Connection(background.Background):
     async def _maintain(self) -> None:
         while True:
             before = (self.problem, self._workload)
-            self.problem = await self._refresh()
+            try:
+                await self._connect()
+                self.problem = None
+            except Exception as error:
+                doing = f"Connecting to {self._namespace}/{self._cluster}"
+                self.problem = reasons.finding_of(error, doing)
             self._tried.set()
             with guard.contained("connection"):
                 if (self.problem, self._workload) != before:
@@ -88,14 +89,8 @@ class Connection(background.Background):
             if self.problems:
                 return
 
-    async def _refresh(self) -> reasons.Finding | None:
-        try:
-            await self._connect()
-        except Exception as error:
-            return reasons.finding_of(error, f"Connecting to {self._namespace}/{self._cluster}")
-        return None
-
-    async def _read_kubeconfig(self) -> bytes | None:
+    async def read_kubeconfig(self) -> bytes | None:
+        """Notes its signing key. A missing Secret leaves the keys as they are."""
         data = await self._read_secret(self._namespace, f"{self._cluster}-kubeconfig")
         raw = None if data is None else data.get("value", b"")
         key = tenant.signing_key(raw) if raw else None
@@ -105,7 +100,7 @@ class Connection(background.Background):
 
     async def _connect(self) -> None:
         secret = f"{self._namespace}/{self._cluster}-kubeconfig"
-        raw, old = await self._read_kubeconfig(), self._workload
+        raw, old = await self.read_kubeconfig(), self._workload
         if raw is None:
             raise reasons.KnownError(
                 reasons.Reason.KUBECONFIG_MISSING,
