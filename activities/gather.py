@@ -58,15 +58,11 @@ class Gatherer:
             seen = await self._promptly(self._objects(seen, remembered))
         except KnownError as problem:
             owner = management.owner(key)
-            cached = (
-                (management.cluster_of(owner), management.config_of(owner))
-                if owner
-                else (None, None)
+            cluster, config = management.cluster_of(owner), management.config_of(owner)
+            seen = dataclasses.replace(
+                seen, owner=owner, cluster=cluster, config=config, management_readable=False
             )
-            seen = dataclasses.replace(seen, owner=owner, cluster=cached[0], config=cached[1])
-            return dataclasses.replace(seen, management_readable=False).with_problems(
-                problem.finding
-            )
+            return seen.with_problems(problem.finding)
         if seen.owner is None:
             return seen
         if seen.config is None:
@@ -129,7 +125,7 @@ class Gatherer:
                 seen, departed=departure.owner, departed_tokens=management.departed_tokens(key)
             )
         name = _cluster_name(owner or seen.departed, remembered)
-        cluster = management.cluster_of(owner) if owner else None
+        cluster = management.cluster_of(owner)
         if cluster is None and name:
             cluster = await management.clusters.fetch((key.namespace, name))
         if owner is None:

@@ -114,18 +114,16 @@ class ManagementCluster:
     def owner(self, key: OwnerKey) -> observation.Owner | None:
         return self.owners[key.kind].items.get((key.namespace, key.name))
 
-    def cluster_of(self, owner: observation.Owner) -> observation.Cluster | None:
-        return self.clusters.items.get((owner.key.namespace, owner.cluster))
+    def cluster_of(self, owner: observation.Owner | None) -> observation.Cluster | None:
+        return self.clusters.items.get((owner.key.namespace, owner.cluster)) if owner else None
 
-    def config_of(self, owner: observation.Owner) -> observation.Config | None:
-        return self.configs.items.get((owner.key.namespace, owner.config))
+    def config_of(self, owner: observation.Owner | None) -> observation.Config | None:
+        return self.configs.items.get((owner.key.namespace, owner.config)) if owner else None
 
     def presence(self, key: OwnerKey) -> observation.Presence:
         owner = self.owner(key)
         if self.problem_in(key.namespace):
             return observation.Presence.UNKNOWN
-        if owner is None:
-            return observation.Presence.GONE
         return observation.presence(self.cluster_of(owner), owner, self.config_of(owner))
 
     def in_cluster(self, namespace: str, cluster: str) -> list[OwnerKey]:

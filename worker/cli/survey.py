@@ -167,7 +167,7 @@ async def expected_workflows(
 
 def is_off(management: management_cluster.ManagementCluster, key: owners.OwnerKey) -> bool:
     owner = management.owner(key)
-    annotated = contexts.annotated_mode(management.cluster_of(owner) if owner else None, owner)
+    annotated = contexts.annotated_mode(management.cluster_of(owner), owner)
     return (annotated or management.settings.mode) is settings.Mode.OFF
 
 

@@ -78,8 +78,7 @@ def _tokens(
     management: ManagementCluster, workload: Workload, key: OwnerKey, status: Status | None
 ) -> Iterator[tuple[str, dt.datetime | None]]:
     """Each token that something says is needed, with the end of that need."""
-    owner = management.owner(key)
-    config = management.config_of(owner) if owner else None
+    config = management.config_of(management.owner(key))
     if config and config.token:
         yield config.token.id, None
     known = {token.id: token for token in status.tokens} if status else {}

@@ -73,7 +73,7 @@ def aspects(management: ManagementCluster, key: OwnerKey) -> dict[str, object]:
     owner = management.owner(key)
     return {
         "its pause or presence": management.presence(key),
-        "its KubeadmConfig": hash(owner and management.config_of(owner)),
+        "its KubeadmConfig": hash(management.config_of(owner)),
         "the owner, its Cluster or a Node": digest(management, key),
     }
 
@@ -84,8 +84,8 @@ def digest(management: ManagementCluster, key: OwnerKey) -> int:
     in_management = (
         management.problem_in(key.namespace) is None,
         owner,
-        owner and management.cluster_of(owner),
-        owner and management.config_of(owner),
+        management.cluster_of(owner),
+        management.config_of(owner),
     )
     if owner is None or _candidate(management, key) is None:
         return hash(in_management)
@@ -98,7 +98,7 @@ def digest(management: ManagementCluster, key: OwnerKey) -> int:
 
 def token_secret(management: ManagementCluster, key: OwnerKey) -> observation.TokenSecret | None:
     owner = _candidate(management, key)
-    config = management.config_of(owner) if owner else None
+    config = management.config_of(owner)
     workload = _workload(management, owner) if owner else None
     return workload.secret(config.token.id) if workload and config and config.token else None
 
@@ -106,8 +106,7 @@ def token_secret(management: ManagementCluster, key: OwnerKey) -> observation.To
 def _candidate(management: ManagementCluster, key: OwnerKey) -> observation.Owner | None:
     """Leaves out whatever is switched off, and whatever has no token and nothing to explain."""
     owner = management.owner(key)
-    cluster = management.cluster_of(owner) if owner else None
-    config = management.config_of(owner) if owner else None
+    cluster, config = management.cluster_of(owner), management.config_of(owner)
     if owner is None or cluster is None:
         return None
     if _is_off(management, cluster, owner):
