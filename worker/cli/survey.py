@@ -165,17 +165,11 @@ async def expected_workflows(
         return await predicates.all_wanted(management, owners_in(management, cluster))
 
 
-def is_off(management: management_cluster.ManagementCluster, key: owners.OwnerKey) -> bool:
-    owner = management.owner(key)
-    annotated = contexts.annotated_mode(management.cluster_of(owner), owner)
-    return (annotated or management.settings.mode) is settings.Mode.OFF
-
-
 async def unread_clusters(
     management: management_cluster.ManagementCluster, keys: Iterable[owners.OwnerKey]
 ) -> list[reasons.Finding]:
     """Those of owners that have joined, whose tokens we would otherwise take to be gone."""
-    kept = (management.owner(key) for key in keys if not is_off(management, key))
+    kept = (each for each in map(management.owner, keys) if not predicates.is_off(management, each))
     places = {(owner.key.namespace, owner.cluster) for owner in kept if owner and owner.node_refs}
     connections = [management.connection(*place) for place in sorted(places)]
     await asyncio.gather(*(each.wait() for each in connections))

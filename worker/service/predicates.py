@@ -103,13 +103,16 @@ def token_secret(management: ManagementCluster, key: OwnerKey) -> observation.To
     return workload.secret(config.token.id) if workload and config and config.token else None
 
 
+def is_off(management: ManagementCluster, owner: observation.Owner | None) -> bool:
+    annotated = contexts.annotated_mode(management.cluster_of(owner), owner)
+    return (annotated or management.settings.mode) is Mode.OFF
+
+
 def _candidate(management: ManagementCluster, key: OwnerKey) -> observation.Owner | None:
     """Leaves out whatever is switched off, and whatever has no token and nothing to explain."""
     owner = management.owner(key)
     cluster, config = management.cluster_of(owner), management.config_of(owner)
-    if owner is None or cluster is None:
-        return None
-    if _is_off(management, cluster, owner):
+    if owner is None or cluster is None or is_off(management, owner):
         return None
     if config is None:
         return owner if _config_overdue(management, cluster, owner) else None
@@ -139,19 +142,13 @@ def _data_overdue(
     return bool(config.condition) or age > progress.step_patience(management.settings)
 
 
-def _is_off(
-    management: ManagementCluster, cluster: observation.Cluster, owner: observation.Owner
-) -> bool:
-    return (contexts.annotated_mode(cluster, owner) or management.settings.mode) is Mode.OFF
-
-
 def _departed(management: ManagementCluster, key: OwnerKey) -> observation.Owner | None:
     """A Machine that was really deleted. It may have come and gone with no workflow."""
     departure = management.departures.get(key)
     if departure is None or departure.for_move is not False or not departure.tokens:
         return None
-    owner, cluster = departure.owner, management.cluster_of(departure.owner)
-    kept = cluster is not None and not _is_off(management, cluster, owner)
+    owner = departure.owner
+    kept = management.cluster_of(owner) is not None and not is_off(management, owner)
     return owner if kept and management.owner(key) is None else None
 
 

@@ -51,7 +51,7 @@ async def audit(
             await predicates.all_wanted(management, keys), worker
         )
         unread = await survey.unread_clusters(management, keys)
-        if off := sum(survey.is_off(management, key) for key in keys):
+        if off := sum(predicates.is_off(management, management.owner(key)) for key in keys):
             terminal.warn(f"Owners in mode off are left out: {off} of {len(keys)}.")
     statuses = [look.status if output == "json" else look.plan.status for look in looks]
     listing.Printer(output).show(statuses)
