@@ -10,7 +10,7 @@ from typing import TypeVar
 from activities import gather_workload, providers
 from activities.kube.management_cluster import ManagementCluster
 from activities.kube.workload import Workload
-from tokenkeeper import observation, owner_state, userdata
+from tokenkeeper import observation, owner_state, tokens, userdata
 from tokenkeeper.observation import Observation
 from tokenkeeper.owners import Kind, OwnerKey
 from tokenkeeper.reasons import Finding, KnownError, Reason
@@ -47,11 +47,12 @@ class Gatherer:
         self._machine_data_since = time.monotonic()
 
     async def from_management(
-        self, key: OwnerKey, remembered: owner_state.OwnerState
+        self, key: OwnerKey, remembered: owner_state.OwnerState, found: tokens.Token | None
     ) -> Observation:
         """The half of an observation that stays true while a reconcile writes to token Secrets."""
         management = self._management
-        seen = Observation(key=key, management_id=management.id, now=management.api.clock.now())
+        now, values = management.api.clock.now(), {found.id: found} if found else {}
+        seen = Observation(key=key, management_id=management.id, now=now, values=values)
         try:
             if finding := management.problem_in(key.namespace):
                 raise KnownError.of(finding)
@@ -78,7 +79,7 @@ class Gatherer:
         self,
         seen: Observation,
         remembered: owner_state.OwnerState,
-        also: Iterable[str] = (),
+        also: Iterable[str],
         *,
         patient: bool = False,
     ) -> tuple[Observation, Workload | None]:

@@ -111,15 +111,11 @@ class Keeper:
         remembered: owner_state.OwnerState,
         hints: plans.Hints,
         found: tokens.Token | None = None,
-    ) -> tuple[Observation, Workload | None, plans.Plan]:
+    ) -> tuple[Observation, plans.Plan]:
         """Decides and writes nothing. `found` is a value that a job read from a cloud."""
-        seen = await self._gatherer.from_management(key, remembered)
-        if found:
-            seen = dataclasses.replace(seen, values={found.id: found})
-        seen, workload = await self._gatherer.complete(
-            seen, remembered, _sighted(hints), patient=True
-        )
-        return seen, workload, rules.decide(seen, remembered, hints, self._settings)
+        seen = await self._gatherer.from_management(key, remembered, found)
+        seen, _ = await self._gatherer.complete(seen, remembered, hints.found_ids, patient=True)
+        return seen, rules.decide(seen, remembered, hints, self._settings)
 
     async def restore_found(
         self,
@@ -161,13 +157,11 @@ class Keeper:
         permit: _Permit = lambda *_: True,
     ) -> tuple[Observation, plans.Plan]:
         """Decides again after writing, so that the status and the next requeue rest on facts."""
-        in_management = await self._gatherer.from_management(key, remembered)
-        if found:
-            in_management = dataclasses.replace(in_management, values={found.id: found})
+        in_management = await self._gatherer.from_management(key, remembered, found)
         failures: tuple[reasons.Finding, ...] = ()
         for remaining in reversed(range(_PASSES + 1)):
             seen, workload = await self._gatherer.complete(
-                in_management, remembered, _sighted(hints)
+                in_management, remembered, hints.found_ids
             )
             seen = seen.with_problems(*failures)
             plan = rules.decide(seen, remembered, hints, self._settings)
@@ -247,11 +241,6 @@ def _with_actions(
 def _news(before: owner_state.OwnerState, after: owner_state.OwnerState) -> str:
     fresh = (action for action in after.actions if action not in before.actions)
     return ", ".join(f"{action.action} {action.token or ''}".strip() for action in fresh)
-
-
-def _sighted(hints: plans.Hints) -> list[str]:
-    observed_data = hints.outcome.observed_data if hints.outcome else None
-    return [observed_data.token] if observed_data and observed_data.token else []
 
 
 def _sooner(plan: plans.Plan, at: dt.datetime, why: str) -> plans.Plan:

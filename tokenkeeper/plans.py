@@ -126,6 +126,12 @@ class Hints:
     job_running: bool = False
     spare_token: str | None = None
 
+    @property
+    def found_ids(self) -> list[str]:
+        """That of the token which the job came upon, if it did."""
+        observed_data = self.outcome.observed_data if self.outcome else None
+        return [observed_data.token] if observed_data and observed_data.token else []
+
     def spent(self) -> "Hints":
         """For deciding again in the same reconcile: news counts once."""
         return dataclasses.replace(self, signal=None, outcome=None)

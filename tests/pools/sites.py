@@ -144,7 +144,7 @@ class InProcess:
         reconciler, found = keeper.Keeper(self.management), None
         for _ in range(10):
             hints = dataclasses.replace(hints, spare_token=token_values.new_id())
-            _, _, plan = await reconciler.look(key, remembered, hints, found)
+            _, plan = await reconciler.look(key, remembered, hints, found)
             if plan.job is None:
                 self._states[key] = plan.state
                 return plan

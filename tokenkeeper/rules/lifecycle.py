@@ -20,10 +20,8 @@ def track_tokens(context: Context) -> Context:
     if context.phase is Phase.HANDED_OVER:
         return context
     context = _adopt_stamped(_note_rendering(context.state.spec_token, _read_current(context)))
-    outcome = context.hints.outcome
-    found = outcome.observed_data.token if outcome and outcome.observed_data else None
     departed = filter(context.secret, context.seen.departed_tokens)
-    ids = sorted({*context.state.tokens, *context.current, *departed, *filter(None, [found])})
+    ids = sorted({*context.state.tokens, *context.current, *departed, *context.hints.found_ids})
     known = context.state.tokens
     context = context.remember(
         tokens={

@@ -10,7 +10,6 @@ from collections.abc import AsyncIterator, Iterable
 from activities import jobs, keeper
 from activities.kube import api as apis
 from activities.kube import management_cluster
-from activities.kube.workload import Workload
 from tokenkeeper import observation, owner_state, owners, plans, reasons, rules, settings, tokens
 from tokenkeeper.reasons import Reason, State
 from tokenkeeper.rules import contexts
@@ -28,7 +27,6 @@ _PLACES = 2  # a pool's store and its template
 @dataclasses.dataclass(frozen=True)
 class Look:
     seen: observation.Observation
-    workload: Workload | None
     plan: plans.Plan
     settings: settings.Settings
     values: dict[str, tokens.Token]
@@ -201,18 +199,16 @@ class Surveyor:
     ) -> Look:
         """Runs the inspections that the rules ask for, and no other job."""
         hints = plans.Hints(spare_token=tokens.new_id())
-        seen, workload, plan = await self._keeper.look(
-            key, remembered or owner_state.OwnerState(), hints
-        )
+        seen, plan = await self._keeper.look(key, remembered or owner_state.OwnerState(), hints)
         values = dict(seen.values)
         for _ in range(_PLACES if self._clouds else 0):
             if plan.job is None or plan.job.task != plans.Task.INSPECT:
                 break
             outcome, found = await self.jobs.run(key, plan.job)
             told = dataclasses.replace(hints, outcome=outcome)
-            seen, workload, plan = await self._keeper.look(key, plan.state, told, found)
+            seen, plan = await self._keeper.look(key, plan.state, told, found)
             values |= seen.values
-        return Look(seen, workload, plan, self._settings, values)
+        return Look(seen, plan, self._settings, values)
 
     async def look_at_all(
         self, keys: Iterable[owners.OwnerKey], worker: workers.Worker
