@@ -24,9 +24,9 @@ class _Accounts(NamedTuple):
 
     secrets: dict[str, observation.TokenSecret]
     deletions: dict[str, observation.Deletion]
-    rolled_back: frozenset[str]
-    revoked: frozenset[str]
-    copied: frozenset[str]
+    rolled_back: frozenset[str] = frozenset()
+    revoked: frozenset[str] | None = None
+    copied: frozenset[str] = frozenset()
 
 
 class _SideReads:
@@ -70,8 +70,8 @@ async def observe(
         reads.run("what a joining machine may do", _access(seen, workload)),
         reads.run("the Nodes", _requests(seen, workload, ids)),
     )
-    found = accounts.secrets if accounts else _secrets(workload, ids)
-    deletions = accounts.deletions if accounts else workload.deletions.among(ids)
+    accounts = accounts or _Accounts(_secrets(workload, ids), workload.deletions.among(ids))
+    found, deletions = accounts.secrets, accounts.deletions
     seen, candidates = _nodes(management, seen.with_problems(*reads.failures), workload, requests)
     last = [*found.values(), *(deletion.secret for deletion in deletions.values())]
     return dataclasses.replace(
@@ -80,8 +80,8 @@ async def observe(
             id=workload.id,
             secrets=found,
             deletions=deletions,
-            rolled_back=accounts.rolled_back if accounts else frozenset(),
-            revoked=accounts.revoked if accounts else None,
+            rolled_back=accounts.rolled_back,
+            revoked=accounts.revoked,
             revoked_at=workload.revocations.added_at(ids),
             signed=signed,
             nodes=candidates,
@@ -90,7 +90,7 @@ async def observe(
             access=access or observation.JoinAccess(),
         ),
         values={**{s.id: s.token for s in last if s.token}, **seen.values, **booting},
-        copied=accounts.copied if accounts else frozenset(),
+        copied=accounts.copied,
         wanted_elsewhere=frozenset(
             id for id in found if _wanted_elsewhere(management, seen.key, id)
         ),
