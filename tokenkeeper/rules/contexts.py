@@ -133,6 +133,19 @@ class Context:
     def stored(self) -> frozenset[str]:
         return frozenset((*self.state.store.candidates, *self.state.in_previous_store))
 
+    @property
+    def nodes(self) -> tuple[observation.Node, ...] | None:
+        """None if they cannot be read."""
+        return self.seen.workload.nodes if self.seen.workload else None
+
+    @property
+    def known_secrets(self) -> list[observation.TokenSecret]:
+        """Those that exist, and those that have gone, as they last were."""
+        workload = self.seen.workload
+        if workload is None:
+            return []
+        return [*workload.secrets.values(), *(each.secret for each in workload.deletions.values())]
+
     def secret(self, token: str | None) -> observation.TokenSecret | None:
         workload = self.seen.workload
         return workload.secrets.get(token) if workload and token else None

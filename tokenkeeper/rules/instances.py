@@ -15,10 +15,10 @@ _LISTED = 8
 
 
 def track_instances(context: Context) -> Context:
-    owner, workload = context.owner, context.seen.workload
-    if not context.is_pool or owner is None or workload is None or workload.nodes is None:
+    owner, nodes = context.owner, context.nodes
+    if not context.is_pool or owner is None or nodes is None:
         return context
-    waiting = set(owner.provider_ids) - {node.provider_id for node in workload.nodes}
+    waiting = set(owner.provider_ids) - {node.provider_id for node in nodes}
     known, burst = context.state.unjoined, context.state.unjoined_burst
     # While the list is full, one that is not on it may have been waiting since the burst began.
     unlisted_since = burst.since if burst and len(known) >= _LISTED else context.now
@@ -47,6 +47,4 @@ def any_waiting_from(context: Context, start: dt.datetime, end: dt.datetime) -> 
 
 def all_joined(context: Context) -> bool:
     """Then whichever instance an earlier worker was waiting for has joined, or is gone."""
-    workload = context.seen.workload
-    visible = context.owner is not None and workload is not None and workload.nodes is not None
-    return visible and not context.state.unjoined
+    return context.owner is not None and context.nodes is not None and not context.state.unjoined

@@ -83,7 +83,7 @@ def _evidence(
     if matching:
         ready = any(node.ready for node in matching)
         return Evidence.PROBABLY_JOINED if ready else Evidence.STALE_NODE
-    if owner.node_refs or _nodes_unreadable(context):
+    if owner.node_refs or context.nodes is None:
         # The Node is gone or cannot be read, so what it last showed stands.
         return token.join or (Evidence.PROBABLY_JOINED if owner.node_refs else None)
     return None
@@ -104,22 +104,18 @@ def _certified_nodes(
         if request.token == id and request.state is RequestState.ISSUED
         if token.requested_at is None or request.created >= token.requested_at
     }
-    return {node: bought[node.name] for node in _nodes(context) if node.name in bought}
-
-
-def _nodes_unreadable(context: Context) -> bool:
-    return context.seen.workload is None or context.seen.workload.nodes is None
+    return {node: bought[node.name] for node in context.nodes or () if node.name in bought}
 
 
 def may_have_joined(context: Context) -> bool:
     """A move or a restore drops the nodeRef, so its absence alone never revives a token."""
     launched = context.owner is not None and bool(context.owner.provider_ids)
-    return not context.is_pool and launched and _nodes_unreadable(context)
+    return not context.is_pool and launched and context.nodes is None
 
 
 def matching_nodes(context: Context) -> list[observation.Node]:
     ids = set(context.owner.provider_ids) if context.owner else set()
-    return [node for node in _nodes(context) if node.provider_id in ids]
+    return [node for node in context.nodes or () if node.provider_id in ids]
 
 
 def stray_nodes(context: Context) -> list[observation.Node]:
@@ -128,11 +124,7 @@ def stray_nodes(context: Context) -> list[observation.Node]:
     if owner is None:
         return []
     ids, created = set(owner.provider_ids), owner.created + context.seen.skew
-    return [n for n in _nodes(context) if n.provider_id not in ids and n.created >= created]
-
-
-def _nodes(context: Context) -> tuple[observation.Node, ...]:
-    return (context.seen.workload.nodes if context.seen.workload else None) or ()
+    return [n for n in context.nodes or () if n.provider_id not in ids and n.created >= created]
 
 
 def _note_provisioning(context: Context) -> Context:

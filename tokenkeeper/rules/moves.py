@@ -65,16 +65,14 @@ def _has_rival(context: Context) -> bool:
 
 def _foreign_stamp(context: Context) -> stamps.Stamp | None:
     """The newest stamp from a worker with another Temporal, since our copy last changed."""
-    workload, state = context.seen.workload, context.state
     # If we never saw our copy before it left, every stamp may be later.
-    since = state.since or (durations.EARLIEST if state.move else None)
-    if workload is None or since is None:
+    since = context.state.since or (durations.EARLIEST if context.state.move else None)
+    if since is None:
         return None
     known = {context.seen.management_id, *context.hints.other_copies}
-    secrets = [*workload.secrets.values(), *(each.secret for each in workload.deletions.values())]
     foreign = [
         stamp
-        for stamp in (secret.stamp for secret in secrets)
+        for stamp in (secret.stamp for secret in context.known_secrets)
         if stamp and stamp.owner == str(context.seen.key) and stamp.at >= since
         if stamp.management_id not in known
     ]

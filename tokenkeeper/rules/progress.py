@@ -9,8 +9,7 @@ from tokenkeeper.settings import Settings
 
 
 def track_progress(context: Context) -> Context:
-    workload = context.seen.workload
-    if context.owner is None or workload is None or workload.nodes is None:
+    if context.owner is None or context.nodes is None:
         return context
     if context.is_pool:
         return context.remember(no_join_since=_no_join_since(context))

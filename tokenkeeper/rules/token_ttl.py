@@ -8,7 +8,7 @@ import dataclasses
 import datetime as dt
 from collections.abc import Iterator
 
-from tokenkeeper import cabpk, durations, observation, plans
+from tokenkeeper import cabpk, durations, plans
 from tokenkeeper.rules.contexts import Context
 
 _MEASURING_ERROR = dt.timedelta(seconds=3)
@@ -31,19 +31,13 @@ def _readings(context: Context) -> Iterator[tuple[dt.datetime, dt.timedelta]]:
     """Each with its time. Our own write hides CABPK's, so its stamp passes the reading on."""
     # The expiry is by CABPK's clock, and the time of the write by the workload cluster's.
     clocks_agree = abs(context.seen.skew) <= _MEASURING_ERROR
-    for secret in _secrets(context):
+    for secret in context.known_secrets:
         if secret.written_by_cabpk and secret.expires and clocks_agree:
             ttl = secret.expires - secret.written_by_cabpk
             if durations.SHORTEST_TTL <= ttl <= durations.LONGEST:
                 yield secret.written_by_cabpk, ttl
         elif secret.stamp and secret.stamp.ttl:
             yield secret.stamp.at, secret.stamp.ttl
-
-
-def _secrets(context: Context) -> Iterator[observation.TokenSecret]:
-    if workload := context.seen.workload:
-        yield from workload.secrets.values()
-        yield from (deletion.secret for deletion in workload.deletions.values())
 
 
 def _rotation_was_missed(context: Context) -> bool:

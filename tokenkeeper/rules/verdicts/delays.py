@@ -121,5 +121,4 @@ def _unused(context: Context) -> bool:
 
 def _has_node(context: Context, name: str) -> bool:
     """True too if Nodes cannot be read, since we then cannot say that it is missing."""
-    nodes = context.seen.workload.nodes if context.seen.workload else None
-    return nodes is None or any(node.name == name for node in nodes)
+    return context.nodes is None or any(node.name == name for node in context.nodes)
