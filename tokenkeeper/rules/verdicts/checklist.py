@@ -14,6 +14,8 @@ from tokenkeeper.rules.contexts import Context
 from tokenkeeper.status import Check, Result
 
 _NOT_ASKED = "the workload cluster did not say"
+_OF_TOKEN_DISCOVERY = (Link.ENDPOINT, Link.CLUSTER_INFO, Link.SIGNATURE, Link.CA)
+_SKIPPED_BY_INIT = (Link.TOKEN, Link.CONFIG, Link.REQUEST, Link.CERTIFICATE)
 
 
 class Evidence(NamedTuple):
@@ -49,11 +51,14 @@ def _asked(link: str, who: str, allowed: bool | None) -> Check:
 
 
 def _check(context: Context, link: Link, blocking: list[str]) -> Check | None:
+    """None if the link is no part of this owner's join."""
     if reason := next((each for each in blocking if each in BROKEN_BY.get(link, ())), None):
         return Check(link=link, result=Result.BROKEN, detail=reason)
-    evidence = _EVIDENCE[link](context)
-    if evidence is None:
+    if link in _OF_TOKEN_DISCOVERY and _discovery(context) is None:
         return None
+    if link in _SKIPPED_BY_INIT and context.data and context.data.initializes:
+        return None
+    evidence = _EVIDENCE[link](context)
     result = Result.PASSED if evidence.passed else Result.UNKNOWN
     return Check(link=link, result=result, detail=evidence.detail)
 
@@ -74,19 +79,15 @@ def _boots(context: Context) -> Evidence:
     return Evidence(False, "not provisioned, though some providers say so only after the join")
 
 
-def _finds_api_server(context: Context) -> Evidence | None:
+def _finds_api_server(context: Context) -> Evidence:
     discovery, cluster = _discovery(context), context.seen.cluster
-    if discovery is None:
-        return None
-    if discovery.endpoint is None or cluster is None or cluster.endpoint is None:
+    if not (discovery and discovery.endpoint and cluster and cluster.endpoint):
         return Evidence(False, "the data or the Cluster shows no endpoint")
     same = discovery.endpoint == cluster.endpoint
     return Evidence(same, f"{discovery.endpoint} is {'' if same else 'not '}the Cluster's endpoint")
 
 
-def _reads_cluster_info(context: Context) -> Evidence | None:
-    if _discovery(context) is None:
-        return None
+def _reads_cluster_info(context: Context) -> Evidence:
     status = _access(context).anonymous_status
     if status == http.HTTPStatus.OK:
         return Evidence(True, "anonymous callers may")
@@ -95,27 +96,22 @@ def _reads_cluster_info(context: Context) -> Evidence | None:
     )
 
 
-def _is_signed(context: Context) -> Evidence | None:
-    if _discovery(context) is None:
-        return None
+def _is_signed(context: Context) -> Evidence:
     signed = context.signed(context.boot_token)
     if signed is None:
         return Evidence(False, _NOT_ASKED)
     return Evidence(signed, f"{'' if signed else 'not '}seen for token {context.boot_token}")
 
 
-def _trusts_ca(context: Context) -> Evidence | None:
+def _trusts_ca(context: Context) -> Evidence:
     discovery = _discovery(context)
-    if discovery is None:
-        return None
-    if shared := sorted(set(discovery.ca_hashes) & set(_access(context).ca_hashes)):
+    pinned = discovery.ca_hashes if discovery else ()
+    if shared := sorted(set(pinned) & set(_access(context).ca_hashes)):
         return Evidence(True, f"{shared[0][:19]}... is the cluster's")
-    return Evidence(False, "not compared" if discovery.ca_hashes else "the data shows no hash")
+    return Evidence(False, "not compared" if pinned else "the data shows no hash")
 
 
-def _authenticates(context: Context) -> Evidence | None:
-    if _initializes(context):
-        return None
+def _authenticates(context: Context) -> Evidence:
     token = context.boot_token
     if context.valid(token):
         return Evidence(True, f"token {token} is valid")
@@ -124,17 +120,13 @@ def _authenticates(context: Context) -> Evidence | None:
     return Evidence(False, f"token {token} is not seen to be valid" if token else "no token yet")
 
 
-def _permitted(context: Context, allowed: bool | None) -> Evidence | None:
-    if _initializes(context):
-        return None
+def _permitted(allowed: bool | None) -> Evidence:
     if allowed is None:
         return Evidence(False, _NOT_ASKED)
     return Evidence(allowed, f"the token's groups may{'' if allowed else ' not, by now'}")
 
 
-def _gets_certificate(context: Context) -> Evidence | None:
-    if _initializes(context):
-        return None
+def _gets_certificate(context: Context) -> Evidence:
     if waiting := progress.unanswered(context):
         return Evidence(False, f"request {waiting[0].name} is {waiting[0].state.lower()}")
     issued = progress.last_issued(context)
@@ -178,11 +170,7 @@ def _access(context: Context) -> observation.JoinAccess:
     return context.seen.workload.access if context.seen.workload else observation.JoinAccess()
 
 
-def _initializes(context: Context) -> bool:
-    return context.data is not None and context.data.initializes
-
-
-_EVIDENCE: dict[Link, Callable[[Context], Evidence | None]] = {
+_EVIDENCE: dict[Link, Callable[[Context], Evidence]] = {
     Link.DATA: _has_data,
     Link.BOOT: _boots,
     Link.ENDPOINT: _finds_api_server,
@@ -190,10 +178,9 @@ _EVIDENCE: dict[Link, Callable[[Context], Evidence | None]] = {
     Link.SIGNATURE: _is_signed,
     Link.CA: _trusts_ca,
     Link.TOKEN: _authenticates,
-    Link.CONFIG: lambda context: _permitted(context, _access(context).reads_config),
-    Link.REQUEST: lambda context: _permitted(context, _access(context).requests_certificate),
+    Link.CONFIG: lambda context: _permitted(_access(context).reads_config),
+    Link.REQUEST: lambda context: _permitted(_access(context).requests_certificate),
     Link.CERTIFICATE: _gets_certificate,
     Link.NODE: _registers,
     Link.NODE_REF: _is_matched,
 }
-"""Each gives None if its link is no part of this owner's join."""
