@@ -169,13 +169,10 @@ def _old_at(context: Context, id: str) -> dt.datetime:
 
 
 def _new_token(context: Context) -> str | None:
-    rotating = context.state.rotating
-    usable = rotating and rotating not in context.current and not _unusable(context, rotating)
+    rotating, workload = context.state.rotating, context.seen.workload
+    revoked = (workload and workload.revoked) or ()
+    usable = rotating and rotating not in context.current and rotating not in revoked
     return rotating if usable else context.hints.spare_token
-
-
-def _unusable(context: Context, id: str) -> bool:
-    return context.seen.workload is not None and id in (context.seen.workload.revoked or ())
 
 
 def _store_rotation(context: Context, needed: Mapping[str, Need]) -> Iterator[_DueJob]:

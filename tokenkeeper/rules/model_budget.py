@@ -12,13 +12,9 @@ _RESERVE = 2
 """Models that a routine publish leaves free: one for a config edit, and one for a join's need."""
 
 
-def in_use(context: Context) -> int:
-    return context.state.template.facts.models_in_use
-
-
 def near_limit(context: Context) -> bool:
     limit = context.limits.max_models
-    return limit is not None and in_use(context) >= limit - _RESERVE
+    return limit is not None and context.state.template.facts.models_in_use >= limit - _RESERVE
 
 
 def only_last_is_free(limits: PublishLimits, facts: Facts) -> bool:

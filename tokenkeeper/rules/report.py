@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from tokenkeeper import plans, reasons, shared_settings
 from tokenkeeper import status as statuses
 from tokenkeeper.reasons import Reason, State
-from tokenkeeper.rules import joins, needs, publications, renewals, verdicts
+from tokenkeeper.rules import data_expiry, joins, needs, publications, renewals, verdicts
 from tokenkeeper.rules.contexts import Context
 from tokenkeeper.rules.phases import Phase
 from tokenkeeper.rules.verdicts import clouds, copies
@@ -113,7 +113,7 @@ def _token_works(context: Context) -> bool | None:
         return None
     if (context.config and context.config.token_malformed) or clouds.join_broken(context):
         return False
-    if clouds.join_in_doubt(context) or (not context.is_pool and joins.joined(context)):
+    if data_expiry.may_have_expired(context) or (not context.is_pool and joins.joined(context)):
         return None
     template, store = context.state.template, context.state.store
     token = context.boot_token

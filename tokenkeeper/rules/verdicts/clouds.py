@@ -69,10 +69,6 @@ def _of_discovery(context: Context) -> Iterator[Verdict]:
         )
 
 
-def join_in_doubt(context: Context) -> bool:
-    return data_expiry.may_have_expired(context)
-
-
 def _of_boot(context: Context) -> Iterator[Verdict]:
     title, resource = context.seen.key.title, context.limits.resource
     if publications.store_unreadable(context):
@@ -83,7 +79,9 @@ def _of_boot(context: Context) -> Iterator[Verdict]:
             "fetch a token from the store. We publish no user data that needs them to.",
             "Give it a managed identity or an instance profile that may read the store.",
         )
-    if (lifetime := context.state.template.facts.data_lifetime) and join_in_doubt(context):
+    if (lifetime := context.state.template.facts.data_lifetime) and data_expiry.may_have_expired(
+        context
+    ):
         yield verdict(
             State.BLOCKED,
             Reason.IGNITION_DATA_EXPIRED,
@@ -123,7 +121,7 @@ def _of_size(context: Context) -> Iterator[Verdict]:
             None,
             Reason.MODEL_LIMIT_NEAR,
             f"The {limits.resource} of {title} may use "
-            f"{min(model_budget.in_use(context), limits.max_models or 0)} of its "
+            f"{min(template.facts.models_in_use, limits.max_models or 0)} of its "
             f"{limits.max_models} models, so its {'user data' if last else 'token'} stays.",
             "Upgrade or remove its oldest instances. If the worker may not list them, it counts a "
             "model for each: grant it the role in docs/clouds.md.",
