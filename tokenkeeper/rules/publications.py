@@ -156,19 +156,14 @@ def _follow_store(context: Context) -> Context:
     }
     address = _store_address(context) if context.config.file_discovery else None
     if address == was.store_address:
-        return context.remember(in_previous_store=in_previous_store)
-    if was.store_address is None:
+        store = was.store
+    elif was.store_address is None:
         # Its candidates, if it has any, come from stamps and belong to the store that we now learn.
         store = Publication(candidates=was.store.candidates)
-        return context.remember(
-            store_address=address, store=store, in_previous_store=in_previous_store
-        )
-    in_previous_store |= dict.fromkeys(
-        was.store.candidates, was.template.digest or context.data.digest
-    )
-    return context.remember(
-        store_address=address, store=Publication(), in_previous_store=in_previous_store
-    )
+    else:
+        store, read_by = Publication(), was.template.digest or context.data.digest
+        in_previous_store |= dict.fromkeys(was.store.candidates, read_by)
+    return context.remember(store_address=address, store=store, in_previous_store=in_previous_store)
 
 
 def _store_address(context: Context) -> str | None:
