@@ -2,6 +2,7 @@
 
 import asyncio
 import dataclasses
+import functools
 from typing import Self
 
 from activities import claims, gather, providers
@@ -74,9 +75,7 @@ class LivePool:
             return b"", ""
 
     async def template(self, data: bytes, data_format: str) -> claims.Claimed:
-        async def recognize(held: base.CloudData) -> bytes | None:
-            return await self._recognize(held, data)
-
+        recognize = functools.partial(self._recognize, data=data)
         return await claims.template(self.management, self._described(data_format), recognize)
 
     async def check_data_change(self) -> None:
@@ -121,10 +120,7 @@ def describe(
         namespace=key.namespace,
         name=key.name,
         cluster=name,
-        infrastructure=None,
         cluster_infrastructure=cluster.infrastructure,
-        data_secret=None,
-        data_format="",
         management=management,
         settings=management.settings,
     )

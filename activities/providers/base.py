@@ -20,15 +20,15 @@ class Reader(Protocol):
     async def secret(self, namespace: str, name: str) -> Mapping[str, bytes] | None: ...
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class PoolDescription:
     namespace: str
     name: str
     cluster: str
-    infrastructure: owners.Reference | None
+    infrastructure: owners.Reference | None = None
     cluster_infrastructure: owners.Reference | None
-    data_secret: str | None
-    data_format: str
+    data_secret: str | None = None
+    data_format: str = ""
     management: Reader
     settings: settings.Settings
     paused: bool = False
