@@ -258,9 +258,11 @@ class Fleet:
             return None
 
 
-async def for_each(keys: Iterable[S], call: Callable[[S], Awaitable[T]]) -> list[T]:
+async def for_each(
+    keys: Iterable[S], call: Callable[[S], Awaitable[T]], at_once: int = _AT_ONCE
+) -> list[T]:
     """A few at a time. The first failure ends the rest."""
-    limit = asyncio.Semaphore(_AT_ONCE)
+    limit = asyncio.Semaphore(at_once)
 
     async def limited(key: S) -> T:
         async with limit:

@@ -18,6 +18,7 @@ from tokenkeeper.status import CheckedStatus
 from worker.cli import workers
 from worker.environment import config, kubeconfigs, logs
 from worker.service import predicates
+from workflows import client
 
 _AT_ONCE = 32
 _UNREAD = (Reason.NOT_CHECKED, Reason.THROTTLED)
@@ -214,14 +215,9 @@ class Surveyor:
         self, keys: Iterable[owners.OwnerKey], worker: workers.Worker
     ) -> list[Look]:
         """Asks for a workflow's state only where it may know more than the clusters show."""
-        keys, limit = list(keys), asyncio.Semaphore(_AT_ONCE)
+        keys = list(keys)
         told = {key: worker.statuses[key] for key in keys if key in worker.statuses}
         states = await worker.recall(
             self._management, (key for key, status in told.items() if status.needs_a_person)
         )
-
-        async def look(key: owners.OwnerKey) -> Look:
-            async with limit:
-                return await self.look(key, states.get(key))
-
-        return await asyncio.gather(*map(look, keys))
+        return await client.for_each(keys, lambda key: self.look(key, states.get(key)), _AT_ONCE)

@@ -1,6 +1,5 @@
 """`tokenkeeper history`"""
 
-import asyncio
 import dataclasses
 import datetime as dt
 from typing import Annotated, Literal
@@ -40,7 +39,7 @@ async def history(
     key = owners.OwnerKey.from_argument(owner, namespace)
     configured = config.load(flags)
     workflow_id = key.workflow_id(configured.fleet)
-    connected, limit = await temporal.connect(temporal.find()), asyncio.Semaphore(_AT_ONCE)
+    connected = await temporal.connect(temporal.find())
     ids = await runs.since(connected, workflow_id, start)
     if ids is None:
         raise UsageError(
@@ -49,10 +48,9 @@ async def history(
         )
 
     async def read(run: str) -> list[runs.Moment]:
-        async with limit:
-            return [moment async for moment in runs.moments(connected, workflow_id, run)]
+        return [moment async for moment in runs.moments(connected, workflow_id, run)]
 
-    moments = [moment for run in await asyncio.gather(*map(read, ids)) for moment in run]
+    moments = [moment for run in await client.for_each(ids, read, _AT_ONCE) for moment in run]
     entries = timeline.of(moments, start)
     if output == "json":
         terminal.document([dataclasses.asdict(entry) for entry in entries], output)
