@@ -121,16 +121,16 @@ class Gatherer:
         owner = management.owner(key) or await management.owners[key.kind].fetch(
             (key.namespace, key.name)
         )
-        if departure := management.departures.get(key):
+        if tombstone := management.tombstones.get(key):
             seen = dataclasses.replace(
-                seen, departed=departure.owner, departed_tokens=management.departed_tokens(key)
+                seen, departed=tombstone.owner, departed_tokens=management.departed_tokens(key)
             )
         name = _cluster_name(owner or seen.departed, remembered)
         cluster = management.cluster_of(owner)
         if cluster is None and name:
             cluster = await management.clusters.fetch((key.namespace, name))
         if owner is None:
-            left_for_move = departure.for_move if departure else None
+            left_for_move = tombstone.for_move if tombstone else None
             return dataclasses.replace(seen, cluster=cluster, left_for_move=left_for_move)
         config = management.config_of(owner) or await management.configs.fetch(
             (key.namespace, owner.config)

@@ -12,10 +12,10 @@ from activities.kube import (
     capi,
     catalog,
     connection,
-    departures,
     informers,
     nodes,
     secrets,
+    tombstones,
     workload,
 )
 from tokenkeeper import observation, owners, reasons, settings
@@ -54,7 +54,7 @@ class ManagementCluster:
         self.resources = resources
         self.catalog = catalog.Catalog(api)
         self.touch: Touch = lambda _keys, _forced: None
-        self.departures = departures.Departures()
+        self.tombstones = tombstones.Tombstones()
         self._connections: dict[informers.Key, connection.Connection] = {}
 
         selector = {"labelSelector": scope.cluster_selector or ""}
@@ -138,8 +138,8 @@ class ManagementCluster:
 
     def departed_tokens(self, key: OwnerKey) -> frozenset[str]:
         """Those of this name's deleted Machines. Another owner may have reused a config's name."""
-        departure = self.departures.get(key)
-        ids = departure.tokens if departure else ()
+        tombstone = self.tombstones.get(key)
+        ids = tombstone.tokens if tombstone else ()
         return frozenset(id for id in ids if set(self.with_token(key.namespace, id)) <= {key})
 
     def configs_with_token(self, namespace: str, token_id: str) -> int:
@@ -197,7 +197,7 @@ class ManagementCluster:
         self.touch(self.in_cluster(*change.key), False)
 
     def _config_changed(self, change: informers.Change[observation.Config]) -> None:
-        departed = self.departures.config_changed(change)
+        departed = self.tombstones.config_changed(change)
         self.touch([*self._linked("config", *change.key), *departed], False)
 
     def _owner_changed(self, change: informers.Change[observation.Owner]) -> None:
@@ -205,7 +205,7 @@ class ManagementCluster:
         if owner is None:
             return
         if change.last:
-            self.departures.owner_left(owner, self.cluster_of(owner), self.config_of(owner))
+            self.tombstones.owner_left(owner, self.cluster_of(owner), self.config_of(owner))
         self.touch([owner.key], False)
 
     async def _follow_versions(self) -> None:
@@ -226,7 +226,7 @@ class ManagementCluster:
             await asyncio.sleep(self.settings.intervals.resync.total_seconds())
             self.touch(self._without_data(), False)
             old = time.monotonic() - self.settings.hold.total_seconds()
-            self.departures.forget_before(old)
+            self.tombstones.forget_before(old)
             for key, each in list(self._connections.items()):
                 if key not in self.clusters.items and each.used_at < old:
                     await self._connections.pop(key).close()
@@ -266,7 +266,7 @@ class _Relay:
         stamped = OwnerKey.parse(secret.stamp.owner) if secret.stamp else None
         keys = {
             *self.management.with_token(self.namespace, secret.id),
-            *self.management.departures.with_token(self.namespace, secret.id),
+            *self.management.tombstones.with_token(self.namespace, secret.id),
             *filter(None, [stamped]),
         }
         self.management.touch([key for key in keys if self._is_ours(key)], True)
@@ -287,7 +287,7 @@ class _Relay:
             )
 
     def health_changed(self) -> None:
-        for owners_of in (self.management.in_cluster, self.management.departures.in_cluster):
+        for owners_of in (self.management.in_cluster, self.management.tombstones.in_cluster):
             self.management.touch(owners_of(self.namespace, self.cluster), False)
 
     def _is_ours(self, key: OwnerKey) -> bool:

@@ -49,7 +49,7 @@ def wanted(management: ManagementCluster, key: OwnerKey) -> bool:
     secret = token_secret(management, key)
     if owner.node_refs or _has_node(management, owner):
         return secret is not None and (secret.origin is Origin.GENERATED or _asked_back(secret))
-    put_back = management.departures.get(key) is not None
+    put_back = management.tombstones.get(key) is not None
     return secret is not None or not owner.provider_ids or owner.has_status or put_back
 
 
@@ -144,10 +144,10 @@ def _data_overdue(
 
 def _departed(management: ManagementCluster, key: OwnerKey) -> observation.Owner | None:
     """A Machine that was really deleted. It may have come and gone with no workflow."""
-    departure = management.departures.get(key)
-    if departure is None or departure.for_move is not False or not departure.tokens:
+    tombstone = management.tombstones.get(key)
+    if tombstone is None or tombstone.for_move is not False or not tombstone.tokens:
         return None
-    owner = departure.owner
+    owner = tombstone.owner
     kept = management.cluster_of(owner) is not None and not is_off(management, owner)
     return owner if kept and management.owner(key) is None else None
 

@@ -9,7 +9,7 @@ from tokenkeeper.owners import Kind, OwnerKey
 
 
 @dataclasses.dataclass
-class Departure:
+class Tombstone:
     owner: observation.Owner
     for_move: bool | None
     """None if its Cluster was paused, which may or may not be for a move."""
@@ -17,16 +17,16 @@ class Departure:
     at: float = dataclasses.field(default_factory=time.monotonic)
 
 
-class Departures:
+class Tombstones:
     """A Machine and its config are watched apart, so they may be seen to go in either order."""
 
     def __init__(self) -> None:
-        self._owners: dict[OwnerKey, Departure] = {}
+        self._owners: dict[OwnerKey, Tombstone] = {}
         self._by_config: dict[informers.Key, OwnerKey] = {}
         self._configs: dict[informers.Key, tuple[float, str]] = {}
         """When each config went, and with which token."""
 
-    def get(self, key: OwnerKey) -> Departure | None:
+    def get(self, key: OwnerKey) -> Tombstone | None:
         return self._owners.get(key)
 
     def in_cluster(self, namespace: str, cluster: str) -> list[OwnerKey]:
@@ -47,7 +47,7 @@ class Departures:
         earlier, name = self._owners.get(owner.key), (owner.key.namespace, owner.config)
         unsure = cluster is not None and cluster.paused and not owner.moved
         tokens = earlier.tokens if earlier else set()
-        self._owners[owner.key] = Departure(owner, None if unsure else owner.moved, tokens)
+        self._owners[owner.key] = Tombstone(owner, None if unsure else owner.moved, tokens)
         if owner.key.kind is not Kind.MACHINE:
             return
         self._by_config[name] = owner.key
