@@ -15,7 +15,7 @@ from tokenkeeper.reasons import KnownError, Reason
 
 Recognize = Callable[[base.CloudData], Awaitable[bytes | None]]
 """Gives a resource's bytes, if the pool knows the token in them or can make them itself."""
-Rivals = Callable[[], Awaitable[list[base.PoolDescription]]]
+Claimants = Callable[[], Awaitable[list[base.PoolDescription]]]
 
 
 @dataclasses.dataclass
@@ -24,7 +24,7 @@ class Claimed:
 
     target: base.Target
     pool: base.PoolDescription
-    rivals: Rivals
+    claimants: Claimants
     remedy: str
     recognize: Recognize | None = None
     _settled: bool = False
@@ -37,10 +37,10 @@ class Claimed:
             tagged_for=held.namespace,
             knows_token=known is not None and userdata.find(known) is not None,
         )
-        if ownership.decide(claim) is Standing.UNOPPOSED and (rivals := await self.rivals()):
-            ours, *theirs = await asyncio.gather(*map(self.target.place, (self.pool, *rivals)))
+        if ownership.decide(claim) is Standing.UNOPPOSED and (claimants := await self.claimants()):
+            ours, *theirs = await asyncio.gather(*map(self.target.place, (self.pool, *claimants)))
             places = [each for each in theirs if each is not None]
-            claim = dataclasses.replace(claim, place=ours or (), rivals=places)
+            claim = dataclasses.replace(claim, place=ours or (), claimants=places)
         standing = ownership.decide(claim)
         if standing in (Standing.FOREIGN, Standing.CONTESTED):
             raise self._refusal(standing)
@@ -71,9 +71,9 @@ class Claimed:
 async def template(
     management: ManagementCluster, pool: base.PoolDescription, recognize: Recognize
 ) -> Claimed:
-    """Its provider tags it with a Cluster's name, so only a namesake Cluster can be a rival."""
+    """Its provider tags it with a Cluster's name, so only a namesake Cluster can claim it."""
 
-    async def rivals() -> list[base.PoolDescription]:
+    async def claimants() -> list[base.PoolDescription]:
         clusters = (await _widest_view(management)).clusters.items
         return [
             _namesake(pool, namespace, cluster)
@@ -82,15 +82,15 @@ async def template(
         ]
 
     remedy = "Give the pool or its Cluster a name that no other namespace uses in that cloud."
-    return Claimed(await providers.template(pool), pool, rivals, remedy, recognize)
+    return Claimed(await providers.template(pool), pool, claimants, remedy, recognize)
 
 
 async def store(
     management: ManagementCluster, pool: base.PoolDescription, address: stores.Address
 ) -> Claimed:
-    """Its tags prove whose it is. Until it exists, every other pool that names it is a rival."""
+    """Its tags prove whose it is. Until it exists, every other pool that names it claims it."""
 
-    async def rivals() -> list[base.PoolDescription]:
+    async def claimants() -> list[base.PoolDescription]:
         view = await _widest_view(management, with_pools=True)
         return [
             _namesake(pool, key[0], view.cluster_of(each))
@@ -100,7 +100,7 @@ async def store(
         ]
 
     remedy = f"Put a name that is not in use in the {annotations.STORE} annotation."
-    return Claimed(await providers.store(pool, address), pool, rivals, remedy)
+    return Claimed(await providers.store(pool, address), pool, claimants, remedy)
 
 
 def _namesake(
@@ -114,7 +114,7 @@ def _namesake(
 async def _widest_view(
     management: ManagementCluster, *, with_pools: bool = False
 ) -> ManagementCluster:
-    """A rival counts even outside the namespaces and Clusters that we serve, if we may list it."""
+    """A claimant counts even outside what we serve, if we may list it."""
     for scope in (Scope(), Scope(management.scope.namespaces)):
         if scope == management.scope:
             break

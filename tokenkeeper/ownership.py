@@ -22,7 +22,7 @@ class Claim:
     knows_token: bool = False
     """The resource holds a token whose secret the pool's own cluster or bootstrap data has."""
     place: Place = ()
-    rivals: Collection[Place] = ()
+    claimants: Collection[Place] = ()
     """The place of each other owner that names a resource of the same name."""
 
 
@@ -42,7 +42,7 @@ def decide(claim: Claim) -> Standing:
         return Standing.PROVEN if claim.tagged_for == claim.namespace else Standing.FOREIGN
     if claim.knows_token:
         return Standing.PROVEN
-    if any(_may_be_same(claim.place, rival) for rival in claim.rivals):
+    if any(_may_be_same(claim.place, other) for other in claim.claimants):
         return Standing.CONTESTED
     return Standing.UNOPPOSED
 

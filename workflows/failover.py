@@ -53,7 +53,7 @@ class ManagementClusters:
     ) -> Plan | None:
         """`job_copy` is where a job is running. None if nobody answers for a week."""
         self._job_copy, self._latest = job_copy, None
-        plan = await self._ask_best(signal, outcome, why)
+        plan = await self._reconcile_in_best(signal, outcome, why)
         if plan is None:
             return None
         self.copies.served(plan.copy.id, workflow.now())
@@ -62,7 +62,9 @@ class ManagementClusters:
             return dataclasses.replace(plan, finished=True)
 
         # Another unpaused copy has tokens that only its management cluster knows.
-        others = await self._ask_all(self.copies.also_asked(plan.copy), "the other unpaused copy")
+        others = await self._reconcile_in_all(
+            self.copies.also_asked(plan.copy), "the other unpaused copy"
+        )
         for other in others:
             self._keep_state(other.result)
         soonest = min((plan, *others), key=lambda each: each.wake_at)
@@ -94,7 +96,7 @@ class ManagementClusters:
         """A move that never ended may have left a copy in another management cluster."""
         if plan.result.spent:
             # A new workflow would know no better than to keep that copy's spent token.
-            await self._ask_all(self.copies.paused_beside(plan.copy), "the paused copy")
+            await self._reconcile_in_all(self.copies.paused_beside(plan.copy), "the paused copy")
             return not self.copies.paused_beside(plan.copy)
         elsewhere = set(self.copies.others(plan.copy).values()) - {Presence.GONE}
         if plan.result.presence == Presence.GONE and elsewhere:
@@ -102,7 +104,7 @@ class ManagementClusters:
             return False
         return True
 
-    async def _ask_best(
+    async def _reconcile_in_best(
         self, signal: str | None, outcome: payloads.Json | None, why: str | None
     ) -> Plan | None:
         """Goes down the ranking until one sees the workload cluster; else the first answer."""
@@ -122,7 +124,7 @@ class ManagementClusters:
             await self._await_answers([copy], "ask the next management cluster", self._seeing)
         return next(iter([*self._seeing(), *self._withdraw()]), None)
 
-    async def _ask_all(self, asked: list[OwnerCopy], why: str) -> list[Plan]:
+    async def _reconcile_in_all(self, asked: list[OwnerCopy], why: str) -> list[Plan]:
         """One that is silent already is not waited for. Its request stays open during the sleep."""
         self._withdraw()
         for copy in asked:

@@ -79,9 +79,9 @@ class Connection(background.Background):
                     self._listener.health_changed()
                 if self._workload:
                     self._workload.tidy()
-            await self._rest()
+            await self._sleep_until_next_read()
 
-    async def _rest(self) -> None:
+    async def _sleep_until_next_read(self) -> None:
         """Secrets are not watched. This one is read now and then, and often while it fails."""
         step = self._settings.intervals.retry
         for _ in range(round(self._settings.intervals.resync / step)):

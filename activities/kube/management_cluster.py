@@ -67,7 +67,7 @@ class ManagementCluster:
         self._configs_by_token = self.configs.index(
             lambda key, config: [(key[0], config.token.id)] if config.token else []
         )
-        self._owners_by = {kind: each.index(_links) for kind, each in self.owners.items()}
+        self._owners_by = {kind: each.index(_index_values) for kind, each in self.owners.items()}
 
     @classmethod
     async def open(cls, api: apis.Api, scope: Scope, configured: settings.Settings) -> Self:
@@ -127,14 +127,14 @@ class ManagementCluster:
         return observation.presence(self.cluster_of(owner), owner, self.config_of(owner))
 
     def in_cluster(self, namespace: str, cluster: str) -> list[OwnerKey]:
-        return self._linked("cluster", namespace, cluster)
+        return self._owners_with("cluster", namespace, cluster)
 
     def with_clue(self, namespace: str, cluster: str, clue: str) -> list[OwnerKey]:
-        return self._linked("clue", namespace, cluster, clue)
+        return self._owners_with("clue", namespace, cluster, clue)
 
     def with_token(self, namespace: str, token_id: str) -> list[OwnerKey]:
         configs = self._configs_by_token[namespace, token_id]
-        return [key for config in configs for key in self._linked("config", *config)]
+        return [key for config in configs for key in self._owners_with("config", *config)]
 
     def departed_tokens(self, key: OwnerKey) -> frozenset[str]:
         """Those of this name's deleted Machines. Another owner may have reused a config's name."""
@@ -185,8 +185,8 @@ class ManagementCluster:
             on_health=lambda: self.touch(self.keys(), False),
         )
 
-    def _linked(self, *link: str) -> list[OwnerKey]:
-        return [OwnerKey(kind, *key) for kind, by in self._owners_by.items() for key in by[link]]
+    def _owners_with(self, *value: str) -> list[OwnerKey]:
+        return [OwnerKey(kind, *key) for kind, by in self._owners_by.items() for key in by[value]]
 
     def _without_data(self) -> list[OwnerKey]:
         """No event says that a config or its data has failed to appear, so we look again."""
@@ -198,7 +198,7 @@ class ManagementCluster:
 
     def _config_changed(self, change: informers.Change[observation.Config]) -> None:
         departed = self.tombstones.config_changed(change)
-        self.touch([*self._linked("config", *change.key), *departed], False)
+        self.touch([*self._owners_with("config", *change.key), *departed], False)
 
     def _owner_changed(self, change: informers.Change[observation.Owner]) -> None:
         owner = change.new or change.last or change.old
@@ -247,7 +247,7 @@ async def discover(api: apis.Api) -> dict[str, catalog.Resource]:
     return resources
 
 
-def _links(key: informers.Key, owner: observation.Owner) -> Iterable[tuple[str, ...]]:
+def _index_values(key: informers.Key, owner: observation.Owner) -> Iterable[tuple[str, ...]]:
     yield "cluster", key[0], owner.cluster
     yield "config", key[0], owner.config
     for clue in nodes.clues(owner.provider_ids, owner.addresses):

@@ -64,7 +64,7 @@ class Target(Protocol):
     title: str
 
     async def place(self, claimant: PoolDescription) -> ownership.Place | None:
-        """Where this pool, or a rival, would have a resource of this name. None if nowhere."""
+        """Where this pool, or another, would have a resource of this name. None if nowhere."""
 
     async def read(self) -> CloudData:
         """Refuses a resource that is not tagged with the cluster's name."""

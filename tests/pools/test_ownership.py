@@ -17,13 +17,13 @@ NOT_OWNED = "CloudResourceNotOwned"
 HERE = ("eu-west-1", "111")
 
 STANDINGS = {
-    "tagged as ours": ({"tagged_for": "prod", "rivals": [HERE]}, Standing.PROVEN),
+    "tagged as ours": ({"tagged_for": "prod", "claimants": [HERE]}, Standing.PROVEN),
     "tagged as another's": ({"tagged_for": "guest", "knows_token": True}, Standing.FOREIGN),
-    "it holds our token": ({"knows_token": True, "rivals": [HERE]}, Standing.PROVEN),
+    "it holds our token": ({"knows_token": True, "claimants": [HERE]}, Standing.PROVEN),
     "no proof and no rival": ({}, Standing.UNOPPOSED),
-    "no proof and a rival": ({"rivals": [HERE]}, Standing.CONTESTED),
-    "a namesake in another account": ({"rivals": [("eu-west-1", "222")]}, Standing.UNOPPOSED),
-    "one whose account is not known": ({"rivals": [("eu-west-1", None)]}, Standing.CONTESTED),
+    "no proof and a rival": ({"claimants": [HERE]}, Standing.CONTESTED),
+    "a namesake in another account": ({"claimants": [("eu-west-1", "222")]}, Standing.UNOPPOSED),
+    "one whose account is not known": ({"claimants": [("eu-west-1", None)]}, Standing.CONTESTED),
 }
 
 

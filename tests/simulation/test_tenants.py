@@ -70,7 +70,7 @@ class TenantKeeper(Keeper):
                 namespace=self.namespace,
                 tagged_for=template.tagged_for,
                 knows_token=knows_token.get(world.shape, False),
-                rivals=[() for _ in template.claimants - {self.namespace}],
+                claimants=[() for _ in template.claimants - {self.namespace}],
             )
         )
 
@@ -169,7 +169,7 @@ def forgetting_on_refusal(context, was, outcome, failed=publications._failed):
 BREAKS = {
     "a rival does not count": (
         "azure",
-        (ownership, "decide", ignoring(rivals=())),
+        (ownership, "decide", ignoring(claimants=())),
         "guest's data is in prod",
     ),
     "a name is proof": (

@@ -26,7 +26,7 @@ def _phase(context: Context) -> Phase:
     state = context.state
     if state.handed_over:
         return Phase.HANDED_OVER
-    if context.unpaused and _has_rival(context):
+    if context.unpaused and _has_other_active_copy(context):
         return Phase.CONTESTED
     if context.moving and (at := moved_away_at(context)) and at <= context.now:
         return Phase.MOVED_AWAY
@@ -55,7 +55,7 @@ def moved_away_at(context: Context) -> dt.datetime | None:
     return gone_at + context.settings.ttl if gone_at and not _foreign_stamp(context) else None
 
 
-def _has_rival(context: Context) -> bool:
+def _has_other_active_copy(context: Context) -> bool:
     """Another unpaused copy has told our Temporal of itself, or has stamped a token lately."""
     if Presence.ACTIVE in context.hints.other_copies.values():
         return True

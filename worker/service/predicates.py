@@ -3,7 +3,7 @@
 A Machine or MachinePool gets none if:
 
 - it is outside `--namespace` or `--cluster-selector`, has no KubeadmConfig, or its mode is `off`;
-- its KubeadmConfig names neither a token nor a store, and its bootstrap data is not overdue;
+- its KubeadmConfig names neither a token nor a store, and its bootstrap data is not late;
 - it is a Machine that has a nodeRef or a Node, and whose token is gone or is the user's own;
 - it is a Machine with a providerID and neither status nor token, as a move leaves a joined one;
 - it is a cluster's first Machine, which needs no token, unless its Node cannot be matched.
@@ -115,9 +115,9 @@ def _candidate(management: ManagementCluster, key: OwnerKey) -> observation.Owne
     if owner is None or cluster is None or is_off(management, owner):
         return None
     if config is None:
-        return owner if _config_overdue(management, cluster, owner) else None
+        return owner if _config_is_late(management, cluster, owner) else None
     has_token = config.token or config.token_malformed or observation.store(owner, config)
-    late = _data_overdue(management, cluster, owner, config)
+    late = _data_is_late(management, cluster, owner, config)
     return owner if has_token or late or _is_first(owner, config) else None
 
 
@@ -128,7 +128,7 @@ def _is_first(owner: observation.Owner, config: observation.Config | None) -> bo
     return config.ready and not (config.token or config.token_malformed or config.file_discovery)
 
 
-def _data_overdue(
+def _data_is_late(
     management: ManagementCluster,
     cluster: observation.Cluster,
     owner: observation.Owner,
@@ -163,7 +163,7 @@ def _asked_back(secret: observation.TokenSecret) -> bool:
     return bool(secret.stamp and secret.stamp.requested and not secret.stamp.spent)
 
 
-def _config_overdue(
+def _config_is_late(
     management: ManagementCluster, cluster: observation.Cluster, owner: observation.Owner
 ) -> bool:
     """An apply or a move creates objects one by one, so a config may be missing for a while."""

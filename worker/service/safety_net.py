@@ -189,7 +189,7 @@ class SafetyNet:
         with guard.contained("safety_net", key):
             async with self._looks:
                 if cause is None:
-                    await self._ask_workflow(key, tracked)
+                    await self._query_workflow(key, tracked)
                 state = await seals.Seals(self._management, key).state(tracked.state or {})
                 if self._tracked.get(key) is tracked and not self._left_over(key, tracked, state):
                     try:
@@ -206,7 +206,7 @@ class SafetyNet:
             tracked.inspected = self._clock()
             self._inspecting.discard(key)
 
-    async def _ask_workflow(self, key: OwnerKey, tracked: _Tracked) -> None:
+    async def _query_workflow(self, key: OwnerKey, tracked: _Tracked) -> None:
         """It may let the token lapse on purpose, for a reason that only its state shows."""
         fleet, timeout = self._temporal.fleet, self._settings.intervals.safety_net_sweep
         if answer := fleet and await fleet.workflow_input(key, timeout):

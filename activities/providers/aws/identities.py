@@ -29,7 +29,7 @@ assumed = cachetools.TTLCache[object, sdk.Keys](maxsize=256, ttl=600, timer=time
 
 
 @dataclasses.dataclass(frozen=True)
-class _Link:
+class _Identity:
     kind: str
     name: str
     spec: Json
@@ -46,11 +46,11 @@ async def access(pool: base.PoolDescription) -> sdk.Access:
     chain = await _chain(pool, spec.get("identityRef") or await _default_reference(pool))
     if pool.settings.cloud_identity == "own":
         return result
-    for link in reversed(chain):
-        if link.kind == _STATIC:
-            result = dataclasses.replace(result, keys=await _static_keys(pool, link))
-        elif link.kind == _ROLE:
-            result = dataclasses.replace(result, keys=await _assume(result, link))
+    for identity in reversed(chain):
+        if identity.kind == _STATIC:
+            result = dataclasses.replace(result, keys=await _static_keys(pool, identity))
+        elif identity.kind == _ROLE:
+            result = dataclasses.replace(result, keys=await _assume(result, identity))
     return result
 
 
@@ -76,9 +76,9 @@ async def _default_reference(pool: base.PoolDescription) -> Json | None:
     return {"kind": _CONTROLLER, "name": _DEFAULT} if found else None
 
 
-async def _chain(pool: base.PoolDescription, reference: Json | None) -> list[_Link]:
+async def _chain(pool: base.PoolDescription, reference: Json | None) -> list[_Identity]:
     """The cluster's identity and then its sources, all checked before any is used."""
-    chain: list[_Link] = []
+    chain: list[_Identity] = []
     while reference:
         kind, name = reference.get("kind", ""), reference.get("name", "")
         if kind not in (_STATIC, _ROLE) and (kind, name) != (_CONTROLLER, _DEFAULT):
@@ -89,7 +89,7 @@ async def _chain(pool: base.PoolDescription, reference: Json | None) -> list[_Li
             )
         spec = await objects.identity(pool, kind, name, None)
         await objects.require_allowed(pool, _allowed_namespaces(spec), f"{kind} {name}")
-        chain.append(_Link(kind, name, spec))
+        chain.append(_Identity(kind, name, spec))
         reference = spec.get("sourceIdentityRef") if kind == _ROLE else None
     return chain
 
@@ -100,20 +100,22 @@ def _allowed_namespaces(spec: Json) -> Json | None:
     return allowed and allowed | {"selector": allowed.get("selector") or None}
 
 
-async def _static_keys(pool: base.PoolDescription, link: _Link) -> sdk.Keys:
+async def _static_keys(pool: base.PoolDescription, identity: _Identity) -> sdk.Keys:
     required = ("AccessKeyID", "SecretAccessKey")
     data = await objects.identity_secret(
-        pool, pool.settings.aws_identity_namespace, link.spec.get("secretRef", ""), *required
+        pool, pool.settings.aws_identity_namespace, identity.spec.get("secretRef", ""), *required
     )
     values = [data.get(key, b"").strip() for key in (*required, "SessionToken")]
     if not all(values[:2]) or not all(_KEY.fullmatch(value) for value in values):
-        raise objects.invalid_identity(f"The Secret of {_STATIC} {link.name} holds no valid keys.")
+        raise objects.invalid_identity(
+            f"The Secret of {_STATIC} {identity.name} holds no valid keys."
+        )
     key_id, secret, session_token = (value.decode() for value in values)
     return sdk.Keys(key_id, secret, session_token or None)
 
 
-async def _assume(source: sdk.Access, link: _Link) -> sdk.Keys:
-    request = _assume_role_request(link)
+async def _assume(source: sdk.Access, identity: _Identity) -> sdk.Keys:
+    request = _assume_role_request(identity)
     lease = (source, *request.items())
     if keys := assumed.get(lease):
         return keys
@@ -125,10 +127,10 @@ async def _assume(source: sdk.Access, link: _Link) -> sdk.Keys:
     return keys
 
 
-def _assume_role_request(link: _Link) -> dict[str, Any]:
-    spec = link.spec
+def _assume_role_request(identity: _Identity) -> dict[str, Any]:
+    spec = identity.spec
     if not _ROLE_ARN.fullmatch(spec.get("roleARN", "")):
-        raise objects.invalid_identity(f"{_ROLE} {link.name} has no valid spec.roleARN.")
+        raise objects.invalid_identity(f"{_ROLE} {identity.name} has no valid spec.roleARN.")
     request = {
         "RoleArn": spec["roleARN"],
         "RoleSessionName": spec.get("sessionName") or "capi-tokenkeeper",

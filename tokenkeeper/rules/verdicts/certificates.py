@@ -16,9 +16,9 @@ def check(context: Context, needed: Needed) -> Iterator[Verdict]:
     """A missing binding alone is no verdict, since some clusters have an approver of their own."""
     if not progress.may_yet_join(context):
         return
-    overdue = context.now - progress.step_patience(context.settings)
+    late_if_before = context.now - progress.step_patience(context.settings)
     for request in progress.unanswered(context):
-        if request.state in _REFUSED or request.created <= overdue:
+        if request.state in _REFUSED or request.created <= late_if_before:
             yield _stuck(context, request)
             return
 
