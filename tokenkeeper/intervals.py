@@ -53,7 +53,7 @@ class Intervals:
     @property
     def watch(self) -> dt.timedelta:
         """A watch that stalls ends within the renewal margin, so it cannot hide an early delete."""
-        return _between(4, self.ttl / 15, 60)
+        return _between(4, self.ttl / 8, 60)
 
     @property
     def workflow_listing(self) -> dt.timedelta:

@@ -7,6 +7,7 @@ import asyncio
 import contextlib
 import functools
 import hashlib
+import math
 from collections.abc import Awaitable, Callable, Mapping
 
 from activities import guard
@@ -84,8 +85,10 @@ class Connection(background.Background):
     async def _sleep_until_next_read(self) -> None:
         """Secrets are not watched. This one is read now and then, and often while it fails."""
         step = self._settings.intervals.retry
-        for _ in range(round(self._settings.intervals.resync / step)):
-            await asyncio.sleep(step.total_seconds())
+        pause = self._pause(self._settings.intervals.resync)
+        steps = math.ceil(pause / step)
+        for _ in range(steps):
+            await asyncio.sleep(pause.total_seconds() / steps)
             if self.problems:
                 return
 

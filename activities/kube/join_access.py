@@ -72,7 +72,7 @@ class Prober(background.Background):
                 with guard.contained("join_access"):
                     self._on_change()
             intervals = self._settings.intervals
-            pause = intervals.resync if self.access.complete else intervals.retry
+            pause = self._pause(intervals.resync) if self.access.complete else intervals.retry
             await asyncio.sleep(pause.total_seconds())
 
     async def _probe(self) -> observation.JoinAccess:
