@@ -66,7 +66,7 @@ def test_every_write_leaves_one_audit_line_at_any_log_level(make_scene):
     pool = scene.cluster.add_pool("pool", replicas=1)
     scene.core.stop()
     scene.workload.expire_token(lost.token())
-    worker = scene.start_worker(hold="10m", log_level="error")
+    worker = scene.start_worker(hold="10m", log_level="error", restore_unseen=True)
 
     def await_line(action):
         wait.until(lambda: worker.lines(logger=AUDIT, action=action), f"a line for {action}")

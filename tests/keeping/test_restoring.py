@@ -34,6 +34,11 @@ def test_a_first_install_restores_nothing_until_it_is_asked_to_and_then_what_it_
     for owner in (machine, leaked, pool):
         status = scene.wait_for(owner, state="Blocked", reason="TokenDead", timeout=PATIENCE)
         assert f"tokenkeeper restore {owner.ref}" in status["remedy"]
+    wait.until(
+        lambda: machine.name in {each.name for each in scene.bootstrap.errors},
+        "upstream's error loop",
+        PATIENCE,
+    )
     assert not machine.boot()
 
     def run(*arguments):

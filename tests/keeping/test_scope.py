@@ -133,7 +133,7 @@ def test_a_dead_cluster_next_door_and_a_dead_management_cluster_delay_no_renewal
     machine = scene.cluster.add_machine("machine")
     dead_management = scene.directory / "dead.kubeconfig"
     dead_management.write_text(lab.target.kubeconfig_for("nobody", url=f"https://{closed_address}"))
-    scene.start_worker(dead_management, scene.management, hold="16s")
+    scene.start_worker(dead_management, scene.management, hold="16s", restore_unseen=True)
     for owner in (*stranded, machine):
         scene.wait_for(owner, can_join=True)
     recorder = scene.watch_tokens()

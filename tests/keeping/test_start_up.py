@@ -31,7 +31,7 @@ def test_it_waits_for_an_unreachable_temporal_and_keeps_tokens_meanwhile(
     scene.cluster.pause()
     scene.workload.expire_token(machine.token())
 
-    said = waiting_worker(TEMPORAL_ADDRESS=closed_address)
+    said = waiting_worker(TEMPORAL_ADDRESS=closed_address, TOKENKEEPER_RESTORE_UNSEEN="true")
 
     assert f"Temporal at {closed_address} cannot be reached: the connection was refused" in said
     assert "Check TEMPORAL_ADDRESS" in said

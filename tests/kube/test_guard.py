@@ -33,20 +33,21 @@ async def failure_of(activity):
     return failure
 
 
+@pytest.mark.parametrize("in_group", [False, True], ids=["alone", "in a group"])
 @pytest.mark.parametrize(
     "error",
-    [
-        KeyError(SECRET),
-        ExceptionGroup(SECRET, [ValueError(SECRET)]),
-        exceptions.ApplicationError("refused", SECRET, non_retryable=True),
-    ],
+    [KeyError(SECRET), exceptions.ApplicationError("refused", SECRET, non_retryable=True)],
     ids=lambda error: type(error).__name__,
 )
-async def test_an_unexpected_error_shows_only_its_type_and_place(error):
+async def test_an_unexpected_error_shows_only_its_type_and_place(error, in_group):
     async def activity():
         raise error
 
-    failure = await failure_of(activity)
+    async def grouped():
+        async with asyncio.TaskGroup() as group:
+            group.create_task(activity())
+
+    failure = await failure_of(grouped if in_group else activity)
     assert failure.application_failure_info.type == Reason.INTERNAL_ERROR
     assert f"{type(error).__name__} at test_guard.py:" in failure.message
 

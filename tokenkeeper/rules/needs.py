@@ -89,7 +89,8 @@ def _of_predecessor(context: Context, id: str, token: owner_state.TrackedToken) 
         return True
     created = owner.created + context.seen.skew
     # A move gives a Machine a new UID too, but then its token is older than it.
-    moved = any(context.state.tokens[each].born < created - _SECOND for each in _named_now(context))
+    named = filter(None, map(context.state.tokens.get, _named_now(context)))
+    moved = any(each.born < created - _SECOND for each in named)
     earlier = token.owner_uid or id in context.seen.departed_tokens or token.born < created
     return bool(earlier) and not moved
 
