@@ -99,8 +99,9 @@ class Stage:
         self.management.kube.patch(f"{path}/status", {"status": {"nodeRef": {"name": name}}})
 
     def set_expiry(self, token: str, seconds: float) -> None:
+        """Under a manager of its own, or the worker would take `seconds` for CABPK's TTL."""
         patch = {"stringData": {"expiration": tokens.expiration(seconds)}}
-        self.workload.kube.patch(tokens.path(token), patch)
+        self.workload.kube.patch(tokens.path(token), patch, manager="bench")
 
     def _add_config(self, name: str, token: str) -> Json:
         body = objects.nest(kinds.TOKEN_FIELD, token)

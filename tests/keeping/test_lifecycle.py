@@ -104,3 +104,20 @@ def test_a_run_stays_short_enough_to_replay_although_temporal_suggests_nothing(m
     assert keeper.RUN_EVENTS <= length < 500
     assert scene.temporal.describe(machine.workflow_id) == first
     assert first.first_run_id == first.run_id
+
+
+def test_a_machine_that_is_being_deleted_raises_no_alarm(make_scene):
+    scene = make_scene(ttl=300)
+    machine = scene.cluster.add_machine("machine")
+    running = scene.start_worker(hold="1h")
+    scene.wait_for(machine, can_join=True, timeout=90)
+    machine.patch({"metadata": {"finalizers": ["machine.cluster.x-k8s.io/lab"]}})
+    scene.cleanup.callback(machine.patch, {"metadata": {"finalizers": None}})
+
+    for path in (machine.path, machine.infrastructure_path, machine.config_path, machine.data_path):
+        scene.management.kube.delete(path)
+
+    scene.wait_for(machine, state="Waiting", reason="OwnerDeleting", timeout=90)
+    wait.throughout(lambda: scene.status(machine)["state"] == "Waiting", "no alarm", 2)
+    assert running.lines(state="Blocked") == []
+    assert [each for each in scene.events() if each["type"] == "Warning"] == []

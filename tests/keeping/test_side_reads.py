@@ -6,7 +6,7 @@ import email.utils
 import pytest
 
 from lab.controlplane import workload
-from lab.support import objects, wait
+from lab.support import objects, tokens, wait
 
 PATIENCE = 90
 
@@ -38,6 +38,26 @@ def test_a_token_is_extended_while_cluster_info_and_the_revocation_list_cannot_b
     assert not changes.lapsed(machine.token())
     assert [each for each in scene.events() if each["type"] == "Warning"] == []
     trap.release()
+    scene.wait_for(machine, can_join=True, timeout=PATIENCE)
+
+
+def test_a_cluster_that_throttles_our_watch_is_not_unreachable_and_gets_its_writes(make_scene):
+    scene = make_scene(ttl=40)
+    route, machine = scene.proxy_workload(), scene.cluster.add_machine("machine")
+    scene.bootstrap.stop()
+    scene.start_worker(hold="1h")
+    scene.wait_for(machine, can_join=True, timeout=PATIENCE)
+    lists = route.fail(
+        lambda each: each.path == tokens.SECRETS and not each.is_write, 429, every=True
+    )
+    route.expire_watches()
+
+    status = scene.wait_for(machine, can_join=None, timeout=PATIENCE)
+    assert status["state"] == "Waiting"
+    assert "APIServerThrottled" in {finding["reason"] for finding in status["findings"]}
+    scene.cluster.pause()
+    wait.until(lambda: scene.workload.token(machine.token()).remaining > 41, "the hold", PATIENCE)
+    lists.release()
     scene.wait_for(machine, can_join=True, timeout=PATIENCE)
 
 
