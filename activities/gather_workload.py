@@ -6,6 +6,7 @@ import datetime as dt
 from collections.abc import Awaitable, Iterable, Mapping
 from typing import NamedTuple, TypeVar
 
+from activities import guard
 from activities.kube import capi, nodes
 from activities.kube.management_cluster import ManagementCluster
 from activities.kube.workload import Workload
@@ -42,8 +43,10 @@ class _SideReads:
                 return await reading
         except TimeoutError:
             cause = Finding(reason=Reason.NOT_CHECKED, message="No answer came in time.")
+        except reasons.KnownError as problem:
+            cause = problem.finding
         except Exception as error:
-            cause = reasons.finding_of(error, "The read")
+            cause = guard.report(error, "read")
         message = f"We could not read {what}. {cause.message}"
         self.failures.append(cause.but(reason=Reason.NOT_CHECKED, message=message))
         return None

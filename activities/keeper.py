@@ -216,7 +216,11 @@ async def _write(
         for write, result in zip(plan.writes, results, strict=True)
         if result is True
     ]
-    failures = (reasons.finding_of(r, "A write") for r in results if isinstance(r, BaseException))
+    failures = (
+        each.finding if isinstance(each, reasons.KnownError) else guard.report(each, "write")
+        for each in results
+        if isinstance(each, BaseException)
+    )
     return _with_actions(plan.state, *actions), tuple(failures)
 
 
