@@ -36,7 +36,7 @@ class Intervals:
     @property
     def cleaner_margin(self) -> dt.timedelta:
         """With less than this left, the token cleaner may act before an extension lands."""
-        return min(self.ttl / 12, self.request)
+        return min(self.ttl / 30, self.request)
 
     @property
     def missed_renewal(self) -> dt.timedelta:

@@ -2,7 +2,6 @@
 
 import concurrent.futures
 import datetime
-import itertools
 import time
 
 import pytest
@@ -46,13 +45,14 @@ def test_kubeadm_joins_throughout_and_the_workflows_carry_on(make_scene, fault):
     victims.aws_pool.cluster.pause()
     for each in (victims.aws_pool, victims.split_pool):
         scene.wait_for(each.pool, state="Paused", can_join=True, timeout=PATIENCE)
-    cloud_writes = [len(each.writes) for each in victims.pools]
     changes = scene.watch_tokens()
 
     with concurrent.futures.ThreadPoolExecutor(1) as background:
         outage = background.submit(fault, faults.Stage([victims]), 0)
         scene.cluster.pause()
         wait.until(lambda: "Temporal at" in worker.get("/readyz")[1], "the worker to say why", 60)
+        # Not earlier: a publish that began just before the pause may still have been under way.
+        cloud_writes = [len(each.writes) for each in victims.pools]
         joins_meanwhile.set_node_ref()
         delete_by_hand(scene, worker, deleted)
         seen = []
@@ -72,9 +72,7 @@ def test_kubeadm_joins_throughout_and_the_workflows_carry_on(make_scene, fault):
     assert changes.lapses(waiting.token(), victims.aws_pool.pool.token(), in_scale_set) == []
     by_net = worker.lines(safety_net="TemporalUnreachable")
     actions = {line["action"] for line in by_net}
-    # Ending a hold is logged as Shorten even where the hold had less left than the token gets.
-    assert actions - {"Renew", "Shorten"} == {"Hold", "RecordRevocation"}
-    assert not any(brought_down(changes, line) for line in by_net if line["action"] == "Shorten")
+    assert actions - {"Renew"} == {"Hold", "RecordRevocation"}
     can_join = [line for line in metrics.splitlines() if line.startswith("tokenkeeper_can_join")]
     assert sorted(line[-3:] for line in can_join) == ["0.0", "1.0", "1.0"], can_join
 
@@ -136,12 +134,6 @@ def delete_by_hand(scene, worker, machine):
     time.sleep(2 * TTL / 6 + 1)
     scene.workload.delete_token(machine.token())
     wait.until(lambda: worker.lines(action="RecordRevocation", token=token), "its record", PATIENCE)
-
-
-def brought_down(changes, line):
-    """Whether the write of this audit line left its token an earlier expiry than it had."""
-    expiries = [f"{each.token.expires:%FT%TZ}" for each in changes.changes(line["token"])]
-    return any(old > new == line["expires"] for old, new in itertools.pairwise(expiries))
 
 
 def settled(scene, pool, since):

@@ -1,10 +1,12 @@
 """`history` and the Temporal UI show a denied publish, and a pause in an earlier run."""
 
+import datetime
 import json
 
 import pytest
 
 from lab.clouds.server import Fault
+from lab.support import objects
 from tests.pools import sites
 
 SHORT_RUNS = {"limit.historyCount.suggestContinueAsNew": 30}
@@ -20,6 +22,13 @@ def test_a_pause_and_a_denied_publish_are_told_across_runs(make_scene):
     site.wait_until_kept(group)
     group.cluster.pause()
     site.wait_for(pool, state="Paused")
+    paused_in = scene.temporal.describe(pool.workflow_id).run_id
+
+    def in_next_run():
+        scene.temporal.signal(pool.workflow_id, "wake")
+        return scene.temporal.describe(pool.workflow_id).run_id != paused_in
+
+    sites.until(in_next_run, "the workflow to continue as new")
     group.cluster.unpause()
     site.wait_for(pool, state="Ready")
     site.aws.fault = Fault.DENY
@@ -36,6 +45,8 @@ def test_a_pause_and_a_denied_publish_are_told_across_runs(make_scene):
     assert told["write", "Hold"]["token"] == pool.token_id()
     assert {each["reason"] for each in entries if each["type"] == "failure"} == {"CloudDenied"}
     assert "failed (CloudDenied)" in site.run("history", pool.workflow_id)
+    blocked_at = datetime.datetime.fromisoformat(told["state", "Blocked"]["at"])
+    sites.until(lambda: (objects.now() - blocked_at).total_seconds() > 2, "the pause to be past")
     assert "Paused" not in site.run("history", pool.ref, "--since", "1s")
 
     events = scene.temporal.events(pool.workflow_id)
