@@ -88,7 +88,7 @@ def test_a_running_worker_exports_every_metric_and_label_that_they_use(scene):
     }
     scene.cluster.add_machine("machine")
     scene.cluster.pause()
-    worker = scene.start_worker()
+    worker = scene.start_worker(restore_unseen=True)  # The token may expire as it starts.
     # The SDK has no count of failed workflow tasks until one fails.
     start = scene.temporal.client.start_workflow(
         "Unknown", id="unknown", task_queue="tokenkeeper.v2"
