@@ -46,7 +46,8 @@ def test_every_command_is_listed_with_its_flags(command):
     positional = {each.name for each in arguments if each.field_info.is_positional_only}
     shared = {f"--{name.replace('_', '-')}" for name in (*settings.Settings.model_fields, "config")}
     shared |= {"--kubeconfig", "--context"} if row[2].startswith("a kubeconfig") else set()
-    listed = {flag for flag in quoted(row[1]) if re.match(r"--(?!no-)", flag)}
+    text = row[1] + (REFERENCE.split("### Lists")[1].split("```")[0] if "#lists" in row[1] else "")
+    listed = {flag for flag in quoted(text) if re.match(r"--(?!no-clouds)", flag)}
     assert listed == flags - positional - shared
 
 

@@ -10,6 +10,7 @@ import sys
 import cyclopts
 
 from worker.cli import arguments
+from worker.environment import terminal
 
 COMMANDS = {
     "run": "Run the worker.",
@@ -30,7 +31,7 @@ COMMANDS = {
 }
 
 app = cyclopts.App(
-    name="tokenkeeper",
+    name=terminal.program(),
     help="Keeps Cluster API's bootstrap tokens valid for as long as a machine may boot with them.",
     version=lambda: importlib.metadata.version("capi-tokenkeeper"),
     help_format="plaintext",

@@ -14,7 +14,7 @@ import cyclopts
 
 from tokenkeeper import owners, reasons
 
-_OBJECT = ("owner", "subject")
+_OBJECT = ("owner", "subject", "subjects")
 
 
 def parse(app: cyclopts.App, commands: Collection[str], typed: list[str]) -> functools.partial[Any]:
@@ -26,7 +26,7 @@ def parse(app: cyclopts.App, commands: Collection[str], typed: list[str]) -> fun
             words.insert(1, "--")  # They are clusterctl's, and must reach it as they are.
     with contextlib.suppress(cyclopts.CycloptsError):
         command, bound, unused, _ = app.parse_known_args(words)
-        if _name_object(bound, unused) or not unused:
+        if _name_objects(bound, unused) or not unused:
             return functools.partial(command, *bound.args, **bound.kwargs)
     return functools.partial(app.parse_args, words)  # It says what is wrong, and exits.
 
@@ -39,23 +39,34 @@ def _may_be_a_value(app: cyclopts.App, words: list[str], position: int) -> bool:
     return not any(flag in each.names and each.hint in (bool, bool | None) for each in known)
 
 
-def _name_object(bound: inspect.BoundArguments, unused: list[str]) -> bool:
-    """Makes `KIND/NAME` of the other two forms, and says whether it found one."""
+def _name_objects(bound: inspect.BoundArguments, unused: list[str]) -> bool:
+    """Makes `KIND/NAME` of the other two forms, and says whether that leaves no word unused."""
+    parameter = next((each for each in _OBJECT if bound.arguments.get(each)), None)
+    if parameter is None or any(word.startswith("-") for word in unused):
+        return False
+    typed = bound.arguments[parameter]
+    several = isinstance(typed, tuple)
+    first, *rest = [*typed, *unused] if several else [typed, *unused]
+    words = [f"{first}/{name}" for name in rest] if rest and "/" not in first else [first, *rest]
+    if len(words) > 1 and not several:
+        return False
+    named = tuple(_from_workflow_id(bound, word) for word in words)
+    bound.arguments[parameter] = named if several else named[0]
+    return True
+
+
+def _from_workflow_id(bound: inspect.BoundArguments, word: str) -> str:
+    """Its namespace and its fleet become flags. Any other word stays as it is."""
     given = bound.arguments
-    parameter = next((each for each in _OBJECT if given.get(each)), "")
-    match given[parameter].split("/") if parameter else [], unused:
-        case [kind], [name] if not name.startswith("-"):
-            pass
-        case [*fleet, kind, namespace, name], [] if len(fleet) <= 1 and owners.is_name(namespace):
+    match word.split("/"):
+        case [*fleet, kind, namespace, name] if len(fleet) <= 1 and owners.is_name(namespace):
             given["namespace"] = _agreed(namespace, "--namespace", given.get("namespace"))
             if fleet:
                 flags = given.get("flags", bound.signature.parameters["flags"].default)
                 agreed = _agreed(fleet[0], "--fleet", flags.fleet)
                 given["flags"] = dataclasses.replace(flags, fleet=agreed)
-        case _:
-            return False
-    given[parameter] = f"{kind}/{name}"
-    return True
+            return f"{kind}/{name}"
+    return word
 
 
 def _agreed(in_id: str, flag: str, given: str | None) -> str:

@@ -21,6 +21,8 @@ class Entry:
     cluster: str
     origin: str
     owner: str | None
+    state: str | None
+    """Its owner's."""
     created: dt.datetime
     expires: dt.datetime | None
     valid: bool
@@ -79,6 +81,8 @@ async def of(
     vouched = {key for key, status in worker.statuses.items() if status.can_join is not None}
     unread = [each for look in looks if look.seen.key not in vouched for each in look.unread_cloud]
     await workload.nodes.wait()
+    states = {key: status.state for key, status in worker.statuses.items()}
+    states |= {look.seen.key: look.plan.status.state for look in looks}
     entries = []
     for secret in sorted(workload.tokens.items.values(), key=lambda s: (s.created, s.id)):
         key, token = claimed.get(secret.id) or (_stamped(management, secret), None)
@@ -91,6 +95,7 @@ async def of(
                 cluster=cluster[1],
                 origin=secret.origin,
                 owner=str(key) if key else None,
+                state=states.get(key) if key else None,
                 created=secret.created,
                 expires=secret.expires,
                 valid=secret.works(workload.now()),

@@ -1,26 +1,24 @@
 """Owners' statuses as `status` and `audit` print them."""
 
 import datetime as dt
-from collections.abc import Sequence
 
 from tokenkeeper.status import Role, Status
+from worker.cli import printing
 from worker.environment import terminal
 
-_HEADER = ("NAMESPACE", "NAME", "CLUSTER", "STATE", "REASON", "CAN-JOIN", "EXPIRES")
-_WIDE = ("TOKENS", "CHECKED", "MESSAGE")
 
+class Printer(printing.Printer[Status]):
+    HEADER = ("NAMESPACE", "NAME", "CLUSTER", "STATE", "REASON", "CAN-JOIN", "EXPIRES")
+    WIDE = ("TOKENS", "CHECKED", "MESSAGE")
 
-class Printer:
-    def __init__(self, output: str) -> None:
-        self._output = output
-        self._table = terminal.Table((*_HEADER, *_WIDE) if output == "wide" else _HEADER)
+    def row(self, item: Status) -> tuple[str, ...]:
+        return *_row(item), *_more(item)
 
-    def show(self, statuses: Sequence[Status]) -> None:
-        if self._output in ("json", "yaml"):
-            terminal.document([each.model_dump(mode="json") for each in statuses], self._output)
-        elif statuses:
-            wide = self._output == "wide"
-            self._table.add((*_row(each), *(_more(each) if wide else ())) for each in statuses)
+    def name(self, item: Status) -> str:
+        return name(item)
+
+    def document(self, item: Status) -> object:
+        return item.model_dump(mode="json")
 
 
 def name(status: Status) -> str:

@@ -1,77 +1,59 @@
-"""The objects that `explain` starts from, and the owners that each stands for."""
+"""The objects that a command starts from, and the owners that each stands for."""
 
 import asyncio
-import enum
-from typing import NamedTuple, Self
 
 from activities.kube import api as apis
-from activities.kube import capi, nodes
+from activities.kube import nodes
 from activities.kube.management_cluster import ManagementCluster
-from tokenkeeper import owners, reasons
-from tokenkeeper.owners import Kind, OwnerKey
-from worker.cli import survey, workers
+from tokenkeeper import reasons
+from tokenkeeper.owners import OwnerKey
+from worker.cli import labels, selection, survey, workers
+from worker.cli.selection import Group
 from worker.environment import terminal
 from worker.service import predicates
 
 
-class Group(enum.StrEnum):
-    CLUSTER = "Cluster"
-    DEPLOYMENT = "MachineDeployment"
-    NODE = "Node"
-
-
-_SHORT_NAMES = {
-    Group.CLUSTER: "cl",
-    Group.DEPLOYMENT: "md",
-    Group.NODE: "no",
-}
-_SPELLINGS = {
-    spelling: group
-    for group, short in _SHORT_NAMES.items()
-    for spelling in (group.lower(), f"{group.lower()}s", short)
-}
-_DEPLOYMENT_LABEL = f"{capi.CORE_GROUP}/deployment-name"
-
-
-class Subject(NamedTuple):
-    kind: Group | Kind
-    name: str
-
-    @classmethod
-    def parse(cls, argument: str) -> Self:
-        kind, _, name = argument.partition("/")
-        if (group := _SPELLINGS.get(kind.lower().partition(".")[0])) and owners.is_name(name):
-            return cls(group, name)
-        try:
-            return cls(OwnerKey.from_argument(argument, "default").kind, name)
-        except reasons.UsageError:
-            raise reasons.UsageError(
-                f"{argument!r} names nothing to explain. Write KIND/NAME, where KIND is cluster, "
-                "machinedeployment, machine, machinepool or node."
-            ) from None
-
-
-def cluster_named(argument: str) -> str | None:
-    """The name in `cluster/NAME`, however its kind is spelt."""
-    kind, _, name = argument.partition("/")
-    is_cluster = _SPELLINGS.get(kind.lower().partition(".")[0]) is Group.CLUSTER
-    return name if is_cluster and owners.is_name(name) else None
-
-
 async def machines_of(management: ManagementCluster, namespace: str, name: str) -> list[OwnerKey]:
-    """By the label that Cluster API gives them, which needs no further permission."""
-    machines = management.resources[Kind.MACHINE]
-    pages = management.api.pages(
-        apis.path(machines.prefix, namespace, machines.plural),
-        {"labelSelector": f"{_DEPLOYMENT_LABEL}={name}"},
-    )
-    found = [capi.machine(item) async for page in pages for item in page["items"]]
-    if not any(found):
-        raise reasons.UsageError(
-            f"No Machine with a KubeadmConfig belongs to MachineDeployment {namespace}/{name}. "
-            "Check the name and -n. If it should have some, its own conditions say why not."
+    return await labels.machines_of(management.api, namespace, name)
+
+
+def require(management: ManagementCluster, chosen: selection.Selection) -> None:
+    """A misspelt name must not pass for an object with nothing to report."""
+    for name in chosen.names(Group.CLUSTER):
+        survey.clusters(management, name)
+    for each in chosen.missing([selection.Item(key, "") for key in management.keys()]):  # noqa: SIM118
+        if each.kind is not Group.TOKEN:
+            raise reasons.UsageError(
+                f"{each} does not exist, or has no KubeadmConfig. Check the name and -n."
+            )
+
+
+def owners(
+    management: ManagementCluster, chosen: selection.Selection, cluster: str | None
+) -> list[OwnerKey]:
+    """Those that may be selected. Only a look at an owner shows which tokens it has."""
+    tokens = chosen.names(Group.TOKEN)
+    return [
+        key
+        for place in survey.clusters(management, cluster)
+        for key in management.in_cluster(*place)
+        if chosen.includes(selection.Item(key, place[1], tokens))
+    ]
+
+
+def clusters(
+    management: ManagementCluster, chosen: selection.Selection, cluster: str | None
+) -> list[tuple[str, str]]:
+    """Those that may have a selected token. Another one's outage is no concern of the caller's."""
+    tokens = chosen.names(Group.TOKEN)
+    return [
+        place
+        for place in survey.clusters(management, cluster)
+        if any(
+            chosen.includes(selection.Item(key, place[1], tokens))
+            for key in (None, *management.in_cluster(*place))
         )
-    return sorted(owner.key for owner in found if owner)
+    ]
 
 
 async def owners_of_node(

@@ -47,7 +47,7 @@ if TYPE_CHECKING:
 
 else:
     _file = cyclopts.Parameter(
-        help="A YAML file of settings. Each is also a flag; `tokenkeeper run --help` lists them.",
+        help="A YAML file of settings. Each is also a flag; `run --help` lists them.",
         show=True,
     )
     _Flags = dataclasses.make_dataclass(

@@ -2,6 +2,7 @@
 
 import datetime as dt
 import json
+import pathlib
 import sys
 from collections.abc import Iterable, Sequence
 
@@ -12,17 +13,29 @@ from tokenkeeper import durations, reasons, tokens
 NONE = "<none>"
 
 
+def program() -> str:
+    """As it was typed. kubectl and clusterctl find a plugin by the name of its script."""
+    script = pathlib.PurePath(sys.argv[0]).name
+    plugin = script in ("kubectl-tokenkeeper", "clusterctl-tokenkeeper")
+    return script.replace("-", " ") if plugin else "tokenkeeper"
+
+
 def clean(text: object) -> str:
     escaped = (c if c.isprintable() else c.encode("unicode_escape").decode() for c in str(text))
     return tokens.redact("".join(escaped))
 
 
 def say(text: str = "") -> None:
-    print(clean(text), flush=True)
+    print(_as_typed(clean(text)), flush=True)
 
 
 def warn(text: str) -> None:
-    print(clean(text), file=sys.stderr, flush=True)
+    print(_as_typed(clean(text)), file=sys.stderr, flush=True)
+
+
+def _as_typed(text: str) -> str:
+    """A remedy quotes a command. The worker that wrote it cannot know how we are run."""
+    return text.replace("`tokenkeeper ", f"`{program()} ")
 
 
 def heading(title: str) -> None:
@@ -41,8 +54,8 @@ def section(title: str, lines: Iterable[str]) -> None:
 class Table:
     """Rows that come later line up under the same header, as in `kubectl get --watch`."""
 
-    def __init__(self, header: Sequence[str], indent: str = "") -> None:
-        self._unprinted, self._indent = [list(header)], indent
+    def __init__(self, header: Sequence[str], indent: str = "", *, headed: bool = True) -> None:
+        self._unprinted, self._indent = [list(header)] if headed else [], indent
         self._widths = [0] * len(header)
 
     def add(self, rows: Iterable[Sequence[object]]) -> None:
@@ -60,11 +73,9 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]], indent: str =
 
 
 def document(value: object, form: str) -> None:
-    text = (
-        yaml.safe_dump(value, sort_keys=False)
-        if form == "yaml"
-        else json.dumps(value, indent=2, default=durations.moment)
-    )
+    text = json.dumps(value, indent=2, default=durations.moment)
+    if form == "yaml":
+        text = yaml.safe_dump(json.loads(text), sort_keys=False)
     print(text.rstrip("\n"), flush=True)
 
 

@@ -2,25 +2,26 @@
 
 import collections
 import datetime as dt
+import itertools
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Annotated, Literal
 
 from tokenkeeper.owners import Kind
-from tokenkeeper.reasons import Finding, State
+from tokenkeeper.reasons import Finding, State, UsageError
 from tokenkeeper.status import Status
-from worker.cli import failures, listing, survey
+from worker.cli import failures, listing, selection, survey
+from worker.cli import subjects as objects
 from worker.cli.commands import options
 from worker.environment import config, kubeconfigs, terminal
 from worker.service import predicates
 
 
 async def audit(
-    *,
+    *subjects: options.Subjects,
     namespace: options.AnyNamespace = None,
     all_namespaces: options.AllNamespaces = False,
     cluster: options.Cluster = None,
     cluster_selector: str | None = None,
-    output: Annotated[Literal["table", "json"], options.OUTPUT] = "table",
+    listed: options.Listing = options.EVERYTHING,
     clouds: bool = True,
     kubeconfig: options.Kubeconfig = None,
     context: options.Context = None,
@@ -35,6 +36,8 @@ async def audit(
         clouds: Also read launch templates, scale sets and stores.
     """
     namespace = None if all_namespaces else namespace
+    chosen = selection.Selection.parse(subjects, listed)
+    chosen = await chosen.resolve(kubeconfig, context, namespace, config.load(flags))
     async with survey.open_beside_worker(
         kubeconfigs.one(kubeconfig, context),
         namespace,
@@ -46,19 +49,28 @@ async def audit(
         management.settings = management.settings.model_copy(
             update={"revoke_delay": dt.timedelta(0)}
         )
-        keys = survey.owners_in(management, cluster)
+        objects.require(management, chosen)
+        keys = objects.owners(management, chosen, cluster)
         looks = await survey.Surveyor(management, clouds=clouds).look_at_all(
             await predicates.all_wanted(management, keys), worker
         )
         unread = await survey.unread_clusters(management, keys)
         if off := sum(predicates.is_off(management, management.owner(key)) for key in keys):
             terminal.warn(f"Owners in mode off are left out: {off} of {len(keys)}.")
-    statuses = [look.status if output == "json" else look.plan.status for look in looks]
-    listing.Printer(output).show(statuses)
-    if output == "table":
+    items = [selection.Item.of(look.plan.status) for look in looks]
+    for each in chosen.missing(items):
+        if each.kind is selection.Group.TOKEN and not unread:
+            raise UsageError(f"No waiting Machine or MachinePool has token {each.name}.")
+    looks = list(itertools.compress(looks, map(chosen.includes, items)))
+    as_documents = listed.output in ("json", "yaml")
+    statuses = [look.status if as_documents else look.plan.status for look in looks]
+    statuses = [each for each in statuses if chosen.includes_state(each.state)]
+    printer = listing.Printer(listed.output, no_headers=listed.no_headers)
+    printer.show(statuses)
+    if printer.for_people:
         where = f"namespace {namespace}" if namespace else "any namespace"
-        chosen = f"Cluster {cluster}" if cluster else cluster_selector and "the selected Clusters"
-        _summarize(statuses, chosen or where)
+        clusters = f"Cluster {cluster}" if cluster else cluster_selector and "the selected Clusters"
+        _summarize(statuses, "this selection" if chosen.narrows else clusters or where)
     if not clouds and (pools := [each for each in statuses if each.kind == Kind.POOL]):
         names = ", ".join(f"{each.namespace}/{each.name}" for each in pools)
         terminal.warn(f"--no-clouds left out the launch template, scale set or store of: {names}.")

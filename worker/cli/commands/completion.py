@@ -11,4 +11,4 @@ def completion(shell: Literal["bash", "zsh", "fish"], /) -> None:
     Args:
         shell: The shell, which loads it with `source <(tokenkeeper completion bash)`.
     """
-    print(cli.app.generate_completion(shell=shell))
+    print(cli.app.generate_completion(prog_name="tokenkeeper", shell=shell))

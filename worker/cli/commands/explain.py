@@ -8,9 +8,9 @@ from cyclopts import Parameter
 from activities.kube.management_cluster import ManagementCluster
 from tokenkeeper import observation, owner_state, owners, reasons
 from tokenkeeper.rules.verdicts import checklist
-from worker.cli import description, failures, listing, subjects, survey, workers
+from worker.cli import description, failures, listing, selection, subjects, survey, workers
 from worker.cli.commands import options
-from worker.cli.subjects import Group
+from worker.cli.selection import Group
 from worker.environment import config, kubeconfigs, terminal
 from worker.service import predicates
 
@@ -23,7 +23,7 @@ async def explain(
     *,
     namespace: options.Namespace = None,
     cluster: options.Cluster = None,
-    output: Annotated[Literal["text", "json"], options.OUTPUT] = "text",
+    output: Annotated[Literal["text", "json", "yaml"], options.OUTPUT] = "text",
     kubeconfig: options.Kubeconfig = None,
     context: options.Context = None,
     flags: config.Flags = config.NO_FLAGS,
@@ -36,7 +36,8 @@ async def explain(
         subject: A cluster, machinedeployment, machine, machinepool or node, or a workflow ID.
         cluster: Look for a Node only in this Cluster. Without -n, all namespaces are searched.
     """
-    access, (kind, name) = kubeconfigs.one(kubeconfig, context), subjects.Subject.parse(subject)
+    access = kubeconfigs.one(kubeconfig, context)
+    kind, name = selection.Subject.parse(subject, (*selection.WORKLOADS, Group.NODE))
     scope = namespace if kind is Group.NODE else namespace or access.namespace
     namespace, cluster = scope or "", name if kind is Group.CLUSTER else cluster
     key = owners.OwnerKey(kind, namespace, name) if isinstance(kind, owners.Kind) else None
@@ -58,7 +59,7 @@ async def explain(
         statuses = [look.status for look in looks]
         unread = await survey.unread_clusters(management, keys)
         unread += (each for look in looks for each in look.unread())
-        if output == "json":
+        if output != "text":
             listing.Printer(output).show(statuses)
             return failures.report_unread(unread)
         description.show_group(title, statuses, len(keys), complete=not unread)
@@ -84,7 +85,7 @@ async def _one(
         )
     if remembered is None:
         status = status.but(actions=_stamped_actions(look.seen))
-    if output == "json":
+    if output != "text":
         terminal.document(status.model_dump(mode="json"), output)
     else:
         workflow = key.workflow_id(management.settings.fleet)

@@ -21,7 +21,8 @@ async def history(
     *,
     since: str = "24h",
     namespace: options.Namespace = None,
-    output: Annotated[Literal["table", "json"], options.OUTPUT] = "table",
+    output: Annotated[Literal["table", "json", "yaml"], options.OUTPUT] = "table",
+    no_headers: options.NoHeaders = False,
     kubeconfig: options.Kubeconfig = None,
     context: options.Context = None,
     flags: config.Flags = config.NO_FLAGS,
@@ -52,10 +53,11 @@ async def history(
 
     moments = [moment for run in await client.for_each(ids, read, _AT_ONCE) for moment in run]
     entries = timeline.of(moments, start)
-    if output == "json":
+    if output != "table":
         terminal.document([dataclasses.asdict(entry) for entry in entries], output)
     elif entries:
-        terminal.table(("TIME", "RUN", "WHAT", "DETAIL"), map(_row, entries))
+        header = ("TIME", "RUN", "WHAT", "DETAIL")
+        terminal.Table(header, headed=not no_headers).add(map(_row, entries))
     else:
         terminal.warn(f"Nothing is recorded for {key.title} in {since}. Try a longer --since.")
     fleet = client.Fleet(connected, configured)

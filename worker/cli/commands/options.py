@@ -1,6 +1,7 @@
 """The flags that several commands share, spelt as kubectl spells them."""
 
-from typing import Annotated
+import dataclasses
+from typing import Annotated, Literal
 
 from cyclopts import Parameter
 
@@ -31,3 +32,32 @@ AllNamespaces = Annotated[
 ]
 Cluster = Annotated[str | None, Parameter(help="The name of a Cluster.", validator=names)]
 OUTPUT = Parameter(alias="-o", help="The output format.")
+NoHeaders = Annotated[
+    bool, Parameter(negative=(), help="Print only the table's rows.", show_default=False)
+]
+Subjects = Annotated[
+    str,
+    Parameter(
+        name="KIND/NAME",
+        help="Only these: a machine, machinepool, machinedeployment, cluster or token.",
+    ),
+]
+
+
+@Parameter(name="*")
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Listing:
+    """Every command that lists takes these and `Subjects`, for `selection` and `printing`."""
+
+    selector: Annotated[
+        str | None, Parameter(alias="-l", help="Only the owners with these labels.")
+    ] = None
+    state: Annotated[
+        tuple[str, ...],
+        Parameter(help="Only the owners in these states: Blocked,Unknown.", show_default=False),
+    ] = ()
+    output: Annotated[Literal["table", "wide", "name", "json", "yaml"], OUTPUT] = "table"
+    no_headers: NoHeaders = False
+
+
+EVERYTHING = Listing()

@@ -12,7 +12,7 @@ from tokenkeeper import owners, plans, stamps, tokens
 from tokenkeeper.observation import Origin, Presence
 from tokenkeeper.reasons import Finding, Reason, UsageError
 from tokenkeeper.status import Role, Status, TokenStatus
-from worker.cli import subjects, survey, workers
+from worker.cli import selection, survey, workers
 from worker.cli.commands import options
 from worker.environment import config, kubeconfigs, terminal
 from worker.service import predicates
@@ -45,8 +45,9 @@ async def restore(
     """
     access = kubeconfigs.one(kubeconfig, context)
     namespace = namespace or access.namespace
-    cluster = subjects.cluster_named(subject)
-    key = None if cluster else owners.OwnerKey.from_argument(subject, namespace)
+    kind, name = selection.Subject.parse(subject, (selection.Group.CLUSTER, *owners.Kind))
+    key = owners.OwnerKey(kind, namespace, name) if isinstance(kind, owners.Kind) else None
+    cluster = None if key else name
     async with survey.open_beside_worker(
         access, namespace, flags, key=key, cluster=cluster, to_write=True
     ) as (management, worker):

@@ -12,7 +12,7 @@ from tokenkeeper import owners, plans, tokens
 from tokenkeeper.observation import Origin
 from tokenkeeper.reasons import KnownError, UsageError
 from tokenkeeper.status import TokenStatus
-from worker.cli import inventory, survey, workers
+from worker.cli import inventory, selection, survey, workers
 from worker.cli.commands import options
 from worker.environment import config, kubeconfigs, terminal
 
@@ -36,16 +36,14 @@ async def revoke(
     """End tokens now, with your own credentials, and keep them from being restored.
 
     Args:
-        owner: Revoke this owner's current, published and superseded tokens.
+        owner: A machine or machinepool, for its current, published and superseded tokens.
+            Or token/ID or cluster/NAME, which mean the same as the next two flags.
         token_id: Revoke this token: the six characters before the dot.
         cluster: Revoke every generated token of this Cluster, or say where --token-id is.
         dry_run: Say what would be revoked, and who needs it. Write nothing.
         yes: Do not ask before revoking a whole cluster's tokens.
     """
-    if bool(owner) == bool(token_id or cluster):
-        raise UsageError("Say what to revoke with one of KIND/NAME, --token-id and --cluster.")
-    if token_id and not tokens.is_id(token_id):
-        raise UsageError("--token-id takes the six characters before a token's dot, and no more.")
+    owner, token_id, cluster = _what(owner, token_id, cluster)
     access = kubeconfigs.one(kubeconfig, context)
     namespace = namespace or access.namespace
     key = owners.OwnerKey.from_argument(owner, namespace) if owner else None
@@ -78,6 +76,23 @@ async def revoke(
             await _list_requests(workload, ids)
         else:
             await _revoke_all(workload, ids, str(key or f"cluster/{namespace}/{cluster}"))
+
+
+def _what(
+    owner: str | None, token_id: str | None, cluster: str | None
+) -> tuple[str | None, str | None, str | None]:
+    """Turns token/ID and cluster/NAME into their flags."""
+    kinds = (*owners.Kind, selection.Group.TOKEN, selection.Group.CLUSTER)
+    kind, name = selection.Subject.parse(owner, kinds) if owner else (None, "")
+    if kind is selection.Group.TOKEN and not token_id:
+        owner, token_id = None, name
+    elif kind is selection.Group.CLUSTER and not cluster:
+        owner, cluster = None, name
+    if bool(owner) == bool(token_id or cluster):
+        raise UsageError("Say what to revoke with one of KIND/NAME, --token-id and --cluster.")
+    if token_id and not tokens.is_id(token_id):
+        raise UsageError("--token-id takes the six characters before a token's dot, and no more.")
+    return owner, token_id, cluster
 
 
 async def _of_owner(
