@@ -55,7 +55,7 @@ class Cluster:
             "annotations": {WORKLOAD_ANNOTATION: str(workload.directory)},
         }
         spec = {
-            "controlPlaneEndpoint": {"host": "127.0.0.1", "port": workload.port},
+            "controlPlaneEndpoint": {"host": workload.host, "port": workload.port},
             "infrastructureRef": self._infrastructure("LabCluster", name, infrastructure),
         }
         management.create("Cluster", namespace, name, {"metadata": metadata, "spec": spec})

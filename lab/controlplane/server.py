@@ -32,7 +32,7 @@ class ApiServer:
     Any process can use it by naming that folder. Only the one that started it can stop it.
     """
 
-    def __init__(self, directory: Path) -> None:
+    def __init__(self, directory: Path, host: str | None = None) -> None:
         directory.mkdir(parents=True, exist_ok=True)
         self.directory = directory
         self.authority = pki.Authority(directory)
@@ -40,7 +40,11 @@ class ApiServer:
         if not port_file.exists():
             port_file.write_text(str(process.free_port()))
         self.port = int(port_file.read_text())
-        self.endpoint = f"{process.LOOPBACK}:{self.port}"
+        host_file = directory / "host"
+        if host:
+            host_file.write_text(host)
+        self.host = host_file.read_text() if host_file.exists() else process.LOOPBACK
+        self.endpoint = f"{self.host}:{self.port}"
         self.url = f"https://{self.endpoint}"
         self.kubeconfig = self.kubeconfig_file(LAB_USER)
         self.kube = kube.Kube.from_kubeconfig(self.kubeconfig)
@@ -69,7 +73,7 @@ class ApiServer:
 
     def stop(self) -> None:
         """End the servers abruptly, as a crash would. Their data stays."""
-        if not self._processes and process.listening(self.port):
+        if not self._processes and process.listening(self.port, self.host):
             raise process.ProcessError(
                 f"{self.directory.name} belongs to another process. "
                 "To stop a control plane in a test, start one of your own."
@@ -172,8 +176,8 @@ class ApiServer:
         policy.write_text(json.dumps(audit.POLICY))
         return [
             f"--etcd-servers=http://{process.LOOPBACK}:{etcd_port}",
-            f"--bind-address={process.LOOPBACK}",
-            f"--advertise-address={process.LOOPBACK}",
+            f"--bind-address={self.host}",
+            f"--advertise-address={self.host}",
             f"--secure-port={self.port}",
             f"--tls-cert-file={serving}",
             f"--tls-private-key-file={serving}",

@@ -142,8 +142,21 @@ def scratch_directory() -> Path:
     """Make a private folder that is removed when this process ends, however it ends."""
     directory = tempfile.mkdtemp(prefix="tokenkeeper-lab-")
     # The second try is for files that a dying child wrote during the first.
-    _at_exit('rm -rf -- "$1" || { sleep 1; rm -rf -- "$1"; }', directory)
+    at_exit('rm -rf -- "$1" || { sleep 1; rm -rf -- "$1"; }', directory)
     return Path(directory)
+
+
+def at_exit(script: str, *arguments: str) -> subprocess.Popen[bytes]:
+    """Have a shell, leading a new process group, run the script once this process is gone."""
+    guard = subprocess.Popen(
+        ["/bin/sh", "-c", f"trap '' HUP INT TERM; read -r _; {script}", "lab-guard", *arguments],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        process_group=0,
+    )
+    _guards.append(guard)
+    return guard
 
 
 def free_port() -> int:
@@ -167,9 +180,9 @@ def alive(child: psutil.Process) -> bool:
     return False
 
 
-def listening(port: int) -> bool:
+def listening(port: int, host: str = LOOPBACK) -> bool:
     with socket.socket() as probe:
-        return probe.connect_ex((LOOPBACK, port)) == 0
+        return probe.connect_ex((host, port)) == 0
 
 
 def _reserve(port: int) -> bool:
@@ -191,17 +204,4 @@ def _port_ledger() -> int:
 
 @functools.cache
 def _group_guard() -> subprocess.Popen[bytes]:
-    return _at_exit("kill -s KILL -- -$$")
-
-
-def _at_exit(script: str, *arguments: str) -> subprocess.Popen[bytes]:
-    """Have a shell, leading a new process group, run the script once this process is gone."""
-    guard = subprocess.Popen(
-        ["/bin/sh", "-c", f"trap '' HUP INT TERM; read -r _; {script}", "lab-guard", *arguments],
-        stdin=subprocess.PIPE,
-        stdout=subprocess.DEVNULL,
-        stderr=subprocess.DEVNULL,
-        process_group=0,
-    )
-    _guards.append(guard)
-    return guard
+    return at_exit("kill -s KILL -- -$$")

@@ -14,8 +14,11 @@ PACKAGES = {
     "helm": Package("kubernetes-helm", "4.2.0"),
     "kube-apiserver": Package("kubernetes-server", _KUBERNETES),
     "kube-controller-manager": Package("kubernetes-server", _KUBERNETES),
+    "kube-proxy": Package("kubernetes-node", _KUBERNETES),
+    "kube-scheduler": Package("kubernetes-server", _KUBERNETES),
     "kubeadm": Package("kubernetes-node", _KUBERNETES),
     "kubectl": Package("kubernetes-client", _KUBERNETES),
+    "kubelet": Package("kubernetes-node", _KUBERNETES),
     "temporal": binaries.TEMPORAL,
 }
 

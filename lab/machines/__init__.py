@@ -1,0 +1,4 @@
+"""Machines that boot systemd and cloud-init in user namespaces, and run a real kubelet.
+
+They exist only inside the hub: `python -m lab.machines COMMAND` runs a command there.
+"""

@@ -1,0 +1,29 @@
+"""`python -m lab.machines COMMAND...` gets what machines need, then runs a command in a new hub."""
+
+import signal
+import sys
+
+from lab.machines import host, hub, root
+from lab.support import process, programs
+from worker.embedded import binaries
+
+
+def main() -> int:
+    if not (command := sys.argv[1:]):
+        sys.exit(__doc__)
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        host.check()
+        # The hub has no way out, so whatever is downloaded comes first.
+        for name in programs.PACKAGES:
+            programs.find(name)
+        root.build()
+        return hub.run(command)
+    except (host.UnfitError, binaries.MissingBinaryError, process.ProcessError) as error:
+        sys.exit(str(error))
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+
+
+if __name__ == "__main__":
+    sys.exit(main())
