@@ -25,17 +25,18 @@ incluster_config.SERVICE_CERT_FILENAME = "{0}/ca.crt"
 
 
 class Image:
-    """Runs the build stage's own steps. Downloads are replaced by links to what is installed."""
+    """Runs the build stages' own steps. Downloads are replaced by links to what is installed."""
 
     def __init__(self, directory):
         self.prefix, self._source = directory / "prefix", directory / "source"
         self.distributions = {}
         self._source.mkdir()
-        for instruction, arguments in stages()[0]:
+        for instruction, arguments in build_steps():
             if instruction == "COPY":
                 self._copy(*arguments.split())
             elif instruction == "RUN" and "--constraint" not in arguments:
                 self._run(arguments.replace(PREFIX, str(self.prefix)))
+        shutil.copytree(self._source / "installed", self.prefix, dirs_exist_ok=True)
         # Last, so that no step writes through a link.
         for line in (self._source / "requirements.txt").read_text().splitlines():
             self._link(Requirement(line))
@@ -93,3 +94,8 @@ def stages():
         re.findall(r"^([A-Z]+) (.*)$", stage, re.MULTILINE)
         for stage in re.split(r"^FROM .*$", text, flags=re.MULTILINE)[1:]
     ]
+
+
+def build_steps():
+    """The instructions of every stage but the last."""
+    return [step for stage in stages()[:-1] for step in stage]

@@ -7,7 +7,7 @@ from packaging.utils import canonicalize_name
 
 from lab.support import process
 from tests.deploy import chart
-from tests.deploy.image import stages
+from tests.deploy.image import build_steps, stages
 
 
 def run(image, program, *arguments):
@@ -56,7 +56,7 @@ def test_the_fetch_scripts_and_bytecode_are_shipped(image):
 
 def test_the_build_context_is_exactly_what_is_copied():
     rules = (chart.ROOT / ".dockerignore").read_text().splitlines()
-    copies = [words.split()[:-1] for instruction, words in stages()[0] if instruction == "COPY"]
+    copies = [words.split()[:-1] for instruction, words in build_steps() if instruction == "COPY"]
 
     assert "*" in rules
     assert {rule[1:] for rule in rules if rule[:1] == "!"} == {s for each in copies for s in each}
