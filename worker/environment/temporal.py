@@ -4,7 +4,8 @@ import asyncio
 import dataclasses
 import datetime as dt
 import re
-from typing import Any
+from collections.abc import Awaitable, Callable
+from typing import Any, cast
 
 from temporalio import client, envconfig, runtime, service
 from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
@@ -14,6 +15,9 @@ from tokenkeeper import reasons
 from worker.embedded import dev_server
 
 _CONNECT_TIMEOUT = dt.timedelta(seconds=10)
+DIAL_TIMEOUT = dt.timedelta(seconds=4)
+"""Without it, the kernel would dial a silent address for two minutes before the SDK tried anew."""
+_CALL_TIMEOUT = dt.timedelta(seconds=30)
 _NO_WORKFLOW = "tokenkeeper-probe"
 _ADDRESS = re.compile(r"(https?://)?([\w.-]+|\[[0-9a-fA-F:.]+\])(:(?P<port>\d{1,5}))?")
 _SILENT = "it did not answer in time"
@@ -34,6 +38,26 @@ class UnreachableError(reasons.UsageError):
 class Target:
     address: str
     options: dict[str, Any] = dataclasses.field(default_factory=dict, repr=False)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Deadlines:
+    """Ends each call on time. The SDK starts a call's clock only once it has a connection, and
+    waits for a TLS handshake for ever.
+    """
+
+    calls: service.WorkflowService
+
+    def __getattr__(self, name: str) -> Callable[..., Awaitable[Any]]:
+        async def call(*request: Any, timeout: dt.timedelta | None = None, **options: Any) -> Any:
+            try:
+                async with asyncio.timeout((timeout or _CALL_TIMEOUT).total_seconds()):
+                    return await getattr(self.calls, name)(*request, timeout=timeout, **options)
+            except TimeoutError:
+                status = service.RPCStatusCode.DEADLINE_EXCEEDED
+                raise service.RPCError(_SILENT, status, b"") from None
+
+        return call
 
 
 def configured() -> Target | None:
@@ -78,6 +102,7 @@ async def connect(
                 data_converter=pydantic.pydantic_data_converter,
                 runtime=telemetry,
                 identity=identity,
+                connect_timeout=DIAL_TIMEOUT,
                 **target.options,
             )
     except TimeoutError:
@@ -88,6 +113,7 @@ async def connect(
         if mistake := next((said for mark, said in _MISTAKES.items() if mark in str(error)), None):
             raise _malformed(mistake) from None
         raise _unreachable(target, _cause(str(error))) from None
+    connected.service_client.workflow_service = cast(Any, _Deadlines(connected.workflow_service))
     await probe(target, connected, timeout)
     return connected
 
@@ -118,6 +144,7 @@ async def probe(target: Target, connected: client.Client, timeout: dt.timedelta)
 def _cause(text: str, otherwise: str = "no connection was made") -> str:
     causes = {
         "ConnectionRefused": "the connection was refused",
+        "TimedOut": _SILENT,
         "dns error": "its name does not resolve",
         "ertificate": "a certificate was not accepted",
         "Unauthenticated": _REJECTED,

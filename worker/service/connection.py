@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
 import structlog
-from temporalio import runtime, worker
+from temporalio import runtime, service, worker
 from temporalio.client import Client
 from temporalio.worker import workflow_sandbox
 
@@ -21,6 +21,7 @@ from workflows import client
 _GRACE = dt.timedelta(seconds=5)
 # Replays share one core. A hundred at once, the SDK's default, would all time out together.
 _WORKFLOW_TASKS_AT_ONCE = 10
+_PING_SECONDS = 2
 
 log = structlog.get_logger()
 
@@ -34,7 +35,7 @@ def workflow_runner() -> worker.WorkflowRunner:
 
 class Connection:
     _target: temporal.Target
-    _connect: Callable[[], Awaitable[Client]]
+    _connect: Callable[[dt.timedelta], Awaitable[Client]]
 
     def __init__(self, configured: settings.Settings) -> None:
         self.fleet: client.Fleet | None = None
@@ -48,15 +49,8 @@ class Connection:
     async def open(self, target: temporal.Target, metrics: runtime.Runtime, identity: str) -> None:
         """Waits for as long as it takes. Only a malformed setting is an error."""
         self._target = target
-        self._connect = functools.partial(
-            temporal.connect, target, metrics, self._settings.intervals.request, identity=identity
-        )
-        while self.fleet is None:
-            try:
-                self.fleet = client.Fleet(await self._connect(), self._settings)
-            except temporal.UnreachableError as error:
-                self._note(str(error))
-                await asyncio.sleep(self._settings.intervals.health_check.total_seconds())
+        self._connect = functools.partial(temporal.connect, target, metrics, identity=identity)
+        self.fleet = client.Fleet(await self._connect_patiently(self._note), self._settings)
         self._note(None)
         await self.fleet.register_search_attributes()
         if not self.fleet.has_all_search_attributes:
@@ -81,6 +75,11 @@ class Connection:
             self._failed_once = False
             self._note(None)
 
+    async def replace_when_stuck(self) -> None:
+        fleet = await self.connected()
+        while True:
+            fleet.temporal = await self._replacement(fleet.temporal)
+
     async def poll(
         self,
         queue: str,
@@ -94,17 +93,8 @@ class Connection:
         Each call has a new connection, because a worker that failed to start keeps its queue's
         place on the old one for good.
         """
-        try:
-            connected = await self._connect()
-        except temporal.UnreachableError:
-            return  # The health check says what is wrong.
-        given_up = asyncio.Event()
-
-        async def give_up(_: BaseException) -> None:
-            given_up.set()
-
-        polling = worker.Worker(
-            connected,
+        make_worker = functools.partial(
+            worker.Worker,
             task_queue=queue,
             workflows=workflows,
             activities=activities,
@@ -116,18 +106,46 @@ class Connection:
             # How long a reconcile waits for a replica that died with its workflow cached.
             sticky_queue_schedule_to_start_timeout=min(self._settings.intervals.retry, _GRACE),
             graceful_shutdown_timeout=_GRACE,
-            on_fatal_error=give_up,
         )
-        running = asyncio.create_task(polling.run())
-        running.add_done_callback(lambda _: given_up.set())
-        try:
-            await given_up.wait()
-            log.warning("Temporal does not let us poll; trying again", task_queue=queue)
-        finally:  # Activities that have begun may finish. Without Temporal this never returns.
-            stopping = asyncio.create_task(polling.shutdown())
-            with contextlib.suppress(RuntimeError, TimeoutError):
-                await asyncio.wait_for(running, 2 * _GRACE.total_seconds())
-            stopping.cancel()
+        connected = await self._connect_patiently(lambda _: None)  # The health check says why.
+        async with asyncio.TaskGroup() as tasks:
+            while True:
+                polling = tasks.create_task(_run(make_worker, connected))
+                replacement = tasks.create_task(self._replacement(connected))
+                await asyncio.wait([polling, replacement], return_when=asyncio.FIRST_COMPLETED)
+                if polling.done():
+                    replacement.cancel()
+                    return
+                polling.cancel()  # The next worker does not wait for this one to stop.
+                connected = replacement.result()
+
+    async def _connect_patiently(self, note: Callable[[str], None]) -> Client:
+        intervals = self._settings.intervals
+        while True:
+            next_try = time.monotonic() + intervals.health_check.total_seconds()
+            try:
+                return await self._connect(intervals.request)
+            except temporal.UnreachableError as error:
+                note(str(error))
+            await asyncio.sleep(next_try - time.monotonic())
+
+    async def _replacement(self, connected: Client) -> Client:
+        """Returns a new connection once that is answered while the given one hangs.
+
+        The SDK takes 45 seconds to drop a connection that has fallen silent, and never drops one
+        whose TLS handshake hangs. A server that is slow or down is so for both connections.
+        """
+        while True:
+            await asyncio.sleep(_PING_SECONDS)
+            async with asyncio.TaskGroup() as tasks:
+                ping = tasks.create_task(_ping(connected))
+                while not await _ends(ping, _PING_SECONDS):
+                    with contextlib.suppress(temporal.UnreachableError):
+                        fresh = await self._connect(temporal.DIAL_TIMEOUT)
+                        if not await _ends(ping, temporal.DIAL_TIMEOUT.total_seconds()):
+                            ping.cancel()
+                            log.warning("A connection to Temporal hangs; using a new one")
+                            return fresh
 
     def _note(self, problem: str | None) -> None:
         if problem is None:
@@ -137,3 +155,33 @@ class Connection:
         elif self.problem and not problem:
             log.info("Temporal answers again")
         self.problem = problem
+
+
+async def _run(make_worker: Callable[..., worker.Worker], connected: Client) -> None:
+    given_up = asyncio.Event()
+
+    async def give_up(_: BaseException) -> None:
+        given_up.set()
+
+    polling = make_worker(connected, on_fatal_error=give_up)
+    running = asyncio.create_task(polling.run())
+    running.add_done_callback(lambda _: given_up.set())
+    try:
+        await given_up.wait()
+        log.warning("Temporal does not let us poll; trying again", task_queue=polling.task_queue)
+    finally:  # Activities that have begun may finish. Without Temporal this never returns.
+        stopping = asyncio.create_task(polling.shutdown())
+        with contextlib.suppress(RuntimeError, TimeoutError):
+            await asyncio.wait_for(running, 2 * _GRACE.total_seconds())
+        stopping.cancel()
+
+
+async def _ping(connected: Client) -> None:
+    """A refusal will do: it shows that the connection does not hang."""
+    with contextlib.suppress(service.RPCError):
+        await connected.service_client.check_health()
+
+
+async def _ends(task: asyncio.Task[None], seconds: float) -> bool:
+    done, _ = await asyncio.wait([task], timeout=seconds)
+    return bool(done)

@@ -76,6 +76,7 @@ class Manager:
             poll = functools.partial(self._temporal.poll, queue, workflows=[keeper.TokenKeeper])
             parts.start("workflows", poll)
             parts.start("health_check", self._temporal.check, every=intervals.health_check)
+            parts.start("connection", self._temporal.replace_when_stuck)
             log.info("Started", mode=self._settings.mode.value, temporal=target.address)
             await (server.supervise() if server else asyncio.Future())
 
