@@ -89,6 +89,7 @@ services:
     environment:
       KUBECONFIG: /etc/tokenkeeper/kubeconfig
       TEMPORAL_ADDRESS: 127.0.0.1:7233
+      TOKENKEEPER_RETENTION: ${TEMPORAL_RETENTION:-7d}
     volumes:
       - type: bind
         source: ${WORKER_KUBECONFIG:-~/.kube/config}

@@ -1,4 +1,4 @@
-"""Durations as Kubernetes users write them: Go's `90s` and `1h30m`."""
+"""Durations as Kubernetes users write them: Go's `90s` and `1h30m`, and `7d` for days."""
 
 import datetime as dt
 import re
@@ -7,7 +7,7 @@ from typing import Annotated
 import durationpy
 import pydantic
 
-_GO_DURATION = re.compile(r"(\d{1,9}(\.\d{1,9})?(ms|s|m|h)){1,4}")
+_GO_DURATION = re.compile(r"(\d{1,9}(\.\d{1,9})?(ms|s|m|h|d)){1,5}")
 LONGEST = dt.timedelta(days=3650)
 SHORTEST_TTL = dt.timedelta(seconds=6)
 
@@ -19,8 +19,11 @@ def parse(value: object) -> dt.timedelta:
     if isinstance(value, dt.timedelta):
         return value
     if not isinstance(value, str) or not _GO_DURATION.fullmatch(value.strip()):
-        raise ValueError(f"{value!r} is not a duration; write it like 90s, 15m or 1h30m")
-    duration: dt.timedelta = durationpy.from_str(value.strip())
+        raise ValueError(f"{value!r} is not a duration; write it like 90s, 1h30m or 7d")
+    try:
+        duration: dt.timedelta = durationpy.from_str(value.strip())
+    except durationpy.DurationError:  # It is well formed, so it has overflowed.
+        duration = dt.timedelta.max
     if duration > LONGEST:
         raise ValueError(f"{value!r} is longer than ten years")
     return duration

@@ -56,6 +56,8 @@ class Settings(pydantic.BaseModel):
     """How long a scale set keeps its token when only the token has changed."""
     move_deadline: Positive = 24 * _HOUR
     """How long a move may take."""
+    retention: Duration | None = None
+    """The retention that the worker gives its Temporal namespace. The embedded server's is 7d."""
     cloud_identity: Literal["cluster", "own"] = "cluster"
     """Use the cluster's identityRef where possible, or always the worker's own credentials."""
     fleet: DnsLabel | None = None
@@ -96,6 +98,8 @@ class Settings(pydantic.BaseModel):
             raise ValueError("hold must be at least as long as ttl; raise hold")
         if self.max_token_age is not None and self.max_token_age < self.ttl:
             raise ValueError("max_token_age must be at least as long as ttl")
+        if self.retention is not None and self.retention < 24 * _HOUR:
+            raise ValueError("retention must be at least 1d")
         return self
 
     @property

@@ -44,7 +44,7 @@ def test_the_schema_describes_every_setting_and_no_other():
 
 def test_every_setting_reaches_the_worker():
     fields = settings.Settings.model_fields
-    chosen = {name: "7h" for name, field in fields.items() if "timedelta" in str(field.annotation)}
+    chosen = {name: "7d" for name, field in fields.items() if "timedelta" in str(field.annotation)}
     chosen |= {f"azure_{n}": "https://a.test" for n in ("endpoint", "authority", "vault_endpoint")}
     chosen |= {
         "mode": "keep",
@@ -69,6 +69,13 @@ def test_every_setting_reaches_the_worker():
 
 def test_by_default_only_the_listening_address_differs_from_the_workers_defaults():
     assert config.load(environment=variables({})) == settings.Settings(listen=":9440")
+
+
+@pytest.mark.parametrize(("bundled", "days"), [({}, 7), ({"retention": "30d"}, 30)])
+def test_the_bundled_temporal_gets_its_retention_from_the_worker(bundled, days):
+    values = {"temporal": {"address": "", "bundled": {"enabled": True, **bundled}}}
+
+    assert config.load(environment=variables(values)).retention.days == days
 
 
 def test_an_unquoted_off_is_off():

@@ -65,6 +65,13 @@ def test_the_worker_gets_the_chosen_kubeconfig_user_and_settings(tmp_path):
     assert config.load(environment=worker["environment"]).mode == "observe"
 
 
+@pytest.mark.parametrize(("variables", "days"), [({}, 7), ({"TEMPORAL_RETENTION": "30d"}, 30)])
+def test_the_worker_is_told_the_retention(tmp_path, variables, days):
+    environment = resolve(tmp_path, **variables)["services"]["worker"]["environment"]
+
+    assert config.load(environment=environment).retention.days == days
+
+
 def test_every_file_that_it_names_exists(project):
     services = project["services"]
     build = services["worker"]["build"]

@@ -44,6 +44,11 @@ def test_a_file_that_sets_nothing_gives_the_defaults(load, content):
     assert load(content) == settings.Settings()
 
 
+@pytest.mark.parametrize(("text", "hours"), [("7d", 168), ("1.5d", 36), ("1d2h0m0s0ms", 26)])
+def test_a_duration_may_have_days(load, text, hours):
+    assert load(move_deadline=text).move_deadline == dt.timedelta(hours=hours)
+
+
 def test_a_bare_off_is_the_mode_and_not_false(load):
     assert load("mode: off").mode is settings.Mode.OFF
 
@@ -70,6 +75,8 @@ def test_the_variables_of_a_service_named_tokenkeeper_are_not_settings(load):
         ("ttl: 900", {}, "ttl in .* 900 is not a duration; write it like 90s"),
         ("", {"TOKENKEEPER_TTL": "15 min"}, "TOKENKEEPER_TTL is invalid: '15 min'"),
         ("hold: 0s", {}, "hold in .* must be longer than zero"),
+        ("hold: 999999999d999999999d", {}, "hold in .* longer than ten years"),
+        ("retention: 12h", {}, "retention must be at least 1d"),
         ("ttl: 2h", {}, "hold must be at least as long as ttl"),
         ("cached_workflows: 0", {}, "cached_workflows in .* greater than or equal to 2"),
         ("mode: dry-run", {}, "'off', 'observe', 'keep' or 'full'"),

@@ -16,7 +16,15 @@ from activities.kube.management_cluster import ManagementCluster, Scope
 from tokenkeeper import reasons, settings
 from worker.embedded import dev_server
 from worker.environment import kubeconfigs, temporal
-from worker.service import connection, controller, endpoints, metrics, replicas, supervisor
+from worker.service import (
+    connection,
+    controller,
+    endpoints,
+    metrics,
+    replicas,
+    retention,
+    supervisor,
+)
 from workflows import keeper, messages
 
 _MISTAKES = (reasons.Reason.CRD_MISSING, reasons.Reason.PERMISSION_DENIED)
@@ -77,6 +85,9 @@ class Manager:
             parts.start("workflows", poll)
             parts.start("health_check", self._temporal.check, every=intervals.health_check)
             parts.start("connection", self._temporal.replace_when_stuck)
+            if kept_for := self._settings.retention or (server and retention.EMBEDDED):
+                apply = functools.partial(retention.apply, self._temporal, kept_for)
+                parts.start("retention", apply, every=intervals.resync)
             log.info("Started", mode=self._settings.mode.value, temporal=target.address)
             await (server.supervise() if server else asyncio.Future())
 

@@ -44,6 +44,8 @@ temporal:
       tag: 1.7.0
       digest: ""
       pullPolicy: IfNotPresent
+    # How far back `report` and `history` reach. A pool's histories take about 4 MiB a day.
+    retention: 7d
     persistence:
       # Without a volume, as in a bootstrap cluster, the database lasts as long as the Pod.
       enabled: true

@@ -30,7 +30,7 @@ async def history(
     """Tell one owner's changes of state, writes and failed jobs, across all of its runs.
 
     Args:
-        since: How far back to go, such as 90m or 72h.
+        since: How far back to go, such as 90m or 3d.
     """
     try:
         start = dt.datetime.now(dt.UTC) - durations.parse(since)

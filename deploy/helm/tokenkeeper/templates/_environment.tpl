@@ -1,6 +1,9 @@
 {{/* The container's variables. Settings go here so that changing one replaces the Pods. */}}
 {{- define "tokenkeeper.env" -}}
 {{- $variables := dict -}}
+{{- if include "tokenkeeper.temporal.bundled" . -}}
+  {{- $_ := set $variables "TOKENKEEPER_RETENTION" .Values.temporal.bundled.retention -}}
+{{- end -}}
 {{- range $name, $value := .Values.settings -}}
   {{- if not (kindIs "invalid" $value) -}}
     {{- $_ := set $variables (printf "TOKENKEEPER_%s" (upper $name)) $value -}}
