@@ -18,7 +18,19 @@ CONFIG: Json = objects.nest(
 """What a KubeadmConfig needs for these machines, whose cgroups have no controllers."""
 
 _KUBEADM = "kubeadm.k8s.io/v1beta4"
-_KUBELET = {
+_SHARED_KEYS = (
+    *("ca.crt", "ca.key", "sa.pub", "sa.key"),
+    *("front-proxy-ca.crt", "front-proxy-ca.key", "etcd/ca.crt", "etcd/ca.key"),
+)
+
+CLUSTER: Json = {
+    "apiVersion": _KUBEADM,
+    "kind": "ClusterConfiguration",
+    "kubernetesVersion": kubeadm.KUBERNETES_VERSION,
+    "encryptionAlgorithm": "ECDSA-P256",
+    "networking": {"serviceSubnet": SERVICE_NETWORK, "podSubnet": machine.POD_NETWORK},
+}
+KUBELET: Json = {
     "apiVersion": "kubelet.config.k8s.io/v1beta1",
     "kind": "KubeletConfiguration",
     "featureGates": {"KubeletInUserNamespace": True},
@@ -52,6 +64,13 @@ class ControlPlane(controlplane.Workload):
         wait.until(lambda: self.is_ready(node), f"the Node {node} to be Ready", timeout)
         return self.kube.read(f"{workload.NODES}/{node}")
 
+    def shared_keys(self) -> dict[str, str]:
+        """Return the files, by path, that a joining control plane machine must be given."""
+        return {
+            f"/etc/kubernetes/pki/{name}": (self.directory / name).read_text()
+            for name in _SHARED_KEYS
+        }
+
     def _init_phase(self, *words: str) -> None:
         init = {
             "apiVersion": _KUBEADM,
@@ -59,19 +78,11 @@ class ControlPlane(controlplane.Workload):
             "localAPIEndpoint": {"advertiseAddress": self.host, "bindPort": self.port},
             "nodeRegistration": {"name": "hub", "criSocket": f"unix://{self.directory}/none"},
         }
-        cluster = {
-            "apiVersion": _KUBEADM,
-            "kind": "ClusterConfiguration",
-            "kubernetesVersion": kubeadm.KUBERNETES_VERSION,
-            "controlPlaneEndpoint": self.endpoint,
-            "certificatesDir": str(self.directory),
-            "encryptionAlgorithm": "ECDSA-P256",
-            "networking": {"serviceSubnet": SERVICE_NETWORK, "podSubnet": machine.POD_NETWORK},
-        }
+        cluster = CLUSTER | {"controlPlaneEndpoint": self.endpoint}
+        if words[0] == "certs":  # Machines read the others' config, and keep the usual folder.
+            cluster["certificatesDir"] = str(self.directory)
         config = self.directory / "kubeadm.yaml"
-        if words[0] != "certs":  # Machines read this, and keep their certificates as usual.
-            del cluster["certificatesDir"]
-        config.write_text(yaml.safe_dump_all([init, cluster, _KUBELET]))
+        config.write_text(yaml.safe_dump_all([init, cluster, KUBELET]))
         host.run(programs.find("kubeadm"), "init", "phase", *words, f"--config={config}")
 
     def _flags(self, etcd_port: int) -> list[str]:
