@@ -31,6 +31,8 @@ class Write:
 class Cloud:
     """Faults and hooks apply to clients, and never to the lab's own controllers."""
 
+    host = "127.0.0.1"
+
     def __init__(self) -> None:
         self.writes: list[Write] = []
         self.fault: Fault | None = None
@@ -72,11 +74,11 @@ class Cloud:
     def _serve(self, handler: Handler, tls: ssl.SSLContext | None = None) -> str:
         application = wrappers.Request.application(handler)
         server = serving.make_server(
-            "127.0.0.1", 0, application, threaded=True, request_handler=_Quiet, ssl_context=tls
+            self.host, 0, application, threaded=True, request_handler=_Quiet, ssl_context=tls
         )
         threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
         self._servers.callback(server.shutdown)
-        return f"{'https' if tls else 'http'}://127.0.0.1:{server.port}"
+        return f"{'https' if tls else 'http'}://{self.host}:{server.port}"
 
 
 class _Quiet(serving.WSGIRequestHandler):

@@ -17,6 +17,7 @@ def main() -> int:
         # The hub has no way out, so whatever is downloaded comes first.
         for name in programs.PACKAGES:
             programs.find(name)
+        programs.install("aws")
         root.build()
         return hub.run(command)
     except (host.UnfitError, binaries.MissingBinaryError, process.ProcessError) as error:

@@ -7,7 +7,7 @@ import yaml
 from lab import controlplane
 from lab.controlplane import kubeadm, workload
 from lab.machines import host, hub, machine
-from lab.support import objects, programs, wait
+from lab.support import objects, process, programs, tokens, wait
 from lab.support.objects import Json
 
 SERVICE_NETWORK = "10.96.0.0/16"
@@ -54,6 +54,7 @@ class ControlPlane(controlplane.Workload):
 
     def __init__(self, directory: Path) -> None:
         super().__init__(directory, hub.ADDRESS)
+        self._etcd_url = f"http://{self.host}:{process.free_port()}"
 
     def is_ready(self, node: str) -> bool:
         found = self.kube.get(f"{workload.NODES}/{node}")
@@ -63,6 +64,12 @@ class ControlPlane(controlplane.Workload):
     def wait_for_node(self, node: str, timeout: float = 180) -> Json:
         wait.until(lambda: self.is_ready(node), f"the Node {node} to be Ready", timeout)
         return self.kube.read(f"{workload.NODES}/{node}")
+
+    def requests_made_with(self, token: str) -> list[str]:
+        """Return the names of the certificate requests that kubelets made with a token."""
+        user = f"system:bootstrap:{tokens.id_of(token)}"
+        requests = self.kube.items(workload.CERTIFICATE_REQUESTS)
+        return [objects.name_of(each) for each in requests if each["spec"]["username"] == user]
 
     def shared_keys(self) -> dict[str, str]:
         """Return the files, by path, that a joining control plane machine must be given."""
@@ -79,11 +86,22 @@ class ControlPlane(controlplane.Workload):
             "nodeRegistration": {"name": "hub", "criSocket": f"unix://{self.directory}/none"},
         }
         cluster = CLUSTER | {"controlPlaneEndpoint": self.endpoint}
-        if words[0] == "certs":  # Machines read the others' config, and keep the usual folder.
+        if words[0] == "certs":
             cluster["certificatesDir"] = str(self.directory)
+        else:  # This is what joining machines read.
+            cluster["etcd"] = {"external": {"endpoints": [self._etcd_url]}}
+            gates = {"name": "feature-gates", "value": "WatchList=false"}
+            cluster["apiServer"] = {"extraArgs": [gates]}
         config = self.directory / "kubeadm.yaml"
         config.write_text(yaml.safe_dump_all([init, cluster, KUBELET]))
         host.run(programs.find("kubeadm"), "init", "phase", *words, f"--config={config}")
+
+    def _etcd_flags(self, port: int) -> list[str]:
+        """A control plane machine that joins uses the same etcd, as an external one."""
+        return [
+            f"{flag},{self._etcd_url}" if flag.startswith("--listen-client-urls") else flag
+            for flag in super()._etcd_flags(port)
+        ]
 
     def _flags(self, etcd_port: int) -> list[str]:
         self._init_phase("certs", "all")

@@ -25,3 +25,8 @@ PACKAGES = {
 
 def find(name: str) -> Path:
     return binaries.find(name, PACKAGES[name])
+
+
+def install(name: str) -> Path:
+    """For a program that goes into a machine, where one from PATH would lack its other files."""
+    return binaries.install(name, PACKAGES[name])

@@ -38,6 +38,11 @@ def find(name: str, package: Package) -> Path:
     """Return the path of a program. Blocks while it is installed; safe from any thread."""
     if on_path := shutil.which(name):
         return Path(on_path).absolute()
+    return install(name, package)
+
+
+def install(name: str, package: Package) -> Path:
+    """Like `find`, but returns the pinned package's program, whatever is on PATH."""
     prefix = cache_directory() / "programs" / f"{package.name}-{package.version}"
     program = prefix / "bin" / name
     try:
