@@ -61,8 +61,8 @@ def cluster_objects(endpoint: str, cluster_entry: Json) -> list[Json]:
         _config_map("kube-system", "kubelet-config", "kubelet", kubelet),
         *_readable("kube-public", ["cluster-info"], "system:unauthenticated", tokens.GROUP),
         *_readable("kube-system", ["kubeadm-config", "kubelet-config", "kube-proxy"], tokens.GROUP),
-        _granted("kubeadm:kubelet-bootstrap", "system:node-bootstrapper"),
-        _granted(
+        granted("kubeadm:kubelet-bootstrap", "system:node-bootstrapper"),
+        granted(
             "kubeadm:node-autoapprove-bootstrap",
             "system:certificates.k8s.io:certificatesigningrequests:nodeclient",
         ),
@@ -105,13 +105,13 @@ def _config_map(namespace: str, name: str, key: str, document: Json) -> Json:
     }
 
 
-def _granted(name: str, role: str) -> Json:
+def granted(name: str, role: str, group: str = tokens.GROUP) -> Json:
     return {
         "apiVersion": f"{_RBAC}/v1",
         "kind": "ClusterRoleBinding",
         "metadata": {"name": name},
         "roleRef": {"apiGroup": _RBAC, "kind": "ClusterRole", "name": role},
-        "subjects": [{"apiGroup": _RBAC, "kind": "Group", "name": tokens.GROUP}],
+        "subjects": [{"apiGroup": _RBAC, "kind": "Group", "name": group}],
     }
 
 

@@ -6,7 +6,7 @@ import yaml
 
 from lab import controlplane
 from lab.controlplane import kubeadm, workload
-from lab.machines import host, hub, machine
+from lab.machines import host, hub, images, machine
 from lab.support import objects, process, programs, tokens, wait
 from lab.support.objects import Json
 
@@ -18,6 +18,7 @@ CONFIG: Json = objects.nest(
 """What a KubeadmConfig needs for these machines, whose cgroups have no controllers."""
 
 _KUBEADM = "kubeadm.k8s.io/v1beta4"
+_ADMINS = "kubeadm:cluster-admins"
 _SHARED_KEYS = (
     *("ca.crt", "ca.key", "sa.pub", "sa.key"),
     *("front-proxy-ca.crt", "front-proxy-ca.key", "etcd/ca.crt", "etcd/ca.key"),
@@ -27,6 +28,7 @@ CLUSTER: Json = {
     "apiVersion": _KUBEADM,
     "kind": "ClusterConfiguration",
     "kubernetesVersion": kubeadm.KUBERNETES_VERSION,
+    "imageRepository": images.REPOSITORY,
     "encryptionAlgorithm": "ECDSA-P256",
     "networking": {"serviceSubnet": SERVICE_NETWORK, "podSubnet": machine.POD_NETWORK},
 }
@@ -126,6 +128,7 @@ class ControlPlane(controlplane.Workload):
         admin = f"--kubeconfig={self.kubeconfig}"
         for phase in ("upload-config kubeadm", "upload-config kubelet", "bootstrap-token"):
             self._init_phase(*phase.split(), admin)
+        self.kube.apply(kubeadm.granted(_ADMINS, "cluster-admin", _ADMINS))
         alone = ["--leader-elect=false", "--secure-port=0"]
         self._launch("kube-scheduler", [admin, *alone])
         flags = [

@@ -10,6 +10,9 @@ from pathlib import Path
 from lab.machines import root
 from lab.support.objects import Json
 
+REPOSITORY = "registry.lab.test"
+"""Where kubeadm and containerd look for their images. Nothing answers there."""
+
 
 def archive(name: str, files: Mapping[str, Path | bytes], config: Json) -> bytes:
     """Return an image of one layer, as `docker save` would. `config` has Entrypoint, User, Env."""
@@ -32,7 +35,7 @@ def archive(name: str, files: Mapping[str, Path | bytes], config: Json) -> bytes
 
 def pause() -> bytes:
     return archive(
-        "registry.k8s.io/pause:3.10.1",
+        f"{REPOSITORY}/pause:3.10.1",
         {"/busybox": root.path() / "bin/busybox"},
         {"Entrypoint": ["/busybox", "sleep", "2147483647"], "User": "65535:65535"},
     )

@@ -172,7 +172,7 @@ def certificate_timed_out(stage):
 
 
 @case
-def preflight_no_runtime(stage):
+def no_container_runtime(stage):
     return stage.boot(stage.data(preKubeadmCommands=["systemctl stop containerd"]))
 
 
@@ -229,7 +229,10 @@ def fallback_data_source(stage):
 
 @case
 def no_data_source(stage):
-    files = {"/etc/cloud/cloud.cfg.d/99_only.cfg": "datasource_list: [ NoCloud ]\n"}
+    files = {
+        "/etc/cloud/cloud.cfg.d/99_only.cfg": "datasource_list: [ NoCloud ]\n",
+        "/etc/cloud/ds-identify.cfg": "policy: enabled\n",  # Or it adds the fallback.
+    }
     return stage.finish(stage.start(None, files=files))
 
 

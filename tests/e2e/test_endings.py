@@ -105,7 +105,7 @@ def test_a_second_control_plane_machine_keeps_its_token_for_its_last_phase(
     scene = make_scene(ttl=300)
     scene.start_worker()
     for name in ("kube-apiserver", "kube-controller-manager", "kube-scheduler"):
-        image = f"registry.k8s.io/{name}:{kubeadm.KUBERNETES_VERSION}"
+        image = f"{images.REPOSITORY}/{name}:{kubeadm.KUBERNETES_VERSION}"
         files = images.c_library() | {f"/bin/{name}": programs.find(name)}
         (tmp_path / name).write_bytes(images.archive(image, files, {"Env": ["PATH=/bin"]}))
     tmp_path.chmod(0o755)
@@ -116,7 +116,8 @@ def test_a_second_control_plane_machine_keeps_its_token_for_its_last_phase(
         "joinConfiguration": {
             "skipPhases": ["control-plane-join/mark-control-plane"],
             "nodeRegistration": {
-                "ignorePreflightErrors": ["SystemVerification", "ExternalEtcdVersion"]
+                "ignorePreflightErrors": ["SystemVerification", "ExternalEtcdVersion"],
+                "imagePullPolicy": "Never",
             },
         },
     }
