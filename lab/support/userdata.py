@@ -31,7 +31,7 @@ class _BlockDumper(yaml.SafeDumper):
 def render(spec: Json, data_format: str, extra_files: dict[str, str]) -> bytes:
     """Render the user data for a KubeadmConfig's spec."""
     join = {"apiVersion": "kubeadm.k8s.io/v1beta4", "kind": "JoinConfiguration"}
-    join_text = "---\n" + yaml.safe_dump(join | spec["joinConfiguration"])
+    join_text = "---\n" + yaml.safe_dump(join | _for_kubeadm(spec["joinConfiguration"]))
     files = extra_files | {file["path"]: file.get("content", "") for file in spec.get("files", [])}
     path = _IGNITION_PATH if data_format == "ignition" else _CLOUD_INIT_PATH
     files[path] = join_text
@@ -69,6 +69,15 @@ def token(data: bytes) -> str | None:
     """Return the token that a machine would join with, or None under file discovery."""
     found: str | None = objects.dig(discovery(data), "bootstrapToken.token")
     return found
+
+
+def _for_kubeadm(join: Json) -> Json:
+    """Cluster API counts its timeouts in seconds, and kubeadm takes durations."""
+    timeouts = {
+        name.removesuffix("Seconds"): f"{seconds}s"
+        for name, seconds in (join.get("timeouts") or {}).items()
+    }
+    return join | {"timeouts": timeouts} if timeouts else join
 
 
 def _cloud_config(contents: dict[str, str], commands: list[str]) -> str:

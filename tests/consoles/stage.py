@@ -14,7 +14,7 @@ JOIN_CONFIG = "/run/kubeadm/kubeadm-join-config.yaml"
 
 _KUBEADM_CONFIG = "/api/v1/namespaces/kube-system/configmaps/kubeadm-config"
 _WAITS = ("discovery", "kubernetesAPICall", "etcdAPICall", "kubeletHealthCheck", "tlsBootstrap")
-_SHORT = {"timeouts": dict.fromkeys(_WAITS, "10s")}
+_SHORT = {"timeouts": {f"{name}Seconds": 10 for name in _WAITS}}
 
 
 class Stage:

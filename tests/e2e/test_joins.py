@@ -15,7 +15,7 @@ from tests.pools import sites
 TTL = 20
 PATIENCE = 120
 CONFIG = objects.merge(
-    control_plane.CONFIG, objects.nest("joinConfiguration.timeouts.discovery", "15s")
+    control_plane.CONFIG, objects.nest("joinConfiguration.timeouts.discoverySeconds", 15)
 )
 
 
