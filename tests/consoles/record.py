@@ -195,11 +195,8 @@ def command_missing_file_with_token(stage):
 
 
 @case
-def include_missing_file_with_token(stage):
-    """As when CAPA's boothook has not fetched the data that the next part includes."""
-    hook = f"#!/bin/sh\nset -x\nTOKEN={TOKEN}\n"
-    include = "file:///etc/secret-userdata.txt\n"
-    return stage.boot(_multipart({"cloud-boothook": hook, "x-include-url": include}))
+def include_missing_file(stage):
+    return stage.boot(_multipart({"x-include-url": "file:///etc/secret-userdata.txt\n"}))
 
 
 @case

@@ -1,4 +1,4 @@
-"""A machine boots from the bytes that the data Secret or the cloud holds, long after they were made.
+"""A machine boots from the very bytes that the data Secret or the cloud holds.
 
 Each story but the last runs twice, side by side: `kept` has the worker, and `alone` has not.
 """
@@ -7,7 +7,7 @@ import shlex
 
 import pytest
 
-from lab.clouds import aws, capa, capz, split
+from lab.clouds import aws, capa, split
 from lab.machines import control_plane, hub
 from lab.support import objects, programs, userdata, wait
 from tests.pools import sites
