@@ -1,7 +1,8 @@
-"""The one way to a pool's template or store: each read and write first settles whose it is."""
+"""The one way to a template, a store or a machine: each use first settles whose it is."""
 
 import asyncio
 import dataclasses
+import functools
 import http
 from collections.abc import Awaitable, Callable
 
@@ -15,7 +16,9 @@ from tokenkeeper.reasons import KnownError, Reason
 
 Recognize = Callable[[base.CloudData], Awaitable[bytes | None]]
 """Gives a resource's bytes, if the pool knows the token in them or can make them itself."""
-Claimants = Callable[[], Awaitable[list[base.PoolDescription]]]
+Claimants = Callable[[], Awaitable[list[base.OwnerDescription]]]
+
+_RENAME = "Give the pool or its Cluster a name that no other namespace uses in that cloud."
 
 
 @dataclasses.dataclass
@@ -23,7 +26,7 @@ class Claimed:
     """A target that refuses a resource which may be somebody else's. It lasts one job."""
 
     target: base.Target
-    pool: base.PoolDescription
+    pool: base.OwnerDescription
     claimants: Claimants
     remedy: str
     recognize: Recognize | None = None
@@ -37,13 +40,7 @@ class Claimed:
             tagged_for=held.namespace,
             knows_token=known is not None and userdata.find(known) is not None,
         )
-        if ownership.decide(claim) is Standing.UNOPPOSED and (claimants := await self.claimants()):
-            ours, *theirs = await asyncio.gather(*map(self.target.place, (self.pool, *claimants)))
-            places = [each for each in theirs if each is not None]
-            claim = dataclasses.replace(claim, place=ours or (), claimants=places)
-        standing = ownership.decide(claim)
-        if standing in (Standing.FOREIGN, Standing.CONTESTED):
-            raise self._refusal(standing)
+        standing = await _settle(self.target, self.pool, claim, self.claimants, self.remedy)
         self._settled = True
         if known is not None:
             return dataclasses.replace(held, data=known)
@@ -56,41 +53,30 @@ class Claimed:
             await self.read()
         await self.target.write(data)
 
-    def _refusal(self, standing: Standing) -> KnownError:
-        """It names no other tenant."""
-        title, pool = self.target.title, f"MachinePool {self.pool.namespace}/{self.pool.name}"
-        message = (
-            f"The {title} is tagged as another namespace's, so it is not used for {pool}."
-            if standing is Standing.FOREIGN
-            else f"Another owner claims the {title} too, and nothing proves that it belongs to "
-            f"{pool}, so it is neither read nor written."
-        )
-        return KnownError(Reason.CLOUD_RESOURCE_NOT_OWNED, message, self.remedy)
-
 
 async def template(
-    management: ManagementCluster, pool: base.PoolDescription, recognize: Recognize
+    management: ManagementCluster, pool: base.OwnerDescription, recognize: Recognize | None = None
 ) -> Claimed:
-    """Its provider tags it with a Cluster's name, so only a namesake Cluster can claim it."""
+    claimants = functools.partial(_in_namesake_clusters, management, pool)
+    return Claimed(await providers.template(pool), pool, claimants, _RENAME, recognize)
 
-    async def claimants() -> list[base.PoolDescription]:
-        clusters = (await _widest_view(management)).clusters.items
-        return [
-            _namesake(pool, namespace, cluster)
-            for (namespace, name), cluster in clusters.items()
-            if name == pool.cluster and namespace != pool.namespace
-        ]
 
-    remedy = "Give the pool or its Cluster a name that no other namespace uses in that cloud."
-    return Claimed(await providers.template(pool), pool, claimants, remedy, recognize)
+async def machine(
+    management: ManagementCluster, owner: base.OwnerDescription, provider_id: str
+) -> base.Instance:
+    found = await providers.instance(owner, provider_id)
+    claim = ownership.Claim(namespace=owner.namespace, tagged_for=found.namespace)
+    claimants = functools.partial(_in_namesake_clusters, management, owner)
+    await _settle(found, owner, claim, claimants, _RENAME)
+    return found
 
 
 async def store(
-    management: ManagementCluster, pool: base.PoolDescription, address: stores.Address
+    management: ManagementCluster, pool: base.OwnerDescription, address: stores.Address
 ) -> Claimed:
     """Its tags prove whose it is. Until it exists, every other pool that names it claims it."""
 
-    async def claimants() -> list[base.PoolDescription]:
+    async def claimants() -> list[base.OwnerDescription]:
         view = await _widest_view(management, with_pools=True)
         return [
             _namesake(pool, key[0], view.cluster_of(each))
@@ -103,10 +89,64 @@ async def store(
     return Claimed(await providers.store(pool, address), pool, claimants, remedy)
 
 
+def describe(
+    management: ManagementCluster,
+    key: owners.OwnerKey,
+    name: str,
+    cluster: observation.Cluster | None,
+) -> base.OwnerDescription:
+    """As much as a provider can be told from the Cluster alone."""
+    return base.OwnerDescription(
+        kind=key.kind,
+        namespace=key.namespace,
+        name=key.name,
+        cluster=name,
+        cluster_infrastructure=cluster.infrastructure if cluster else None,
+        management=management,
+        settings=management.settings,
+    )
+
+
+async def _settle(
+    resource: base.Resource,
+    owner: base.OwnerDescription,
+    claim: ownership.Claim,
+    claimants: Claimants,
+    remedy: str,
+) -> Standing:
+    """Its refusal names no other tenant."""
+    if ownership.decide(claim) is Standing.UNOPPOSED and (others := await claimants()):
+        ours, *theirs = await asyncio.gather(*map(resource.place, (owner, *others)))
+        places = [each for each in theirs if each is not None]
+        claim = dataclasses.replace(claim, place=ours or (), claimants=places)
+    standing, title = ownership.decide(claim), resource.title
+    if standing not in (Standing.FOREIGN, Standing.CONTESTED):
+        return standing
+    message = (
+        f"The {title} is tagged as another namespace's, so it is not used for {owner.title}."
+        if standing is Standing.FOREIGN
+        else f"Another owner claims the {title} too, and nothing proves that it belongs to "
+        f"{owner.title}, so it is neither read nor written."
+    )
+    raise KnownError(Reason.CLOUD_RESOURCE_NOT_OWNED, message, remedy)
+
+
+async def _in_namesake_clusters(
+    management: ManagementCluster, owner: base.OwnerDescription
+) -> list[base.OwnerDescription]:
+    """A provider tags a resource with a Cluster's name, so only a namesake Cluster can claim it."""
+    clusters = (await _widest_view(management)).clusters.items
+    return [
+        _namesake(owner, namespace, cluster)
+        for (namespace, name), cluster in clusters.items()
+        if name == owner.cluster and namespace != owner.namespace
+    ]
+
+
 def _namesake(
-    pool: base.PoolDescription, namespace: str, cluster: observation.Cluster | None
-) -> base.PoolDescription:
-    """A pool of the same names in another Cluster."""
+    pool: base.OwnerDescription, namespace: str, cluster: observation.Cluster | None
+) -> base.OwnerDescription:
+    """An owner of the same names in another Cluster."""
     infrastructure = cluster.infrastructure if cluster else None
     return dataclasses.replace(pool, namespace=namespace, cluster_infrastructure=infrastructure)
 

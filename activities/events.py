@@ -14,8 +14,19 @@ import structlog
 from activities import audit_log
 from activities.kube import api as apis
 from activities.kube.management_cluster import ManagementCluster
-from tokenkeeper import durations, observation, owner_state, owners, plans, reasons, status
+from tokenkeeper import (
+    durations,
+    failed_joins,
+    observation,
+    owner_state,
+    owners,
+    plans,
+    reasons,
+    redaction,
+    status,
+)
 from tokenkeeper.reasons import Finding, Reason, State
+from tokenkeeper.rules import contexts
 from tokenkeeper.settings import Mode
 
 _WARNINGS = (State.BLOCKED, State.UNKNOWN)
@@ -67,6 +78,16 @@ class Recorder:
         elif changed and (before.state in _NOTABLE or now.state in _NOTABLE):
             self._start(owner, seen.key, finding, "Warning" if now.state in _WARNINGS else "Normal")
 
+    def announce_run(self, run: failed_joins.Run) -> None:
+        """Every replica notices it, so the Event is named for its last Machine, and made once."""
+        cluster = self._management.clusters.items[run.namespace, run.cluster]
+        key = owners.OwnerKey(owners.Kind.MACHINE, run.namespace, run.machines[-1].name)
+        finding = run.finding.but(message=redaction.excerpt(run.finding.message))
+        log.warning(str(finding), owner=str(key), reason=finding.reason)
+        if (contexts.annotated_mode(cluster, None) or self._management.settings.mode) is Mode.FULL:
+            involved = _Involved("Cluster", run.cluster, cluster.uid)
+            self._start(involved, key, finding, "Warning", name=f"{key.name[:230]}.not-joining")
+
     def _log_intended(self, key: owners.OwnerKey, plan: plans.Plan) -> None:
         """A write stays the same one while it is due, although its new expiry moves on."""
         logged = self._intended.pop(key, set())
@@ -97,19 +118,20 @@ class Recorder:
         return True
 
     def _start(
-        self, involved: _Involved, key: owners.OwnerKey, finding: Finding, type: str
+        self, involved: _Involved, key: owners.OwnerKey, finding: Finding, type: str, name: str = ""
     ) -> None:
-        self._posting.add(task := asyncio.create_task(self._post(involved, key, finding, type)))
+        task = asyncio.create_task(self._post(involved, key, finding, type, name))
+        self._posting.add(task)
         task.add_done_callback(self._posting.discard)
 
     async def _post(
-        self, involved: _Involved, key: owners.OwnerKey, finding: Finding, type: str
+        self, involved: _Involved, key: owners.OwnerKey, finding: Finding, type: str, name: str
     ) -> None:
         at = durations.moment(self._management.api.clock.now())
-        named = involved.kind == key.kind or key.title in finding.message
+        named = name or involved.kind == key.kind or key.title in finding.message
         message = str(finding) if named else f"{key.title}: {finding}"
         event = {
-            "metadata": {"generateName": f"{involved.name[:200].rstrip('-.')}-"},
+            "metadata": {"name": name, "generateName": f"{involved.name[:200].rstrip('-.')}-"},
             "involvedObject": {
                 "apiVersion": self._management.resources[involved.kind].api_version,
                 "namespace": key.namespace,
@@ -126,6 +148,8 @@ class Recorder:
         try:
             await self._management.api.create(apis.path("/api/v1", key.namespace, "events"), event)
         except reasons.KnownError as problem:
+            if name and isinstance(problem, apis.ApiError) and problem.stale:
+                return
             self._warned_at.pop((involved, finding.reason), None)
             log.warning(f"An Event was not recorded. {problem}", owner=str(key))
         else:

@@ -1,19 +1,27 @@
 """Reads everything that the rules need for one owner into one `Observation`."""
 
 import asyncio
+import contextlib
 import dataclasses
 import datetime as dt
+import functools
 import time
 from collections.abc import Awaitable, Iterable
 from typing import TypeVar
 
-from activities import gather_workload, providers
+import cachetools
+
+from activities import evidence, gather_workload, providers
+from activities.evidence import infrastructure
 from activities.kube.management_cluster import ManagementCluster
+from activities.kube.shared_reads import SharedRead
 from activities.kube.workload import Workload
 from tokenkeeper import observation, owner_state, tokens, userdata
+from tokenkeeper.evidence import Evidence, Source
 from tokenkeeper.observation import Observation
 from tokenkeeper.owners import Kind, OwnerKey
 from tokenkeeper.reasons import Finding, KnownError, Reason
+from tokenkeeper.rules import diagnoses
 
 T = TypeVar("T")
 
@@ -45,9 +53,17 @@ class Gatherer:
         self._management = management
         self._machine_data: dict[tuple[str, observation.Config], observation.Data] = {}
         self._machine_data_since = time.monotonic()
+        self._objects_said = cachetools.TTLCache[str, SharedRead[Evidence | None]](
+            maxsize=10_000, ttl=management.settings.hold.total_seconds()
+        )
 
     async def from_management(
-        self, key: OwnerKey, remembered: owner_state.OwnerState, found: tokens.Token | None
+        self,
+        key: OwnerKey,
+        remembered: owner_state.OwnerState,
+        found: tokens.Token | None,
+        *,
+        asked: bool = False,
     ) -> Observation:
         """The half of an observation that stays true while a reconcile writes to token Secrets."""
         management = self._management
@@ -68,12 +84,11 @@ class Gatherer:
             return seen
         if seen.config is None:
             return seen.with_problems(_config_missing(seen.owner))
-        try:
-            data = await self._promptly(self._data(seen.owner, seen.config))
-            return dataclasses.replace(seen, data=data)
-        except KnownError as problem:
-            early = problem.finding.reason == Reason.DATA_SECRET_MISSING and not seen.config.ready
-            return seen if early else seen.with_problems(problem.finding)
+        with_data = self._with_data(seen, seen.owner, seen.config)
+        if not diagnoses.wants_infrastructure(seen.owner, now, management.settings, asked=asked):
+            return await with_data
+        seen, said = await asyncio.gather(with_data, self._infrastructure(seen.owner, asked=asked))
+        return dataclasses.replace(seen, infrastructure=said)
 
     async def complete(
         self,
@@ -138,7 +153,31 @@ class Gatherer:
         if config is None:  # The owner's deletion takes its config, and may not have reached us.
             owner = await management.owners[key.kind].fetch((key.namespace, key.name)) or owner
         limits = providers.limits(owner.infrastructure, management.settings)
+        seen = dataclasses.replace(seen, knows_cloud=providers.has_instances(owner.infrastructure))
         return dataclasses.replace(seen, cluster=cluster, owner=owner, config=config, limits=limits)
+
+    async def _with_data(
+        self, seen: Observation, owner: observation.Owner, config: observation.Config
+    ) -> Observation:
+        try:
+            return dataclasses.replace(seen, data=await self._promptly(self._data(owner, config)))
+        except KnownError as problem:
+            early = problem.finding.reason == Reason.DATA_SECRET_MISSING and not config.ready
+            return seen if early else seen.with_problems(problem.finding)
+
+    async def _infrastructure(self, owner: observation.Owner, *, asked: bool) -> Evidence | None:
+        """A provider that is down may leave its conversion webhook hanging. No renewal waits long
+        for that, and an answer that comes late serves the next reconcile.
+        """
+        subject = evidence.Subject(self._management, owner)
+        ask = functools.partial(evidence.ask, Source.PROVIDER, infrastructure.read, subject)
+        read = self._objects_said.get(owner.uid) or SharedRead[Evidence | None](ask, None)
+        self._objects_said[owner.uid] = read
+        patience = self._management.settings.intervals.management_read.total_seconds() / 5
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(None if asked else patience):
+                await read.get()
+        return read.value
 
     async def _data(self, owner: observation.Owner, config: observation.Config) -> observation.Data:
         """A Machine's data is rendered once, so it is not read in every reconcile."""

@@ -1,24 +1,40 @@
-"""The activities for jobs: slow work for one pool, beside its reconciles.
+"""The activities for jobs: slow work for one owner, beside its reconciles.
 
 A job that meets a problem fails, so that the Temporal UI shows it. The failure holds its outcome.
 """
 
 import asyncio
 import contextlib
+import itertools
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 
+import cachetools
 import structlog
 from temporalio import activity, exceptions
 
-from activities import audit_log, keeper, payloads, pools, providers, publishing, rotation, seals
+from activities import (
+    audit_log,
+    claims,
+    evidence,
+    keeper,
+    payloads,
+    pools,
+    providers,
+    publishing,
+    rotation,
+    seals,
+)
 from activities.kube.management_cluster import ManagementCluster
 from tokenkeeper import owners, plans, reasons, stores, tokens
+from tokenkeeper.evidence import Evidence, Source
 from tokenkeeper.plans import Task
 from tokenkeeper.rules import publications
 from tokenkeeper.settings import Mode
 
 _WAKE_THE_WORKFLOW = (Task.ROTATE, Task.FINGERPRINT)
+_DIAGNOSES_AT_A_TIME = 10
+"""For each Cluster, in a tenth of `join_grace`: a minute."""
 
 log = structlog.get_logger()
 
@@ -26,6 +42,9 @@ log = structlog.get_logger()
 class Jobs:
     def __init__(self, management: ManagementCluster, reconciler: keeper.Keeper) -> None:
         self._management, self._keeper = management, reconciler
+        self._diagnosed = cachetools.TTLCache[tuple[str, str], Iterator[int]](
+            maxsize=10_000, ttl=management.settings.join_grace.total_seconds() / 10
+        )
         self.activities = [self.rotate_token, self.publish_user_data, self.inspect_cloud]
 
     @activity.defn(name=payloads.ROTATE_TOKEN)
@@ -47,7 +66,7 @@ class Jobs:
         sealed, settings = seals.Seals(self._management, key), self._management.settings
         job, remembered = await sealed.job(request.job), await sealed.state(request.state)
         mode = (not remembered.unverified and remembered.annotated_mode) or settings.mode
-        if job is None or (mode in (Mode.OBSERVE, Mode.KEEP) and job.task != Task.INSPECT):
+        if job is None or (mode in (Mode.OBSERVE, Mode.KEEP) and job.task not in plans.READ_ONLY):
             log.warning(
                 "A job is left undone: it is unsigned, too old, or not for this mode.",
                 owner=str(key),
@@ -83,9 +102,8 @@ class Jobs:
     ) -> tuple[plans.Outcome, tokens.Token | None]:
         """The outcome, and the value of a token that an inspection came upon."""
         settings = self._management.settings
-        limit = (
-            4 * settings.intervals.request if job.task == Task.INSPECT else settings.intervals.job
-        )
+        reads = job.task in plans.READ_ONLY
+        limit = 4 * settings.intervals.request if reads else settings.intervals.job
         try:
             async with asyncio.timeout(limit.total_seconds() * 1.25):
                 return await self._perform(key, job)
@@ -103,6 +121,8 @@ class Jobs:
         if job.task == Task.ERASE:
             await self._erase(key, job)
             return plans.Outcome(job=job, wrote=True), None
+        if job.task == Task.DIAGNOSE:
+            return plans.Outcome(job=job, evidence=await self._diagnose(key, job)), None
         pool = await pools.LivePool.load(self._management, key)
         if job.task == Task.INSPECT:
             observed_data, found = await publishing.inspect(pool, job)
@@ -123,6 +143,22 @@ class Jobs:
                 await publishing.fingerprint(pool, job)
         return None
 
+    async def _diagnose(self, key: owners.OwnerKey, job: plans.Job) -> tuple[Evidence, ...]:
+        """A cloud limits the rate of its whole account, so many failures at once must not cost the
+        provider its own requests. An owner that gets no turn asks again later.
+        """
+        owner = self._management.owner(key)
+        if owner is None:
+            raise pools.Overtaken(f"{key.title} has gone")
+        used = self._diagnosed.setdefault((key.namespace, owner.cluster), itertools.count(1))
+        if next(used) <= _DIAGNOSES_AT_A_TIME:
+            return await evidence.from_cloud(
+                evidence.Subject(self._management, owner, job.instance)
+            )
+        message = "Other machines of the cluster have had their consoles read just now."
+        unread = reasons.Finding(reason=reasons.Reason.NOT_CHECKED, message=message)
+        return (Evidence(source=Source.CONSOLE, instance=job.instance, unread=unread),)
+
     async def _erase(self, key: owners.OwnerKey, job: plans.Job) -> None:
         cluster = await self._management.clusters.fetch((key.namespace, job.cluster))
         if cluster is None:
@@ -131,7 +167,7 @@ class Jobs:
             )
             log.warning(message, owner=str(key), store=job.store)
             return
-        described = pools.describe(self._management, key, job.cluster, cluster)
+        described = claims.describe(self._management, key, job.cluster, cluster)
         await (await providers.store(described, stores.parse(job.store or ""))).erase()
         audit_log.record("Erase", owner=key, target=job.store or "", why=job.why)
 

@@ -12,7 +12,7 @@ from activities.kube.management_cluster import ManagementCluster
 from activities.kube.workload import Workload
 from tokenkeeper import owner_state, owners, plans, reasons, rules, status, tokens
 from tokenkeeper.observation import Observation
-from tokenkeeper.reasons import Reason, State
+from tokenkeeper.reasons import State
 from tokenkeeper.settings import Mode
 
 _PASSES = 3
@@ -100,7 +100,7 @@ class Keeper:
             wake_for=plan.wake_for,
             did=_news(remembered, plan.state),
             done=plan.done,
-            spent=plan.status.reason in (Reason.OWNER_DELETED, Reason.NODE_JOINED),
+            spent=plan.spent,
             timeouts=payloads.Timeouts.of(self._settings),
             searchable=self._searchable(),
         )
@@ -113,7 +113,7 @@ class Keeper:
         found: tokens.Token | None = None,
     ) -> tuple[Observation, plans.Plan]:
         """Decides and writes nothing. `found` is a value that a job read from a cloud."""
-        seen = await self._gatherer.from_management(key, remembered, found)
+        seen = await self._gatherer.from_management(key, remembered, found, asked=hints.asked)
         seen, _ = await self._gatherer.complete(seen, remembered, hints.found_ids, patient=True)
         return seen, rules.decide(seen, remembered, hints, self._settings)
 
@@ -179,7 +179,8 @@ class Keeper:
 
 
 def _due(job: plans.Job, sealed: seals.Seals) -> payloads.DueJob:
-    names = {plans.Task.ROTATE: payloads.ROTATE_TOKEN, plans.Task.INSPECT: payloads.INSPECT_CLOUD}
+    reads = dict.fromkeys(plans.READ_ONLY, payloads.INSPECT_CLOUD)
+    names = {plans.Task.ROTATE: payloads.ROTATE_TOKEN, **reads}
     name = names.get(plans.Task(job.task), payloads.PUBLISH_USER_DATA)
     return payloads.DueJob(activity=name, summary=str(job), job=sealed.seal(job))
 

@@ -85,7 +85,7 @@ class LivePool:
         await providers.check_data_change(self._described(data_format=""), read)
 
     async def store(self, annotation: str) -> claims.Claimed:
-        described = describe(self.management, self.key, self.owner.cluster, self.cluster)
+        described = claims.describe(self.management, self.key, self.owner.cluster, self.cluster)
         return await claims.store(self.management, described, stores.parse(annotation))
 
     async def _recognize(self, held: base.CloudData, data: bytes) -> bytes | None:
@@ -101,26 +101,12 @@ class LivePool:
             return None
         return await asyncio.to_thread(userdata.with_digest, held.receipt, data, known)
 
-    def _described(self, data_format: str) -> base.PoolDescription:
+    def _described(self, data_format: str) -> base.OwnerDescription:
         return dataclasses.replace(
-            describe(self.management, self.key, self.owner.cluster, self.cluster),
+            claims.describe(self.management, self.key, self.owner.cluster, self.cluster),
             infrastructure=self.owner.infrastructure,
             data_secret=self.data_secret,
             data_format=data_format,
             paused=self.paused,
             replicas=self.owner.replicas,
         )
-
-
-def describe(
-    management: ManagementCluster, key: owners.OwnerKey, name: str, cluster: observation.Cluster
-) -> base.PoolDescription:
-    """As much as a provider can be told from the Cluster alone."""
-    return base.PoolDescription(
-        namespace=key.namespace,
-        name=key.name,
-        cluster=name,
-        cluster_infrastructure=cluster.infrastructure,
-        management=management,
-        settings=management.settings,
-    )

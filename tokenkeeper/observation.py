@@ -1,7 +1,8 @@
 """What the rules are told about the world. Nothing here knows v1beta1 from v1beta2.
 
 The models hold only fields that the rules read, so two are equal exactly when a change to the
-object cannot matter. The watcher relies on that.
+object cannot matter. The watcher relies on that. Another controller's words are left out of the
+comparison: they may change with each of its retries, and can wait for the next reconcile.
 """
 
 import dataclasses
@@ -10,6 +11,7 @@ import enum
 from collections.abc import Mapping
 
 from tokenkeeper import owners, reasons, stamps, tokens
+from tokenkeeper.evidence import Evidence
 
 
 class Presence(enum.StrEnum):
@@ -64,6 +66,17 @@ class Owner:
     externally_scaled: bool = False
     store: str | None = None
     fingerprint: str | None = None
+    version: str | None = None
+    """Of Kubernetes, and so by convention of its kubeadm."""
+    group: str | None = None
+    """A Machine's MachineDeployment or control plane, as KIND/NAME."""
+    unhealthy: bool = False
+    """A MachineHealthCheck has given up on it."""
+    provider_failed: bool = False
+    provider: Evidence | None = dataclasses.field(default=None, compare=False)
+    """What Cluster API has copied from the infrastructure object, unless all is well."""
+    control_plane_says: str = dataclasses.field(default="", compare=False)
+    """Why its controller finds a control plane Machine's etcd member or static Pods unhealthy."""
 
 
 @dataclasses.dataclass(frozen=True, slots=True, kw_only=True)
@@ -163,6 +176,9 @@ class Node:
     provider_id: str | None = None
     addresses: tuple[str, ...] = ()
     ready: bool = True
+    not_ready_since: dt.datetime | None = None
+    kubelet_says: str = dataclasses.field(default="", compare=False)
+    """Why it is not Ready."""
     reported: dt.datetime | None = None
     """When its kubelet last reported. None once the node controller has given up on that one."""
     control_plane: bool = False
@@ -195,6 +211,15 @@ class CertificateRequest:
 
 
 @dataclasses.dataclass(frozen=True, slots=True, kw_only=True)
+class ClusterConfig:
+    """The ClusterConfiguration in kubeadm-config, which a joining kubeadm must understand."""
+
+    api: str
+    version: str
+    written: dt.datetime
+
+
+@dataclasses.dataclass(frozen=True, slots=True, kw_only=True)
 class JoinAccess:
     """What a workload cluster lets a joining machine do. None, or empty, where we cannot tell."""
 
@@ -209,6 +234,7 @@ class JoinAccess:
     requests_certificate: bool | None = None
     auto_approved: bool | None = None
     """kube-controller-manager would approve its request. Some clusters have another approver."""
+    config: ClusterConfig | None = None
 
     @property
     def complete(self) -> bool:
@@ -276,6 +302,10 @@ class Observation:
     config: Config | None = None
     data: Data | None = None
     limits: PublishLimits = PublishLimits()
+    infrastructure: Evidence | None = None
+    """From the infrastructure object, which is read only for an owner in trouble."""
+    knows_cloud: bool = False
+    """We know how to ask the owner's cloud about its machines."""
     left_for_move: bool | None = None
     """Whether an absent owner was marked for a move. None if it was paused, or we missed it."""
     departed: Owner | None = None

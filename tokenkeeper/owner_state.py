@@ -6,6 +6,7 @@ Times are by the workload cluster's clock. This is a stored format: add fields, 
 from pydantic import AwareDatetime, Field
 
 from tokenkeeper import reasons, records
+from tokenkeeper.evidence import Diagnosis, Evidence
 from tokenkeeper.publication import Publication
 
 
@@ -95,6 +96,14 @@ class OwnerState(records.Record):
     """Since when a pool has had instances without a Node, and none has made one."""
     certified_node: str | None = None
     """The Node for which a Machine got a certificate. Its request is cleaned up after an hour."""
+    no_launch_since: AwareDatetime | None = None
+    """Since when a pool has had fewer instances than replicas, and none has made a Node."""
+    provider_failing_since: AwareDatetime | None = None
+    evidence: tuple[Evidence, ...] = ()
+    """From the cloud and the console, about a machine that is overdue."""
+    diagnosed_at: AwareDatetime | None = None
+    """When those were last asked."""
+    last_diagnosis: Diagnosis | None = None
 
     template: Publication = Publication()
     store: Publication = Publication()

@@ -18,6 +18,7 @@ from tokenkeeper import (
     stamps,
     status,
 )
+from tokenkeeper.evidence import Evidence
 
 
 class Verb(enum.StrEnum):
@@ -54,6 +55,10 @@ class Task(enum.StrEnum):
     NUDGE = "Nudge"
     FINGERPRINT = "Fingerprint"
     ERASE = "Erase"
+    DIAGNOSE = "Diagnose"
+
+
+READ_ONLY = (Task.INSPECT, Task.DIAGNOSE)
 
 
 def writes_to_management(task: str, store: str | None) -> bool:
@@ -80,6 +85,8 @@ class Job(records.Record):
     """Machines could not join without this publish, so it may use the provider's last model."""
     models: tuple[publication.Model, ...] = ()
     """What we know of the models in use, for counting them again."""
+    instance: str | None = None
+    """The providerID of the machine to diagnose."""
 
     def __str__(self) -> str:
         return f"{self.task}{' (store)' if self.store else ''}: {self.why}"
@@ -108,6 +115,7 @@ class Outcome(records.Record):
     problem: reasons.Finding | None = Field(default=None, alias="trouble")
     retry_after: dt.timedelta | None = None
     wrote: bool = False
+    evidence: tuple[Evidence, ...] = ()
 
 
 class MoveSignal(enum.StrEnum):
@@ -125,6 +133,8 @@ class Hints:
     outcome: Outcome | None = None
     job_running: bool = False
     spare_token: str | None = None
+    asked: bool = False
+    """A person wants to know now, so no source of evidence waits until a machine is overdue."""
 
     @property
     def found_ids(self) -> list[str]:
@@ -148,5 +158,9 @@ class Plan:
     wake_at: dt.datetime
     wake_for: str
     done: bool
+    diagnosis: Job | None = None
+    """The one that is due, even if another job comes first."""
+    spent: bool = False
+    """The owner has joined or is deleted, so its tokens must never come back."""
     learnt_ttl: dt.timedelta | None = None
     """CABPK's token TTL, where it is not the `ttl` setting."""

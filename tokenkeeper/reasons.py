@@ -75,6 +75,25 @@ class Reason(enum.StrEnum):
     SIGNATURE_MISSING = "SignatureMissing"
     CLOCK_SKEW = "ClockSkew"
 
+    # The machine and its boot.
+    PROVISIONING_FAILED = "ProvisioningFailed"
+    LAUNCH_FAILED = "LaunchFailed"
+    BOOT_FAILED = "BootFailed"
+    CLOUD_INIT_FAILED = "CloudInitFailed"
+    KUBEADM_CONFIG_INVALID = "KubeadmConfigInvalid"
+    PREFLIGHT_FAILED = "PreflightFailed"
+    API_SERVER_UNREACHABLE = "APIServerUnreachable"
+    TOKEN_REJECTED = "TokenRejected"
+    VERSION_SKEW = "VersionSkew"
+    NODE_NAME_TAKEN = "NodeNameTaken"
+    KUBELET_UNHEALTHY = "KubeletUnhealthy"
+    KUBEADM_FAILED = "KubeadmFailed"
+    BOOTSTRAP_FAILED = "BootstrapFailed"
+    CONTROL_PLANE_NOT_UP = "ControlPlaneNotUp"
+    JOIN_UNFINISHED = "JoinUnfinished"
+    NODE_NOT_READY = "NodeNotReady"
+    MACHINES_NOT_JOINING = "MachinesNotJoining"
+
     # The other links of a join.
     BOOTSTRAP_DATA_OVERDUE = "BootstrapDataOverdue"
     ENDPOINT_DIFFERS = "EndpointDiffers"
@@ -130,7 +149,9 @@ class Link(enum.StrEnum):
     """The links of a join, in order. Each completes "a machine ..."."""
 
     DATA = "has bootstrap data"
+    MADE = "is made"
     BOOT = "boots"
+    KUBEADM = "runs kubeadm"
     ENDPOINT = "finds the API server"
     CLUSTER_INFO = "reads cluster-info"
     SIGNATURE = "finds its signature"
@@ -141,28 +162,45 @@ class Link(enum.StrEnum):
     CERTIFICATE = "gets the certificate"
     NODE = "registers a Node"
     NODE_REF = "is matched to its owner"
+    FINISH = "finishes kubeadm"
+    READY = "becomes Ready"
+
+    def is_before(self, other: "Link") -> bool:
+        return list(Link).index(self) < list(Link).index(other)
 
 
 _R = Reason
 BROKEN_BY = {
     Link.DATA: (_R.CONFIG_MISSING, _R.BOOTSTRAP_DATA_OVERDUE, _R.DATA_SECRET_MISSING),
+    Link.MADE: (_R.PROVISIONING_FAILED, _R.LAUNCH_FAILED),
+    Link.BOOT: (_R.BOOT_FAILED,),
+    Link.KUBEADM: (_R.CLOUD_INIT_FAILED, _R.KUBEADM_CONFIG_INVALID, _R.PREFLIGHT_FAILED),
+    Link.ENDPOINT: (_R.API_SERVER_UNREACHABLE,),
     Link.CLUSTER_INFO: (_R.CLUSTER_INFO_FORBIDDEN,),
-    Link.SIGNATURE: (_R.SIGNATURE_MISSING,),
+    Link.SIGNATURE: (_R.SIGNATURE_MISSING, _R.TOKEN_REJECTED),
     Link.CA: (_R.CA_HASH_MISMATCH,),
     Link.TOKEN: (
         *(_R.TOKEN_MALFORMED, _R.EXPIRY_MALFORMED, _R.TOKEN_MISMATCH, _R.TOKEN_DEAD),
         *(_R.TOKEN_REVOKED, _R.TOKEN_TOO_OLD, _R.USER_TOKEN_DEAD, _R.PUBLISHED_TOKEN_DEAD),
     ),
-    Link.CONFIG: (_R.CLUSTER_CONFIG_FORBIDDEN,),
+    Link.CONFIG: (_R.CLUSTER_CONFIG_FORBIDDEN, _R.VERSION_SKEW),
     Link.REQUEST: (_R.CERTIFICATE_REQUEST_FORBIDDEN,),
     Link.CERTIFICATE: (_R.CERTIFICATE_PENDING, _R.CERTIFICATE_DENIED, _R.CERTIFICATE_UNSIGNED),
-    Link.NODE: (_R.NODE_NOT_REGISTERED, _R.INSTANCES_NOT_JOINING, _R.JOIN_DEADLINE_PASSED),
+    Link.NODE: (
+        *(_R.NODE_NAME_TAKEN, _R.KUBELET_UNHEALTHY, _R.NODE_NOT_REGISTERED),
+        *(_R.INSTANCES_NOT_JOINING, _R.JOIN_DEADLINE_PASSED),
+    ),
     Link.NODE_REF: (
         *(_R.NODE_UNINITIALIZED, _R.NODE_LACKS_PROVIDER_ID, _R.NODE_REF_OVERDUE),
         *(_R.PROVIDER_ID_MISMATCH, _R.PROVIDER_ID_DUPLICATED, _R.AWAITING_INFRASTRUCTURE),
     ),
+    Link.FINISH: (
+        *(_R.KUBEADM_FAILED, _R.BOOTSTRAP_FAILED, _R.CONTROL_PLANE_NOT_UP, _R.JOIN_UNFINISHED),
+    ),
+    Link.READY: (_R.NODE_NOT_READY,),
 }
 """The link that is broken when an owner is Blocked for one of these reasons."""
+LINK_OF: dict[str, Link] = {reason: link for link, each in BROKEN_BY.items() for reason in each}
 
 STOPS_ANY_TOKEN = (Link.CLUSTER_INFO, Link.CA, Link.CONFIG, Link.REQUEST, Link.CERTIFICATE)
 """With one of these broken, no machine gets a certificate, so `can_join` is false."""

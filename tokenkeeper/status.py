@@ -2,6 +2,7 @@
 
 import datetime as dt
 import enum
+import operator
 
 from pydantic import AwareDatetime, Field
 
@@ -76,6 +77,16 @@ class Status(records.Record):
     actions: tuple[owner_state.Action, ...] = ()
     settings: dict[str, str] | None = None
     """Those that it was judged by, where they differ from the defaults."""
+
+    # Only a Machine has these, and a pool's many statuses are not to carry them.
+    group: str | None = Field(default=None, exclude_if=operator.not_)
+    """Its MachineDeployment or control plane, as KIND/NAME."""
+    reached: str | None = Field(default=None, exclude_if=operator.not_)
+    """The last link that it is known to have passed, unless it has joined."""
+    last_diagnosis: reasons.Finding | None = Field(default=None, exclude_if=operator.not_)
+    """What was last known of one that is deleted, and had not joined."""
+    failed: bool = Field(default=False, exclude_if=operator.not_)
+    """That one needed a person, or a MachineHealthCheck gave up on it."""
 
     @property
     def needs_a_person(self) -> bool:

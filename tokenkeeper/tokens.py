@@ -9,7 +9,6 @@ from typing import Self
 ALPHABET = string.ascii_lowercase + string.digits
 ID_LENGTH = 6
 
-_MAX_EXCERPT = 300
 _ID = re.compile(r"[a-z0-9]{6}")
 _VALUE = re.compile(r"([a-z0-9]{6})\.([a-z0-9]{16})")
 
@@ -25,11 +24,6 @@ def new_id() -> str:
 def redact(text: str) -> str:
     """A last line of defence for text that came from somewhere else."""
     return _VALUE.sub(r"\1.[redacted]", text)
-
-
-def excerpt(text: str) -> str:
-    """Another controller's words, fit for a status: with no token in them, and short."""
-    return redact(text)[:_MAX_EXCERPT]
 
 
 @dataclasses.dataclass(frozen=True, slots=True)

@@ -5,7 +5,7 @@ import contextlib
 import dataclasses
 import datetime as dt
 import itertools
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from typing import Any, TypeVar
 
 import structlog
@@ -16,7 +16,7 @@ from temporalio.api.taskqueue.v1 import TaskQueue
 from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest, PollActivityTaskQueueRequest
 
 from activities import payloads
-from tokenkeeper import owners, settings, status
+from tokenkeeper import durations, owners, settings, status
 from workflows import messages, recent_actions, ui
 
 _RPC_TIMEOUT = dt.timedelta(seconds=10)
@@ -224,6 +224,23 @@ class Fleet:
             for key in sorted(found, key=lambda key: (key.namespace, key.kind, key.name))
             if namespace in (None, key.namespace) and cluster in (None, found[key].cluster)
         ]
+
+    async def completed(self, since: dt.datetime) -> AsyncIterator[status.Status]:
+        """The last status of each workflow that has ended by itself since then."""
+        query = (
+            f"WorkflowType = '{messages.WORKFLOW}' AND ExecutionStatus = 'Completed' "
+            f"AND TaskQueue = '{self.task_queue}' AND CloseTime >= '{durations.moment(since)}'"
+        )
+        listing = self.temporal.list_workflows(query, page_size=_PAGE, rpc_timeout=_RPC_TIMEOUT)
+        async for run in listing:
+            if (each := await self._read(run)) and each.status:
+                yield each.status
+
+    async def last_status(self, key: owners.OwnerKey) -> status.Status | None:
+        """That of its latest workflow, whether or not it still runs."""
+        run = await self.describe(key)
+        found = await self._read(run) if run else None
+        return found.status if found else None
 
     def handle(
         self, key: owners.OwnerKey, run_id: str | None = None

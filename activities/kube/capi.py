@@ -1,11 +1,13 @@
 """Cluster API's JSON, in v1beta1 or v1beta2, becomes the rules' models here and nowhere else."""
 
-import datetime as dt
 import hashlib
 import json
+import sys
 from typing import Any
 
-from tokenkeeper import annotations, durations, observation, owners, tokens
+from activities.kube import conditions
+from activities.kube.fields import dig, time
+from tokenkeeper import annotations, observation, owners, tokens
 from tokenkeeper.documents import Json
 
 CORE_GROUP = "cluster.x-k8s.io"
@@ -18,29 +20,23 @@ PAUSED = "cluster.x-k8s.io/paused"
 _DELETE_FOR_MOVE = "clusterctl.cluster.x-k8s.io/delete-for-move"
 _REPLICAS_MANAGED_BY = "cluster.x-k8s.io/replicas-managed-by"
 _CONTROL_PLANE = "cluster.x-k8s.io/control-plane"
+DEPLOYMENT_LABEL = "cluster.x-k8s.io/deployment-name"
+_GROUP_LABELS = {
+    "MachineDeployment": DEPLOYMENT_LABEL,
+    "KubeadmControlPlane": "cluster.x-k8s.io/control-plane-name",
+    "MachineSet": "cluster.x-k8s.io/set-name",
+}
+_OF_CONTROL_PLANE = ("EtcdMemberHealthy", "EtcdPodHealthy", "APIServerPodHealthy")
 _TOKEN_FIELD = ("fieldsV1", "f:spec", *(f"f:{step}" for step in TOKEN_PATH))
 # CABPK's bootstrap controller, we, and those that only carry a value over.
 _NEUTRAL_MANAGERS = frozenset({"manager", "tokenkeeper", "clusterctl", "before-first-apply"})
-
-
-def dig(item: Any, *steps: str) -> Any:
-    for step in steps:
-        item = item.get(step) if isinstance(item, dict) else None
-    return item
-
-
-def time(text: str) -> dt.datetime:
-    parsed = dt.datetime.fromisoformat(text)
-    if parsed.tzinfo is None:
-        raise ValueError("a time without a zone")
-    return min(max(parsed, durations.EARLIEST), durations.LATEST)
 
 
 def cluster(item: Json) -> observation.Cluster:
     notes = _annotations(item)
     # The paused annotation on a Cluster stops only the Cluster's own controller.
     paused = bool(dig(item, "spec", "paused")) or _DELETE_FOR_MOVE in notes
-    probe = _condition(item, "RemoteConnectionProbe")
+    probe = conditions.find(item, "RemoteConnectionProbe")
     return observation.Cluster(
         uid=item["metadata"]["uid"],
         paused=paused,
@@ -53,8 +49,11 @@ def cluster(item: Json) -> observation.Cluster:
 
 def machine(item: Json) -> observation.Owner | None:
     spec, status = item.get("spec") or {}, item.get("status") or {}
-    ready = _condition(item, "InfrastructureReady")
+    ready = conditions.find(item, "InfrastructureReady")
     since = ready.get("lastTransitionTime") if ready.get("status") == "True" else None
+    labels = dig(item, "metadata", "labels") or {}
+    groups = (f"{kind}/{labels[label]}" for kind, label in _GROUP_LABELS.items() if label in labels)
+    complaints = (conditions.complaint(conditions.find(item, each)) for each in _OF_CONTROL_PLANE)
     return _owner(
         owners.Kind.MACHINE,
         item,
@@ -66,7 +65,10 @@ def machine(item: Json) -> observation.Owner | None:
         provisioned_at=time(since) if since else None,
         provider_ids=tuple(filter(None, [spec.get("providerID")])),
         addresses=host_clues(item["metadata"]["name"], *addresses(status)),
-        control_plane=_CONTROL_PLANE in (dig(item, "metadata", "labels") or {}),
+        control_plane=_CONTROL_PLANE in labels,
+        group=next(map(sys.intern, groups), None),
+        unhealthy=conditions.find(item, "HealthCheckSucceeded").get("status") == "False",
+        control_plane_says=next(filter(None, complaints), ""),
         node_refs=int(bool(dig(status, "nodeRef", "name"))),
     )
 
@@ -105,7 +107,7 @@ def config(item: Json) -> observation.Config:
         generation=metadata.get("generation", 0),
         paused=PAUSED in _annotations(item),
         ready=bool(status.get("ready") or dig(status, "initialization", "dataSecretCreated")),
-        condition=_complaint(_condition(item, "DataSecretAvailable")),
+        condition=conditions.complaint(conditions.find(item, "DataSecretAvailable")),
         data_secret=status.get("dataSecretName") or metadata["name"],
         template=_template(item),
         store=_annotations(item).get(annotations.STORE),
@@ -139,20 +141,14 @@ def _endpoint(endpoint: Json) -> str | None:
     return (f"[{host}]:{port}" if ":" in host else f"{host}:{port}") if host and port else None
 
 
-def _complaint(condition: Json) -> str | None:
-    """A controller's error may quote what it was given."""
-    if condition.get("status") in (None, "True"):
-        return None
-    said = condition.get("message") or condition.get("reason") or ""
-    return tokens.excerpt(str(said)) or None
-
-
 def _owner(kind: owners.Kind, item: Json, spec: Json, **fields: Any) -> observation.Owner | None:
     """None for a pool's own Machines, which have no config, and for other bootstrap providers."""
     reference = _reference(dig(spec, "bootstrap", "configRef"))
     if reference is None or (reference.group, reference.kind) != (BOOTSTRAP_GROUP, "KubeadmConfig"):
         return None
     metadata, notes = item["metadata"], _annotations(item)
+    copied = (each for each in conditions.of(item) if each.get("type") == "InfrastructureReady")
+    provider = conditions.evidence(item, copied)
     return observation.Owner(
         key=owners.OwnerKey(kind, metadata["namespace"], metadata["name"]),
         uid=metadata["uid"],
@@ -165,6 +161,9 @@ def _owner(kind: owners.Kind, item: Json, spec: Json, **fields: Any) -> observat
         moved=_DELETE_FOR_MOVE in notes,
         deleting="deletionTimestamp" in metadata,
         mode=notes.get(annotations.MODE),
+        version=sys.intern(spec["version"]) if spec.get("version") else None,
+        provider=provider,
+        provider_failed=bool(provider and provider.failure),
         # A controller reports a pause in a condition even when it does nothing else.
         has_status=bool(set(item.get("status") or ()) - {"conditions", "v1beta2"}),
         **fields,
@@ -195,11 +194,3 @@ def _reference(reference: Json | None) -> owners.Reference | None:
 
 def _annotations(item: Json) -> dict[str, str]:
     return dig(item, "metadata", "annotations") or {}
-
-
-def _condition(item: Json, kind: str) -> Json:
-    conditions = [
-        *(dig(item, "status", "conditions") or ()),
-        *(dig(item, "status", "v1beta2", "conditions") or ()),
-    ]
-    return next((condition for condition in conditions if condition.get("type") == kind), {})

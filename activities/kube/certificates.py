@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable
 from cryptography import x509
 
 from activities.kube import api as apis
-from activities.kube import capi, informers
-from tokenkeeper import settings, tokens
+from activities.kube import fields, informers
+from tokenkeeper import redaction, settings
 from tokenkeeper.documents import Json
 from tokenkeeper.observation import CertificateRequest, RequestState
 
@@ -33,9 +33,9 @@ def read(item: Json) -> CertificateRequest | None:
         name=item["metadata"]["name"],
         token=spec["username"].removeprefix(_TOKEN_USER),
         node="".join(names[:1]).removeprefix(_NODE_USER)[:_MAX_NODE_NAME],
-        created=capi.time(item["metadata"]["creationTimestamp"]),
+        created=fields.time(item["metadata"]["creationTimestamp"]),
         state=RequestState.ISSUED if status.get("certificate") else state,
-        reason=tokens.excerpt(conditions[state].get("reason", "")) if refused else "",
+        reason=redaction.excerpt(conditions[state].get("reason", "")) if refused else "",
     )
 
 

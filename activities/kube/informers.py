@@ -172,12 +172,12 @@ class Informer(Generic[T]):
 
     def _set(self, key: Key, new: T | None, last: T | None = None) -> None:
         change = Change(key, self.items.get(key), new, last)
-        if change.old == new and last is None:
-            return
         if new is None:
             self.items.pop(key, None)
         else:
-            self.items[key] = new
+            self.items[key] = new  # It may differ in what is not compared.
+        if change.old == new and last is None:
+            return
         for index in self._indexes:
             index.update(change)
         with guard.contained("informer"):  # One object's trouble must not hide the others.

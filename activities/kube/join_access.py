@@ -15,12 +15,14 @@ from cryptography.hazmat.primitives import serialization
 
 from activities import guard
 from activities.kube import api as apis
-from activities.kube import background, capi
-from tokenkeeper import documents, observation, reasons, settings
+from activities.kube import background, fields
+from tokenkeeper import documents, observation, reasons, redaction, settings
 from tokenkeeper.documents import Json
 
 CLUSTER_INFO = "/api/v1/namespaces/kube-public/configmaps/cluster-info"
 
+_KUBEADM_CONFIG = "/api/v1/namespaces/kube-system/configmaps/kubeadm-config"
+_UNREADABLE = (documents.DocumentError, LookupError, TypeError, ValueError)
 _REVIEWS = "/apis/authorization.k8s.io/v1/subjectaccessreviews"
 _REFUSALS = (http.HTTPStatus.UNAUTHORIZED, http.HTTPStatus.FORBIDDEN)
 _EVERY_TOKENS_GROUPS = ("system:bootstrappers", "system:authenticated")
@@ -76,9 +78,10 @@ class Prober(background.Background):
             await asyncio.sleep(pause.total_seconds())
 
     async def _probe(self) -> observation.JoinAccess:
-        anonymous, hashes, (kubeadm, kubelet, request, approval) = await asyncio.gather(
+        anonymous, hashes, config, (kubeadm, kubelet, request, approval) = await asyncio.gather(
             self._read_anonymously(),
             self._ca_hashes(),
+            self._cluster_config(),
             asyncio.gather(*map(self._allowed, _QUESTIONS)),
         )
         return observation.JoinAccess(
@@ -89,6 +92,7 @@ class Prober(background.Background):
             reads_config=False if False in (kubeadm, kubelet) else kubeadm and kubelet,
             requests_certificate=request,
             auto_approved=approval,
+            config=config,
         )
 
     async def _read_anonymously(self) -> int | None:
@@ -104,19 +108,30 @@ class Prober(background.Background):
             await api.close()
 
     async def _ca_hashes(self) -> tuple[str, ...]:
-        unreadable = (documents.DocumentError, LookupError, TypeError, ValueError)
-        with contextlib.suppress(reasons.KnownError, exceptions.UnsupportedAlgorithm, *unreadable):
+        with contextlib.suppress(reasons.KnownError, exceptions.UnsupportedAlgorithm, *_UNREADABLE):
             bundle = (await published_cluster(self._api))["certificate-authority-data"]
             return tuple(map(_pin, x509.load_pem_x509_certificates(base64.b64decode(bundle))))
         return ()
+
+    async def _cluster_config(self) -> observation.ClusterConfig | None:
+        with contextlib.suppress(reasons.KnownError, *_UNREADABLE):
+            item = await self._api.get(_KUBEADM_CONFIG) or {}
+            config = documents.load_mapping(str(item["data"]["ClusterConfiguration"]).encode())
+            writes = (each["time"] for each in item["metadata"].get("managedFields") or ())
+            return observation.ClusterConfig(
+                api=str(config["apiVersion"]).rpartition("/")[2][:16],
+                version=redaction.excerpt(str(config["kubernetesVersion"])[:32]),
+                written=fields.time(max((item["metadata"]["creationTimestamp"], *writes))),
+            )
+        return None
 
     async def _allowed(self, attributes: Json) -> bool | None:
         spec = {"groups": [*_EVERY_TOKENS_GROUPS, *self._groups], "resourceAttributes": attributes}
         with contextlib.suppress(reasons.KnownError):
             answer = (await self._api.create(_REVIEWS, {"spec": spec})).get("status")
-            if capi.dig(answer, "allowed") is True:
+            if fields.dig(answer, "allowed") is True:
                 return True
-            if capi.dig(answer, "allowed") is False and not capi.dig(answer, "evaluationError"):
+            if fields.dig(answer, "allowed") is False and not fields.dig(answer, "evaluationError"):
                 return False
         return None
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 from activities import guard
 from activities.kube import api as apis
-from activities.kube import background, capi, certificates, informers
+from activities.kube import background, capi, certificates, conditions, fields, informers
 from tokenkeeper import observation, owners, reasons, settings
 from tokenkeeper.documents import Json
 
@@ -17,18 +17,20 @@ _MATCHED = ("cluster.x-k8s.io/machine", "cluster.x-k8s.io/owner-name")
 
 
 def read(item: Json) -> observation.Node:
-    spec, notes = item.get("spec") or {}, capi.dig(item, "metadata", "annotations") or {}
-    conditions = capi.dig(item, "status", "conditions") or ()
-    ready: Json = next((each for each in conditions if each.get("type") == "Ready"), {})
-    heartbeat = ready.get("lastHeartbeatTime")
+    spec, notes = item.get("spec") or {}, fields.dig(item, "metadata", "annotations") or {}
+    ready = conditions.find(item, "Ready")
+    heartbeat, complaint = ready.get("lastHeartbeatTime"), conditions.complaint(ready)
+    changed = ready.get("lastTransitionTime") or item["metadata"]["creationTimestamp"]
     return observation.Node(
         name=item["metadata"]["name"],
-        created=capi.time(item["metadata"]["creationTimestamp"]),
+        created=fields.time(item["metadata"]["creationTimestamp"]),
         provider_id=spec.get("providerID") or None,
         addresses=_addresses(item),
         ready=ready.get("status") == "True",
-        reported=capi.time(heartbeat) if heartbeat and ready["status"] != "Unknown" else None,
-        control_plane=_CONTROL_PLANE in (capi.dig(item, "metadata", "labels") or {}),
+        not_ready_since=fields.time(changed) if complaint else None,
+        kubelet_says=complaint or "",
+        reported=fields.time(heartbeat) if heartbeat and ready["status"] != "Unknown" else None,
+        control_plane=_CONTROL_PLANE in (fields.dig(item, "metadata", "labels") or {}),
         uninitialized=any(taint.get("key") == _UNINITIALIZED for taint in spec.get("taints") or ()),
         matched=any(annotation in notes for annotation in _MATCHED),
     )
@@ -40,7 +42,7 @@ def _addresses(item: Json) -> tuple[str, ...]:
     An external address may be a shared gateway's, so it counts only if there is no internal one.
     """
     status, metadata = item.get("status") or {}, item["metadata"]
-    provided = (capi.dig(metadata, "annotations", _PROVIDED_IP) or "").split(",")
+    provided = (fields.dig(metadata, "annotations", _PROVIDED_IP) or "").split(",")
     ips = capi.addresses(status, "InternalIP") or capi.addresses(status, "ExternalIP")
     names = capi.addresses(status, "Hostname", "InternalDNS")
     return capi.host_clues(metadata["name"], *names, *ips, *provided)

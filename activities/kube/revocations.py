@@ -13,7 +13,7 @@ import json
 from collections.abc import Callable
 
 from activities.kube import api as apis
-from activities.kube import capi, shared_reads
+from activities.kube import fields, shared_reads
 from tokenkeeper import durations
 from tokenkeeper.documents import Json
 
@@ -45,7 +45,7 @@ class Revocations:
         annotations, times = self._annotations(), {}
         for id in ids:
             with contextlib.suppress(KeyError, ValueError):
-                times[id] = capi.time(annotations[_ADDED + id])
+                times[id] = fields.time(annotations[_ADDED + id])
         return times
 
     async def add(self, token_id: str, *, owner: str, why: str) -> None:
@@ -85,7 +85,7 @@ class Revocations:
         return frozenset(self._data().keys() & ids)
 
     def _data(self) -> dict[str, str]:
-        return capi.dig(self._list.value, "data") or {}
+        return fields.dig(self._list.value, "data") or {}
 
     def _annotations(self) -> dict[str, str]:
-        return capi.dig(self._list.value, "metadata", "annotations") or {}
+        return fields.dig(self._list.value, "metadata", "annotations") or {}

@@ -5,7 +5,7 @@ import datetime as dt
 import re
 from collections.abc import Mapping
 
-from activities.kube import capi
+from activities.kube import fields
 from tokenkeeper import cabpk, durations, observation, plans, stamps, tokens
 from tokenkeeper.documents import Json
 from tokenkeeper.observation import Origin
@@ -51,7 +51,7 @@ def read(item: Json) -> observation.TokenSecret | None:
     return observation.TokenSecret(
         id=token_id,
         token=tokens.Token.parse(f"{data.get('token-id')}.{data.get('token-secret')}"),
-        created=capi.time(metadata["creationTimestamp"]),
+        created=fields.time(metadata["creationTimestamp"]),
         origin=_ORIGINS.get(data.get("description", ""), Origin.USER),
         expires=expires,
         expiry_malformed=bool(data.get("expiration")) and expires is None,
@@ -59,8 +59,8 @@ def read(item: Json) -> observation.TokenSecret | None:
         armed=all(data.get(usage) == "true" for usage in _USAGES),
         groups=tuple(sorted(groups)),
         groups_malformed=not all(map(_GROUP.fullmatch, groups)),
-        terminating_since=capi.time(deleted) if deleted else None,
-        stamp=stamps.Stamp.parse(capi.dig(metadata, "annotations", stamps.ANNOTATION)),
+        terminating_since=fields.time(deleted) if deleted else None,
+        stamp=stamps.Stamp.parse(fields.dig(metadata, "annotations", stamps.ANNOTATION)),
         uid=metadata["uid"],
         version=metadata["resourceVersion"],
     )
@@ -71,9 +71,9 @@ def _written_by_cabpk(metadata: Json, data: Mapping[str, str]) -> dt.datetime | 
     if data.get("description") != cabpk.TOKEN_DESCRIPTION:
         return None
     for entry in metadata.get("managedFields") or ():
-        fields = capi.dig(entry, "fieldsV1", "f:data") or ()
-        if "f:description" in fields and "f:expiration" in fields and entry.get("time"):
-            return capi.time(entry["time"])
+        written = fields.dig(entry, "fieldsV1", "f:data") or ()
+        if "f:description" in written and "f:expiration" in written and entry.get("time"):
+            return fields.time(entry["time"])
     return None
 
 
@@ -105,6 +105,6 @@ def _body(write: plans.Write, data: Mapping[str, str], metadata: Json) -> Json:
 
 def _expiry(text: str) -> dt.datetime | None:
     try:
-        return capi.time(text).astimezone(dt.UTC) if _RFC_3339.fullmatch(text) else None
+        return fields.time(text).astimezone(dt.UTC) if _RFC_3339.fullmatch(text) else None
     except (ValueError, OverflowError):
         return None

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
 from typing import Generic, TypeVar
 
 T = TypeVar("T")
@@ -36,3 +36,17 @@ class SharedRead(Generic[T]):
         value = await self._read()
         if began >= self._as_of:
             self.value, self._as_of = value, began
+
+
+class Once(Generic[T]):
+    """A read that several callers need, made when the first of them asks."""
+
+    def __init__(self, read: Callable[[], Coroutine[None, None, T]]) -> None:
+        self._read = read
+        self._reading: asyncio.Task[T] | None = None
+
+    async def get(self) -> T:
+        if self._reading is None:
+            self._reading = asyncio.create_task(self._read())
+            self._reading.add_done_callback(lambda task: task.cancelled() or task.exception())
+        return await asyncio.shield(self._reading)

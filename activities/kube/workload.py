@@ -9,8 +9,8 @@ from typing import NamedTuple, Protocol, Self
 
 from activities.kube import api as apis
 from activities.kube import (
-    capi,
     deletions,
+    fields,
     informers,
     join_access,
     nodes,
@@ -215,10 +215,10 @@ class Workload:
 
     async def _read_signatures(self) -> _Signatures:
         info = await self.api.get(join_access.CLUSTER_INFO)
-        version = str(capi.dig(info, "metadata", "resourceVersion"))
+        version = str(fields.dig(info, "metadata", "resourceVersion"))
         found = _Signatures(
             int(version) if version.isdecimal() else 0,
-            frozenset(key.removeprefix(_SIGNATURE) for key in capi.dig(info, "data") or ()),
+            frozenset(key.removeprefix(_SIGNATURE) for key in fields.dig(info, "data") or ()),
         )
         for id in found.tokens:
             self._signed_in[id] = min(self._signed_in.get(id, found.version), found.version)

@@ -21,7 +21,8 @@ class Reader(Protocol):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class PoolDescription:
+class OwnerDescription:
+    kind: owners.Kind = owners.Kind.POOL
     namespace: str
     name: str
     cluster: str
@@ -33,6 +34,10 @@ class PoolDescription:
     settings: settings.Settings
     paused: bool = False
     replicas: int = 0
+
+    @property
+    def title(self) -> str:
+        return f"{self.kind} {self.namespace}/{self.name}"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,13 +63,27 @@ class Refusal(reasons.KnownError):
         self.facts = facts
 
 
-class Target(Protocol):
+class Resource(Protocol):
+    @property
+    def title(self) -> str: ...
+
+    async def place(self, claimant: OwnerDescription) -> ownership.Place | None:
+        """Where this owner, or another, would have a resource of this name. None if nowhere."""
+
+
+class Instance(Resource, Protocol):
+    namespace: str | None
+    """The one that its tags name, if they name any."""
+
+    async def failure(self) -> str | None:
+        """Why it is not running, in the cloud's words."""
+
+    async def console(self) -> bytes:
+        """Its end: not much more than `consoles.TAIL_BYTES`."""
+
+
+class Target(Resource, Protocol):
     """A place from which new machines get their token: a template, a scale set or a store."""
-
-    title: str
-
-    async def place(self, claimant: PoolDescription) -> ownership.Place | None:
-        """Where this pool, or another, would have a resource of this name. None if nowhere."""
 
     async def read(self) -> CloudData:
         """Refuses a resource that is not tagged with the cluster's name."""

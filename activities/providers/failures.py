@@ -1,8 +1,11 @@
 """The words for a cloud's failures. They take an SDK's error code, and never its message."""
 
+import contextlib
 import datetime as dt
 import re
+from collections.abc import Iterator
 
+from activities.providers import base
 from tokenkeeper.reasons import KnownError, Reason
 
 _CODE = re.compile(r"[A-Za-z0-9][A-Za-z0-9_. ]{0,79}")
@@ -53,3 +56,19 @@ def problem(
     lead, remedy = _WORDING[reason]
     detail = f" ({code})" if _CODE.fullmatch(code) else ""
     return KnownError(reason, f"{lead} {action}{detail}.", remedy, retry_after=retry_after)
+
+
+def not_owned(owner: base.OwnerDescription) -> KnownError:
+    message = f"The cloud does not show the instance that {owner.title} names to be its own."
+    return KnownError(Reason.CLOUD_RESOURCE_NOT_OWNED, message)
+
+
+@contextlib.contextmanager
+def needing(permission: str) -> Iterator[None]:
+    """For a request that the worker can do without. A denial then names what to grant."""
+    try:
+        yield
+    except KnownError as error:
+        if error.finding.reason != Reason.CLOUD_DENIED:
+            raise
+        raise KnownError.of(error.finding.but(remedy=f"Grant {permission}.")) from None

@@ -10,18 +10,18 @@ from tokenkeeper.reasons import KnownError, Reason
 GROUP = "infrastructure.cluster.x-k8s.io"
 
 
-async def infrastructure(pool: base.PoolDescription, reference: owners.Reference | None) -> Json:
+async def infrastructure(pool: base.OwnerDescription, reference: owners.Reference | None) -> Json:
     found = await pool.management.read(reference, pool.namespace) if reference else None
     if found is None:
         what = f"{reference.kind} {reference.name}" if reference else "The infrastructure"
         raise KnownError(
             Reason.CLOUD_RESOURCE_MISSING,
-            f"{what} of MachinePool {pool.namespace}/{pool.name} does not exist.",
+            f"{what} of {pool.title} does not exist.",
         )
     return found
 
 
-async def cluster_spec(pool: base.PoolDescription, kind: str) -> Json | None:
+async def cluster_spec(pool: base.OwnerDescription, kind: str) -> Json | None:
     """That of the Cluster's infrastructure, if it exists and is of this kind."""
     reference = pool.cluster_infrastructure
     if reference is None or (reference.group, reference.kind) != (GROUP, kind):
@@ -30,12 +30,14 @@ async def cluster_spec(pool: base.PoolDescription, kind: str) -> Json | None:
     return None if found is None else found.get("spec") or {}
 
 
-async def has_infrastructure(pool: base.PoolDescription) -> bool:
+async def has_infrastructure(pool: base.OwnerDescription) -> bool:
     reference = pool.infrastructure
     return bool(reference and await pool.management.read(reference, pool.namespace))
 
 
-async def identity(pool: base.PoolDescription, kind: str, name: str, namespace: str | None) -> Json:
+async def identity(
+    pool: base.OwnerDescription, kind: str, name: str, namespace: str | None
+) -> Json:
     """An identity's spec."""
     found = None
     if _are_names(name, namespace):
@@ -45,7 +47,7 @@ async def identity(pool: base.PoolDescription, kind: str, name: str, namespace: 
     return found.get("spec") or {}
 
 
-async def require_allowed(pool: base.PoolDescription, allowed: Json | None, identity: str) -> None:
+async def require_allowed(pool: base.OwnerDescription, allowed: Json | None, identity: str) -> None:
     if not await _allows(pool, allowed):
         raise KnownError(
             Reason.IDENTITY_NOT_ALLOWED,
@@ -55,7 +57,7 @@ async def require_allowed(pool: base.PoolDescription, allowed: Json | None, iden
 
 
 async def identity_secret(
-    pool: base.PoolDescription, namespace: str, name: str, *keys: str
+    pool: base.OwnerDescription, namespace: str, name: str, *keys: str
 ) -> Mapping[str, bytes]:
     data = await pool.management.secret(namespace, name) if _are_names(name, namespace) else None
     if data is None or not all(data.get(key) for key in keys):
@@ -80,19 +82,19 @@ def require_tag(tags: Mapping[str, str], key: str, what: str) -> None:
         )
 
 
-def store_tags(pool: base.PoolDescription) -> dict[str, str]:
+def store_tags(pool: base.OwnerDescription) -> dict[str, str]:
     return stores.owner_tags(namespace=pool.namespace, pool=pool.name, cluster=pool.cluster)
 
 
-def is_pools(pool: base.PoolDescription, tags: Mapping[str, str] | None) -> bool:
+def is_pools(pool: base.OwnerDescription, tags: Mapping[str, str] | None) -> bool:
     return store_tags(pool).items() <= (tags or {}).items()
 
 
-def require_pools(pool: base.PoolDescription, tags: Mapping[str, str] | None, what: str) -> None:
+def require_pools(pool: base.OwnerDescription, tags: Mapping[str, str] | None, what: str) -> None:
     if not is_pools(pool, tags):
         raise KnownError(
             Reason.CLOUD_RESOURCE_NOT_OWNED,
-            f"The {what} is not tagged as that of MachinePool {pool.namespace}/{pool.name}.",
+            f"The {what} is not tagged as that of {pool.title}.",
             f"Put a name that is not in use in the {annotations.STORE} annotation.",
         )
 
@@ -110,7 +112,7 @@ def _are_names(name: str, namespace: str | None) -> bool:
     return owners.is_name(name) and (namespace is None or owners.is_name(namespace))
 
 
-async def _allows(pool: base.PoolDescription, allowed: Json | None) -> bool:
+async def _allows(pool: base.OwnerDescription, allowed: Json | None) -> bool:
     """Absent allows no namespace, and empty allows all."""
     if allowed is None:
         return False

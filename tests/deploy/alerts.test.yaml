@@ -187,6 +187,21 @@ tests:
               summary: The instances of a MachinePool of team/prod make no usable Node, because of InstancesNotJoining.
               runbook_url: docs/runbook.md#tokenkeeperpoolnotjoining
 
+  - name: two failed Machines may be bad luck, and three are not
+    interval: 1m
+    input_series:
+      - series: 'tokenkeeper_failed_joins_in_a_row{cluster_namespace="team", cluster="prod", instance="a"}'
+        values: 1 2 3
+    alert_rule_test:
+      - {alertname: TokenkeeperMachinesNotJoining, eval_time: 1m}
+      - alertname: TokenkeeperMachinesNotJoining
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {severity: critical, cluster_namespace: team, cluster: prod}
+            exp_annotations:
+              summary: 3 Machines of team/prod in a row were deleted before they had joined.
+              runbook_url: docs/runbook.md#tokenkeepermachinesnotjoining
+
   - name: one stale watch of one replica is enough
     interval: 1m
     input_series:

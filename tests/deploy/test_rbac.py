@@ -34,9 +34,18 @@ def verbs(values):
 
 @pytest.mark.parametrize("mode", [Mode.OBSERVE, Mode.KEEP, Mode.FULL])
 def test_without_providers_it_grants_exactly_what_the_mode_needs(mode):
-    granted = grants({"settings": {"mode": mode}, "rbac": {"providers": []}})
+    granted = grants({"settings": {"mode": mode}, "rbac": {"providers": [], "diagnosis": False}})
 
     assert granted == {CLUSTER: {each[:4] for each in permissions.in_management(mode)}}
+
+
+def test_diagnosis_adds_only_reads_of_the_providers_objects():
+    added = grants({})[CLUSTER] - grants({"rbac": {"diagnosis": False}})[CLUSTER]
+
+    assert added == {
+        ("get", kinds.INFRASTRUCTURE, "*", ""),
+        ("get", "metal3.io", "baremetalhosts", ""),
+    }
 
 
 def test_providers_add_reads_by_name_and_one_patch():

@@ -59,7 +59,7 @@ class Management:
             "management": self,
             "settings": settings.Settings(**self.settings),
         }
-        return base.PoolDescription(**fields | changes)
+        return base.OwnerDescription(**fields | changes)
 
     async def read(self, reference, namespace):
         return self.objects.get((reference.kind, namespace, reference.name))

@@ -11,12 +11,14 @@ It runs inside an activity, so the rules can change without breaking any workflo
 | When does a dead token come back? | `lapses` |
 | Why was a token renewed, and by so much? | `renewals` |
 | When is a pool rotated or published? | `jobs` |
+| When is a cloud or a console asked about a machine? | `diagnoses` |
 | Which state and reason does an owner show? | `verdicts` |
 """
 
 from tokenkeeper import observation, owner_state, plans, settings
 from tokenkeeper.rules import (
     contexts,
+    diagnoses,
     hand_back,
     jobs,
     joins,
@@ -50,16 +52,19 @@ def decide(
     status = report.status(context, needed, chosen, due, configured)
     requeue = schedule.next_requeue(context, needed, job_requeues)
 
+    context = diagnoses.note(context, status)
     context = jobs.note(lifecycle.forget_ended(context, needed), job)
     return plans.Plan(
         mode=context.mode,
         state=context.state,
-        status=status,
+        status=diagnoses.with_history(context, status),
         writes=chosen,
         job=job,
         wake_at=requeue.at,
         wake_for=requeue.why,
         done=done,
+        diagnosis=next((each for each in due if each.task == plans.Task.DIAGNOSE), None),
+        spent=report.is_spent(context, status),
         learnt_ttl=context.learnt_ttl,
     )
 
@@ -73,4 +78,5 @@ def track(context: contexts.Context) -> contexts.Context:
     context = publications.track_publications(context)  # which of those the cloud may hold
     context = joins.track_join(context)  # which a Machine has used
     context = progress.track_progress(context)  # how far the others have got
+    context = diagnoses.track_evidence(context)  # and what else is known of those
     return needs.track_needs(context)  # which have been replaced, or have lost their owner

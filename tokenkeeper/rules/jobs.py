@@ -1,4 +1,4 @@
-"""When to rotate a pool's token, and when to look at or write to its cloud."""
+"""When to rotate a pool's token, and when to look at or write to an owner's cloud."""
 
 import dataclasses
 import datetime as dt
@@ -8,7 +8,15 @@ from tokenkeeper import plans
 from tokenkeeper.observation import Origin
 from tokenkeeper.plans import Task
 from tokenkeeper.publication import Publication
-from tokenkeeper.rules import capacity, data_expiry, hand_back, model_budget, publications, writes
+from tokenkeeper.rules import (
+    capacity,
+    data_expiry,
+    diagnoses,
+    hand_back,
+    model_budget,
+    publications,
+    writes,
+)
 from tokenkeeper.rules.contexts import Context, Requeue
 from tokenkeeper.rules.needs import Need
 from tokenkeeper.rules.phases import Phase, Publish
@@ -30,13 +38,12 @@ class _DueJob:
 
 def choose(context: Context, needed: Mapping[str, Need]) -> tuple[list[plans.Job], list[Requeue]]:
     """The jobs that are due, most urgent first. Unless one will start, requeues for the others."""
-    if not context.is_pool or context.phase is Phase.HANDED_OVER or context.hints.job_running:
+    if context.phase is Phase.HANDED_OVER or context.hints.job_running:
         return [], []
-    if context.state.unverified:
-        return [], []
-    due_jobs = [
-        (_not_before(context, due_job), due_job) for due_job in _wanted_jobs(context, needed)
-    ]
+    for_pool = context.is_pool and not context.state.unverified
+    wanted = _wanted_jobs(context, needed) if for_pool else ()
+    due_jobs = [(_not_before(context, due_job), due_job) for due_job in wanted]
+    due_jobs += ((each.at, each) for each in _diagnosis(context))
     due = [_job(context, due_job) for at, due_job in due_jobs if at <= context.now]
     if any(permitted(context, job.task) for job in due):
         return due, []
@@ -48,7 +55,7 @@ def choose(context: Context, needed: Mapping[str, Need]) -> tuple[list[plans.Job
 
 def permitted(context: Context, task: str) -> bool:
     """In `observe`, a job that writes is only shown."""
-    return task == Task.INSPECT or context.mode is Mode.FULL
+    return task in plans.READ_ONLY or context.mode is Mode.FULL
 
 
 def _job(context: Context, due_job: _DueJob) -> plans.Job:
@@ -63,6 +70,7 @@ def _job(context: Context, due_job: _DueJob) -> plans.Job:
         ttl=context.learnt_ttl,
         despite_pause=not context.unpaused,
         needed_to_join=due_job.needed_to_join,
+        instance=diagnoses.instance(context) if due_job.task == Task.DIAGNOSE else None,
         models=() if due_job.store else context.state.template.facts.models,
     )
 
@@ -104,6 +112,13 @@ def _wanted_jobs(context: Context, needed: Mapping[str, Need]) -> Iterator[_DueJ
         yield from _annotations(context)
     yield from _capacity_inspections(context)
     yield from _routine_inspections(context)
+
+
+def _diagnosis(context: Context) -> Iterator[_DueJob]:
+    """It rests on nothing in the state, so it needs no workload cluster to verify that."""
+    leaving = context.deleting or context.wanted_mode is Mode.OFF
+    if not leaving and (at := diagnoses.due_at(context)):
+        yield _DueJob(Task.DIAGNOSE, "a machine is overdue", at)
 
 
 def _not_before(context: Context, due_job: _DueJob) -> dt.datetime:

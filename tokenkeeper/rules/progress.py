@@ -12,7 +12,9 @@ def track_progress(context: Context) -> Context:
     if context.owner is None or context.nodes is None:
         return context
     if context.is_pool:
-        return context.remember(no_join_since=_no_join_since(context))
+        return context.remember(
+            no_join_since=_no_join_since(context), no_launch_since=_no_launch_since(context)
+        )
     issued = last_issued(context)
     node = issued.node if issued else context.state.certified_node
     return context.remember(certified_node=None if joins.joined(context) else node)
@@ -40,6 +42,32 @@ def is_initializing(context: Context) -> bool:
     """A cluster's first Machine, which needs no token, has no nodeRef yet."""
     owner, data = context.owner, context.data
     return bool(owner and data and data.initializes and not owner.node_refs)
+
+
+def booting_since(context: Context) -> dt.datetime | None:
+    """When a Machine was provisioned, or last given more time."""
+    deadline = None if context.is_pool else joins.deadline(context)
+    return deadline - context.settings.join_deadline if deadline else None
+
+
+def own_nodes(context: Context) -> list[Node]:
+    """Those that the owner's machines have made, whether Cluster API can match them or not."""
+    if context.is_pool:
+        return joins.matching_nodes(context) or unmatched_pool_nodes(context)
+    matching = joins.matching_nodes(context) if joins.joined(context) else []
+    return matching or joins.stray_nodes(context)
+
+
+def lacks_node(context: Context) -> bool:
+    """A Machine that has its data has yet to make a Node."""
+    on_its_way = may_yet_join(context) or is_initializing(context)
+    return on_its_way and not own_nodes(context)
+
+
+def unlabelled_node(context: Context) -> Node | None:
+    """A control plane Machine's, while it lacks the label that kubeadm's last phase gives it."""
+    nodes = own_nodes(context) if context.owner and context.owner.control_plane else []
+    return nodes[0] if nodes and not any(node.control_plane for node in nodes) else None
 
 
 def requests(context: Context) -> list[CertificateRequest] | None:
@@ -130,3 +158,13 @@ def _no_join_since(context: Context) -> dt.datetime | None:
     if instances_without_node(context):
         return since or context.now.replace(microsecond=0)
     return since if context.owner and len(nodes) < context.owner.replicas else None
+
+
+def _no_launch_since(context: Context) -> dt.datetime | None:
+    """A provider lists new instances late, so a Node that nobody has claimed counts for one."""
+    owner, since = context.owner, context.state.no_launch_since
+    if owner is None or len(owner.provider_ids) + len(joins.stray_nodes(context)) >= owner.replicas:
+        return None
+    if since is None or any(node.created > since for node in context.nodes or ()):
+        return context.now.replace(microsecond=0)
+    return since

@@ -40,7 +40,7 @@ def track_publications(context: Context) -> Context:
     outcome = context.hints.outcome
     facts = outcome.observed_data.facts if outcome and outcome.observed_data else None
     context = capacity.track_capacity(_with_facts(context, facts), just_seen=facts is not None)
-    if outcome:
+    if outcome and outcome.job.task != Task.DIAGNOSE:
         context = _absorb(context, outcome)
     elif _management_write_dropped(context):
         context = context.remember(

@@ -29,11 +29,13 @@ def status(
     configured: Settings,
 ) -> statuses.Status:
     found = verdicts.of(context, needed)
-    (state, first), *others = found
+    (state, first, _), *others = found
     live = needs.live(context, needed)
     key = context.seen.key
-    changes = [job for job in due if job.task != plans.Task.INSPECT]
-    if (changes or context.hints.job_running) and _mends(context, first.reason):
+    changes = [job for job in due if job.task not in plans.READ_ONLY]
+    if (changes or (context.is_pool and context.hints.job_running)) and _mends(
+        context, first.reason
+    ):
         state, first = State.WAITING, first.but(remedy="Let the worker replace it.")
     return statuses.Status(
         kind=key.kind,
@@ -60,6 +62,12 @@ def status(
         actions=context.state.actions,
         settings=shared_settings.pack(configured),
     )
+
+
+def is_spent(context: Context, shown: statuses.Status) -> bool:
+    after_join = shown.reason in (Reason.NODE_NOT_READY, Reason.JOIN_UNFINISHED)
+    ended = shown.reason in (Reason.OWNER_DELETED, Reason.NODE_JOINED)
+    return ended or (after_join and not context.is_pool)
 
 
 def _mends(context: Context, reason: str) -> bool:
@@ -94,14 +102,15 @@ def _token(context: Context, id: str, need: needs.Need) -> statuses.TokenStatus:
 
 
 def _breaks_the_join(verdict: Verdict) -> bool:
-    return verdict.state is State.BLOCKED and verdict.finding.reason in _STOPS_KUBEADM
+    stops = verdict.state is State.BLOCKED and verdict.finding.reason in _STOPS_KUBEADM
+    return stops or verdict.can_join is False
 
 
 def _can_join(context: Context, found: list[Verdict]) -> bool | None:
     """A broken link outranks one that is not known, and either outranks good news."""
     if any(map(_breaks_the_join, found)):
         return False
-    unchecked = any(each.finding.reason in _NOT_KNOWN for each in found)
+    unchecked = any(each.finding.reason in _NOT_KNOWN or each.can_join is None for each in found)
     return None if (works := _token_works(context)) and unchecked else works
 
 

@@ -39,6 +39,8 @@ def finished(context: Context, needed: Mapping[str, needs.Need], *, leaving: boo
         need.over(context.now) or _not_ours(context, id, need) for id, need in needed.items()
     ):
         return False
+    if progress.unlabelled_node(context):
+        return False  # Its join may yet fail, and then somebody must say so.
     if context.phase is Phase.DELETED or _has_no_token(context):
         return True
     # Until Cluster API can match the Node, only our state may remember that the token is spent.

@@ -32,6 +32,7 @@ def check_state(context: Context) -> Context:
         rendered_revision=claimed.rendered_revision,
         no_join_since=claimed.no_join_since and min(claimed.no_join_since, now),
         certified_node=claimed.certified_node,
+        last_diagnosis=claimed.last_diagnosis,
         template=Publication(facts=Facts(models=_apart(claimed.template.facts.models))),
         in_previous_store={k: v for k, v in claimed.in_previous_store.items() if k in stamped},
         move=claimed.move and claimed.move.but(since=min(claimed.move.since, now)),

@@ -7,17 +7,19 @@ from typing import NamedTuple
 
 from temporalio import service
 
-from activities import pools, providers
+from activities import claims, evidence, providers
+from activities.evidence import infrastructure
 from activities.kube import api as apis
-from activities.kube import capi, management_cluster
+from activities.kube import fields, management_cluster
 from tokenkeeper import cabpk, durations, owners, settings
+from tokenkeeper.evidence import Evidence, Source
 from tokenkeeper.reasons import KnownError, Reason, UsageError
 from worker.cli import permissions, survey
 from worker.environment import kubeconfigs, temporal
 from worker.service import replicas
 from workflows import client
 
-OK, WARN, FAIL = "ok", "warn", "FAIL"
+OK, NOTE, WARN, FAIL = "ok", "note", "warn", "FAIL"
 
 _TTL_FLAG = "--bootstrap-token-ttl"
 _BOOTSTRAP_LABEL = "cluster.x-k8s.io/provider=bootstrap-kubeadm"
@@ -130,7 +132,7 @@ async def _ttl(api: apis.Api, configured: settings.Settings) -> Result | None:
     try:
         pages = api.pages("/apis/apps/v1/deployments", {"labelSelector": _BOOTSTRAP_LABEL})
         deployment, *_ = [item async for page in pages for item in page["items"]]
-        containers = capi.dig(deployment, "spec", "template", "spec", "containers")
+        containers = fields.dig(deployment, "spec", "template", "spec", "containers")
         words = (word for c in containers for key in ("command", "args") for word in c.get(key, ()))
         given = re.findall(rf"{_TTL_FLAG}[= ](\S+)", " ".join(words))
         theirs = durations.parse(given[-1]) if given else cabpk.DEFAULT_TTL
@@ -156,14 +158,35 @@ async def _cluster(
     except KnownError as problem:
         results = [_failure(subject, problem)]
     keys = [key for key in management.in_cluster(namespace, name) if key.kind is owners.Kind.POOL]
-    return results + (await _cloud(management, keys[0], name) if keys else [])
+    results += await _cloud(management, keys[0], name) if keys else []
+    return results + await _diagnosis(management, namespace, name)
+
+
+async def _diagnosis(
+    management: management_cluster.ManagementCluster, namespace: str, name: str
+) -> list[Result]:
+    """Tries each source of evidence on one owner of each kind. All of them are optional."""
+    in_cluster = filter(None, map(management.owner, sorted(management.in_cluster(namespace, name))))
+    launched_last = sorted(in_cluster, key=lambda owner: bool(owner.provider_ids))
+    samples = {owner.infrastructure.kind: owner for owner in launched_last if owner.infrastructure}
+    found: list[Evidence] = []
+    for owner in samples.values():
+        about = evidence.Subject(management, owner, next(iter(owner.provider_ids), None))
+        found.append(await evidence.ask(Source.PROVIDER, infrastructure.read, about))
+        if providers.has_instances(owner.infrastructure):
+            found += await evidence.from_cloud(about)
+    subject = f"Diagnosis in {namespace}/{name}"
+    unread = {each.unread.remedy: each.unread for each in found if each.unread}
+    notes = [Result(NOTE, subject, f"optional: {u.message}", u.remedy) for u in unread.values()]
+    read = sorted({each.source for each in found if not each.unread}, reverse=True)
+    return [*([Result(OK, subject, f"can read the {', the '.join(read)}")] if read else []), *notes]
 
 
 async def _cloud(
     management: management_cluster.ManagementCluster, key: owners.OwnerKey, name: str
 ) -> list[Result]:
     subject = f"Cloud of {key.namespace}/{name}"
-    described = pools.describe(
+    described = claims.describe(
         management, key, name, management.clusters.items[key.namespace, name]
     )
     try:

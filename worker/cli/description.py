@@ -3,22 +3,33 @@
 import datetime as dt
 from collections.abc import Sequence
 
-from tokenkeeper import durations
+from tokenkeeper import durations, failed_joins
 from tokenkeeper.status import Check, CheckedStatus, Result, TokenStatus
 from worker.cli import listing
 from worker.environment import terminal
 
+_FAILURES_SHOWN = 10
 _RESULTS = {Result.PASSED: "passed", Result.BROKEN: "BROKEN", Result.UNKNOWN: "not known"}
 
 
 def show_group(
-    title: str, statuses: Sequence[CheckedStatus], total: int, *, complete: bool
+    title: str,
+    statuses: Sequence[CheckedStatus],
+    total: int,
+    runs: Sequence[failed_joins.Run],
+    *,
+    complete: bool,
 ) -> None:
     """A table, and then one owner in full for each reason. `total` counts those left out too."""
-    terminal.say(f"{title}: {_summary(statuses, total) if complete else 'not all could be read.'}")
+    summary = _summary(statuses, total) if complete else "not all could be read."
+    if failed := sum(len(run.machines) for run in runs):
+        summary += f" Machines that were deleted before they had joined: {failed}."
+    terminal.say(f"{title}: {summary}")
     if statuses:
         terminal.say()
         listing.Printer("table").show(statuses)
+    for run in runs:
+        show_failures(run)
     for first, *alike in _by_reason(statuses):
         terminal.say()
         show(first)
@@ -42,19 +53,43 @@ def _by_reason(statuses: Sequence[CheckedStatus]) -> list[list[CheckedStatus]]:
     return list(groups.values()) or [[each] for each in statuses if each.checks][:1]
 
 
+def show_failures(run: failed_joins.Run) -> None:
+    terminal.heading(f"Machines of {run.group} that were deleted before they had joined")
+    rows = (
+        (
+            each.name,
+            terminal.relative(each.checked_at, listing.now(each)),
+            each.reached or "-",
+            *(
+                (each.last_diagnosis.reason, each.last_diagnosis.message)
+                if each.last_diagnosis
+                else "--"
+            ),
+        )
+        for each in run.machines[-_FAILURES_SHOWN:]
+    )
+    terminal.table(
+        ("NAME", "DELETED", "GOT AS FAR AS", "REASON", "LAST DIAGNOSIS"), rows, indent="  "
+    )
+    if earlier := run.machines[:-_FAILURES_SHOWN]:
+        terminal.say(f"  And {len(earlier)} before those.")
+    if (last := run.machines[-1].last_diagnosis) and last.remedy:
+        terminal.say(f"  Remedy for the last: {last.remedy}")
+
+
 def show(status: CheckedStatus, workflow: str = "") -> None:
+    last = status.last_diagnosis
     fields = {
         "Owner": f"{status.kind} {status.namespace}/{status.name}",
         "Cluster": status.cluster,
         "State": f"{status.state} ({status.reason})",
         "Can join": terminal.answer(status.can_join),
         "Cause" if status.remedy else "Summary": status.message,
-        "Remedy": status.remedy,
+        "Last seen": f"{last.reason}. It got as far as: {status.reached or '-'}." if last else "",
+        "Remedy": last.remedy if last else status.remedy,
         "Workflow": workflow,
     }
-    for label, text in fields.items():
-        if text:
-            terminal.say(f"{label + ':':<10} {text}")
+    terminal.fields(fields)
     show_checks(status.checks)
     now = status.checked_at
     if status.tokens:

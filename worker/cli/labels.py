@@ -8,7 +8,6 @@ from activities.kube import capi, management_cluster
 from tokenkeeper import reasons
 from tokenkeeper.owners import Kind, OwnerKey
 
-DEPLOYMENT = f"{capi.CORE_GROUP}/deployment-name"
 _READ = {Kind.MACHINE: capi.machine, Kind.POOL: capi.pool}
 
 
@@ -30,10 +29,12 @@ async def owners(
     return sorted(found)
 
 
-async def machines_of(api: apis.Api, namespace: str | None, deployment: str) -> list[OwnerKey]:
+async def machines_of(
+    api: apis.Api, namespace: str | None, deployment: str, *, or_none: bool = False
+) -> list[OwnerKey]:
     """By the label that Cluster API gives them, which needs no further permission."""
-    found = await owners(api, namespace, f"{DEPLOYMENT}={deployment}", [Kind.MACHINE])
-    if not found:
+    found = await owners(api, namespace, f"{capi.DEPLOYMENT_LABEL}={deployment}", [Kind.MACHINE])
+    if not (found or or_none):
         name = "/".join(filter(None, (namespace, deployment)))
         raise reasons.UsageError(
             f"No Machine with a KubeadmConfig belongs to MachineDeployment {name}. "

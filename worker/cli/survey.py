@@ -34,17 +34,24 @@ class Look:
     """Every value that we came upon, in the clouds too."""
 
     @functools.cached_property
-    def status(self) -> CheckedStatus:
-        """With the checklist, which costs about as much as the decision did."""
+    def context(self) -> contexts.Context:
         context = contexts.Context(
             seen=self.seen, state=self.plan.state, hints=plans.Hints(), settings=self.settings
         )
-        return CheckedStatus(**dict(self.plan.status), checks=checklist.of(rules.track(context)))
+        return rules.track(context)
+
+    @functools.cached_property
+    def status(self) -> CheckedStatus:
+        """With the checklist, which costs about as much as the decision did."""
+        return CheckedStatus(**dict(self.plan.status), checks=checklist.of(self.context))
 
     def unread(self, *, clouds: bool = True) -> tuple[reasons.Finding, ...]:
         """What we should have read and could not. A cluster that has yet to boot is no fault."""
         status, workload = self.plan.status, self.seen.workload
-        if status.state == State.UNKNOWN or (workload is None and status.state == State.BLOCKED):
+        unseen = workload is None and any(
+            each.reason == status.reason for each in self.seen.problems
+        )
+        if status.state == State.UNKNOWN or unseen:
             return self.seen.problems
         if not clouds and workload and workload.access.complete:
             return tuple(each for each in self.seen.problems if each.reason in _UNREAD)
@@ -189,8 +196,14 @@ def require_owner(
 
 class Surveyor:
     def __init__(
-        self, management: management_cluster.ManagementCluster, *, clouds: bool = True
+        self,
+        management: management_cluster.ManagementCluster,
+        *,
+        clouds: bool = True,
+        asked: bool = False,
     ) -> None:
+        """If a person has `asked`, even a machine that is not overdue has its console read."""
+        self._asked = asked
         self._keeper = keeper.Keeper(management)
         self.jobs = jobs.Jobs(management, self._keeper)
         self._management, self._clouds, self._settings = management, clouds, management.settings
@@ -198,8 +211,8 @@ class Surveyor:
     async def look(
         self, key: owners.OwnerKey, remembered: owner_state.OwnerState | None = None
     ) -> Look:
-        """Runs the inspections that the rules ask for, and no other job."""
-        hints = plans.Hints(spare_token=tokens.new_id())
+        """Runs the jobs that the rules ask for, if they only read."""
+        hints = plans.Hints(spare_token=tokens.new_id(), asked=self._asked)
         seen, plan = await self._keeper.look(key, remembered or owner_state.OwnerState(), hints)
         values = dict(seen.values)
         for _ in range(_PLACES if self._clouds else 0):
@@ -209,6 +222,10 @@ class Surveyor:
             told = dataclasses.replace(hints, outcome=outcome)
             seen, plan = await self._keeper.look(key, plan.state, told, found)
             values |= seen.values
+        if self._clouds and plan.diagnosis:
+            outcome, _ = await self.jobs.run(key, plan.diagnosis)
+            told = dataclasses.replace(hints, outcome=outcome)
+            seen, plan = await self._keeper.look(key, plan.state, told)
         return Look(seen, plan, self._settings, values)
 
     async def look_at_all(

@@ -12,7 +12,7 @@ from temporalio import service
 
 from activities import seals
 from activities.kube.management_cluster import ManagementCluster
-from tokenkeeper import owner_state, owners, reasons, settings, shared_settings
+from tokenkeeper import failed_joins, owner_state, owners, reasons, settings, shared_settings
 from tokenkeeper.status import Status
 from worker.cli import staleness
 from worker.environment import config, temporal, terminal
@@ -64,6 +64,20 @@ class Worker:
         shared = shared_settings.unpack(latest.settings or {})
         variables = {config.PREFIX + name.upper(): text for name, text in shared.items()}
         return config.load(flags, {**os.environ, **variables})
+
+    async def last_status(self, key: owners.OwnerKey) -> Status | None:
+        with contextlib.suppress(service.RPCError):
+            return await self.fleet.last_status(key) if self.fleet else None
+        return None
+
+    async def failures(self, namespace: str) -> list[failed_joins.Run]:
+        """A deleted Machine's workflow runs on until it has ended the token."""
+        ended = [each for each in self.statuses.values() if each.failed]
+        if self.fleet:
+            with contextlib.suppress(service.RPCError):
+                since = dt.datetime.now(dt.UTC) - failed_joins.LOOK_BACK
+                ended += [each async for each in self.fleet.completed(since)]
+        return failed_joins.runs(each for each in ended if each.namespace == namespace)
 
     async def recall(
         self, management: ManagementCluster, keys: Iterable[owners.OwnerKey]

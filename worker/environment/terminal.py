@@ -4,7 +4,7 @@ import datetime as dt
 import json
 import pathlib
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import yaml
 
@@ -36,6 +36,13 @@ def warn(text: str) -> None:
 def _as_typed(text: str) -> str:
     """A remedy quotes a command. The worker that wrote it cannot know how we are run."""
     return text.replace("`tokenkeeper ", f"`{program()} ")
+
+
+def fields(labelled: Mapping[str, str]) -> None:
+    """Leaves out those that are empty."""
+    for label, text in labelled.items():
+        if text:
+            say(f"{label + ':':<10} {text}")
 
 
 def heading(title: str) -> None:

@@ -1,10 +1,11 @@
 """All that the process does for one management cluster, each part supervised by itself.
 
-informers   follow its Cluster API objects
-safety net  keeps tokens valid when a workflow does not; it alone needs no Temporal
-watcher     starts and signals the owners' workflows
-activities  run the reconciles and the jobs that the workflows ask for
-resync      compares the running workflows with what the watcher and the safety net believe
+informers     follow its Cluster API objects
+safety net    keeps tokens valid when a workflow does not; it alone needs no Temporal
+watcher       starts and signals the owners' workflows
+activities    run the reconciles and the jobs that the workflows ask for
+resync        compares the running workflows with what the watcher and the safety net believe
+failed joins  reads the ended workflows, for Machines that keep being replaced
 """
 
 import asyncio
@@ -18,7 +19,7 @@ from temporalio import service
 from activities import guard, jobs, keeper, payloads
 from activities.kube.management_cluster import ManagementCluster
 from tokenkeeper.owners import OwnerKey
-from worker.service import connection, replicas, safety_net, supervisor, watcher
+from worker.service import connection, failed_joins, replicas, safety_net, supervisor, watcher
 from workflows import client, migration
 
 _RECONCILES_AT_ONCE = 200
@@ -40,6 +41,7 @@ class Controller:
     ) -> None:
         self.management, self.started = management, False
         self.safety_net = safety_net.SafetyNet(management, temporal)
+        self.failed_joins = failed_joins.Follower(management)
         self._temporal, self._replica = temporal, replica
         self._intervals = management.settings.intervals
         self._listing_fails = False
@@ -65,6 +67,8 @@ class Controller:
                 watching = watcher.Watcher(self.management, peers.queue, fleet, self._temporal)
                 parts.start("watcher", watching.run)
                 self._start_activities(parts, fleet, watching)
+                refresh = functools.partial(self.failed_joins.refresh, fleet)
+                parts.start("failed_joins", refresh, every=self._intervals.workflow_listing)
             self.safety_net.watcher, self.started = watching, True
             resync = functools.partial(self.resync, fleet, watching)
             parts.start("resync", resync, every=self._intervals.workflow_listing)

@@ -145,6 +145,7 @@ class Manager:
         controllers = self._controllers.values()
         statuses = [status for each in controllers for status in each.safety_net.statuses()]
         managements = [each.management for each in controllers]
+        self._metrics.runs = [run for each in controllers for run in each.failed_joins.recent()]
         self._metrics.update(managements, statuses, self._temporal.answered_at)
 
 

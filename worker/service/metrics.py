@@ -12,13 +12,14 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from prometheus_client import core, registry
 
 from activities.kube.management_cluster import ManagementCluster
-from tokenkeeper import settings, status
+from tokenkeeper import failed_joins, settings, status
 
 _GROUP = ("cluster_namespace", "cluster", "kind")
 
 
 class Collector(registry.Collector):
     def __init__(self, configured: settings.Settings) -> None:
+        self.runs: Sequence[failed_joins.Run] = ()
         self._ttl = configured.ttl
         self._managements: Sequence[ManagementCluster] = ()
         self._statuses: Sequence[status.Status] = ()
@@ -70,6 +71,13 @@ class Collector(registry.Collector):
             {(m.id, i.plural): i.heard_at for m in self._managements for i in m.all_informers},
         )
         yield from self._of_owners()
+        longest_last = sorted(self.runs, key=lambda run: len(run.machines))
+        yield _gauge(
+            "failed_joins_in_a_row",
+            "The most Machines of one group that were deleted unjoined, since one of it joined.",
+            _GROUP[:2],
+            {(run.namespace, run.cluster): len(run.machines) for run in longest_last},
+        )
         downtime = core.CounterMetricFamily(
             "tokenkeeper_cannot_join_seconds",
             "For how long a machine of some owner in the cluster could not have joined.",

@@ -6,7 +6,7 @@ A Machine or MachinePool gets none if:
 - its KubeadmConfig names neither a token nor a store, and its bootstrap data is not late;
 - it is a Machine that has a nodeRef or a Node, and whose token is gone or is the user's own;
 - it is a Machine with a providerID and neither status nor token, as a move leaves a joined one;
-- it is a cluster's first Machine, which needs no token, unless its Node cannot be matched.
+- it is a cluster's first Machine, which needs no token, and has its Node.
 
 One that gets a workflow waits for it while its workload cluster is first being listed.
 """
@@ -45,7 +45,8 @@ def wanted(management: ManagementCluster, key: OwnerKey) -> bool:
     if owner is None or key.kind is Kind.POOL:
         return owner is not None
     if _is_first(owner, management.config_of(owner)):
-        return _has_stray_node(management, owner)
+        awaited = owner.control_plane or _has_stray_node(management, owner)
+        return awaited and not _has_node(management, owner)
     secret = token_secret(management, key)
     if owner.node_refs or _has_node(management, owner):
         return secret is not None and (secret.origin is Origin.GENERATED or _asked_back(secret))
@@ -201,8 +202,7 @@ def _has_node(management: ManagementCluster, owner: observation.Owner) -> bool:
 
 def _has_stray_node(management: ManagementCluster, owner: observation.Owner) -> bool:
     workload = _workload(management, owner)
-    found = workload.nodes.of_first_machine(owner) if workload else None
-    return bool(found) and not _has_node(management, owner)
+    return bool(workload and workload.nodes.of_first_machine(owner))
 
 
 def _evidence(management: ManagementCluster, owner: observation.Owner) -> object:

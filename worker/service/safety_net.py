@@ -262,7 +262,7 @@ class SafetyNet:
         """Only the cloud knows which token it launches machines with. The rules count on a publish
         to tell them, so a read takes the place of one.
         """
-        if due.task == plans.Task.INSPECT:
+        if due.task in plans.READ_ONLY:
             return due
         if self._clock() - tracked.inspected < self._settings.provider_resync.total_seconds():
             return None

@@ -1,11 +1,11 @@
-"""AWS: the launch templates of AWSMachinePools, and SSM Parameter Store."""
+"""AWS: the launch templates of AWSMachinePools, instances, and SSM Parameter Store."""
 
 import datetime as dt
 
 from activities import providers
-from activities.kube import capi
+from activities.kube import capi, fields
 from activities.providers import base, objects
-from activities.providers.aws import identities, launch_template, parameter, sdk
+from activities.providers.aws import identities, instances, launch_template, parameter, sdk
 from tokenkeeper import durations, publication, stores
 from tokenkeeper.documents import Json
 from tokenkeeper.reasons import Reason
@@ -13,7 +13,7 @@ from tokenkeeper.reasons import Reason
 _S3_EXPIRY = dt.timedelta(days=1)  # the lifecycle rule that CAPA puts on its bucket
 
 
-async def template(pool: base.PoolDescription) -> base.Target:
+async def template(pool: base.OwnerDescription) -> base.Target:
     machine_pool = await objects.infrastructure(pool, pool.infrastructure)
     name = machine_pool["metadata"]["name"]
     if _keeps_data_in_s3(pool, machine_pool):
@@ -29,31 +29,35 @@ async def template(pool: base.PoolDescription) -> base.Target:
     return launch_template.LaunchTemplate(pool, name, await sdk.ec2(await identities.access(pool)))
 
 
-async def store(pool: base.PoolDescription, address: stores.Address) -> base.Store:
+async def store(pool: base.OwnerDescription, address: stores.Address) -> base.Store:
     return parameter.Parameter(pool, address.name, await sdk.ssm(await identities.access(pool)))
 
 
-async def check_credentials(pool: base.PoolDescription) -> str:
+async def check_credentials(pool: base.OwnerDescription) -> str:
     return await identities.caller(pool)
 
 
-async def check_data_change(pool: base.PoolDescription, read: providers.Read) -> None:
+async def check_data_change(pool: base.OwnerDescription, read: providers.Read) -> None:
     """CAPA removes no instance for new user data."""
 
 
-async def _lifetime_in_s3(pool: base.PoolDescription) -> dt.timedelta:
+launch_failure = instances.launch_failure
+instance = instances.find
+
+
+async def _lifetime_in_s3(pool: base.OwnerDescription) -> dt.timedelta:
     """A presigned URL in the launch template can expire before the object does."""
     cluster = await objects.infrastructure(pool, pool.cluster_infrastructure)
     try:
         presigned = durations.parse(
-            capi.dig(cluster, "spec", "s3Bucket", "presignedURLDuration") or ""
+            fields.dig(cluster, "spec", "s3Bucket", "presignedURLDuration") or ""
         )
     except ValueError:
         return _S3_EXPIRY
     return min(presigned, _S3_EXPIRY)
 
 
-def _keeps_data_in_s3(pool: base.PoolDescription, machine_pool: Json) -> bool:
+def _keeps_data_in_s3(pool: base.OwnerDescription, machine_pool: Json) -> bool:
     ignition = machine_pool.get("spec", {}).get("ignition")
     if pool.data_format != "ignition" or ignition is None:
         return False

@@ -35,7 +35,7 @@ class _Identity:
     spec: Json
 
 
-async def access(pool: base.PoolDescription) -> sdk.Access:
+async def access(pool: base.OwnerDescription) -> sdk.Access:
     cluster = await objects.infrastructure(pool, pool.cluster_infrastructure)
     spec = cluster.get("spec", {})
     if not _REGION.fullmatch(spec.get("region", "")):
@@ -54,13 +54,13 @@ async def access(pool: base.PoolDescription) -> sdk.Access:
     return result
 
 
-async def caller(pool: base.PoolDescription) -> str:
+async def caller(pool: base.OwnerDescription) -> str:
     """The ARN that we act as for this pool."""
     sts = await sdk.sts(await access(pool))
     return (await sdk.call("identify the caller", sts.get_caller_identity))["Arn"]
 
 
-async def place(pool: base.PoolDescription) -> ownership.Place:
+async def place(pool: base.OwnerDescription) -> ownership.Place:
     """The cluster's region and account."""
     spec = await objects.cluster_spec(pool, "AWSCluster")
     if spec is None:
@@ -71,12 +71,12 @@ async def place(pool: base.PoolDescription) -> ownership.Place:
         return spec.get("region"), None
 
 
-async def _default_reference(pool: base.PoolDescription) -> Json | None:
+async def _default_reference(pool: base.OwnerDescription) -> Json | None:
     found = await pool.management.read(owners.Reference(objects.GROUP, _CONTROLLER, _DEFAULT), None)
     return {"kind": _CONTROLLER, "name": _DEFAULT} if found else None
 
 
-async def _chain(pool: base.PoolDescription, reference: Json | None) -> list[_Identity]:
+async def _chain(pool: base.OwnerDescription, reference: Json | None) -> list[_Identity]:
     """The cluster's identity and then its sources, all checked before any is used."""
     chain: list[_Identity] = []
     while reference:
@@ -100,7 +100,7 @@ def _allowed_namespaces(spec: Json) -> Json | None:
     return allowed and allowed | {"selector": allowed.get("selector") or None}
 
 
-async def _static_keys(pool: base.PoolDescription, identity: _Identity) -> sdk.Keys:
+async def _static_keys(pool: base.OwnerDescription, identity: _Identity) -> sdk.Keys:
     required = ("AccessKeyID", "SecretAccessKey")
     data = await objects.identity_secret(
         pool, pool.settings.aws_identity_namespace, identity.spec.get("secretRef", ""), *required

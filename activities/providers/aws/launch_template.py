@@ -43,13 +43,13 @@ class _Version:
 
 
 class LaunchTemplate:
-    def __init__(self, pool: base.PoolDescription, name: str, ec2: EC2Client) -> None:
+    def __init__(self, pool: base.OwnerDescription, name: str, ec2: EC2Client) -> None:
         self._pool = pool
         self._name = name
         self._ec2 = ec2
         self.title = f"launch template {name}"
 
-    async def place(self, claimant: base.PoolDescription) -> ownership.Place | None:
+    async def place(self, claimant: base.OwnerDescription) -> ownership.Place | None:
         has_pool = await objects.has_infrastructure(claimant)
         return await identities.place(claimant) if has_pool else None
 

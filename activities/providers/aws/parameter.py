@@ -19,13 +19,13 @@ MAX_BYTES = 8192
 
 
 class Parameter:
-    def __init__(self, pool: base.PoolDescription, name: str, ssm: SSMClient) -> None:
+    def __init__(self, pool: base.OwnerDescription, name: str, ssm: SSMClient) -> None:
         self._pool = pool
         self._name = name
         self._ssm = ssm
         self.title = f"SSM parameter {name}"
 
-    async def place(self, claimant: base.PoolDescription) -> ownership.Place:
+    async def place(self, claimant: base.OwnerDescription) -> ownership.Place:
         return await identities.place(claimant)
 
     async def read(self) -> base.CloudData:

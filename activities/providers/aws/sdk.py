@@ -20,13 +20,14 @@ from activities.providers import failures
 from tokenkeeper.reasons import KnownError, Reason
 
 if TYPE_CHECKING:
+    from mypy_boto3_autoscaling import AutoScalingClient
     from mypy_boto3_ec2 import EC2Client
     from mypy_boto3_ssm import SSMClient
     from mypy_boto3_sts import STSClient
 
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
-_Service = Literal["ec2", "ssm", "sts"]
+_Service = Literal["autoscaling", "ec2", "ssm", "sts"]
 
 _CODES = {
     Reason.CLOUD_THROTTLED: ("RequestLimitExceeded", "Throttling", "TooManyUpdates"),
@@ -42,6 +43,7 @@ _CODES = {
         "UnrecognizedClient",
     ),
     Reason.CLOUD_RESOURCE_MISSING: (
+        "InvalidInstanceID.NotFound",
         "InvalidLaunchTemplateId.NotFound",
         "InvalidLaunchTemplateName.NotFound",
         "InvalidResourceId",
@@ -82,6 +84,10 @@ class Access:
     timeout: dt.timedelta
     keys: Keys | None = None
     """None stands for the worker's own credentials."""
+
+
+async def autoscaling(access: Access) -> AutoScalingClient:
+    return cast("AutoScalingClient", await _connect("autoscaling", access))
 
 
 async def ec2(access: Access) -> EC2Client:

@@ -1,9 +1,9 @@
-"""Azure: the scale sets of AzureMachinePools, and Key Vault."""
+"""Azure: the scale sets of AzureMachinePools, virtual machines, and Key Vault."""
 
 from activities import providers
-from activities.kube import capi
+from activities.kube import fields
 from activities.providers import base, objects
-from activities.providers.azure import identities, scale_set, sdk, vault
+from activities.providers.azure import boots, identities, scale_set, sdk, vault
 from tokenkeeper import stores
 from tokenkeeper.reasons import KnownError, Reason
 
@@ -11,30 +11,34 @@ _HASH_ANNOTATION = "sigs.k8s.io/cluster-api-provider-azure-vmss-custom-data-hash
 _WORTH_WAITING_FOR = (Reason.CLOUD_THROTTLED, Reason.CLOUD_UNAVAILABLE)
 
 
-async def template(pool: base.PoolDescription) -> base.Target:
+async def template(pool: base.OwnerDescription) -> base.Target:
     machine_pool = await objects.infrastructure(pool, pool.infrastructure)
     return scale_set.ScaleSet(pool, machine_pool, await identities.access(pool))
 
 
-async def store(pool: base.PoolDescription, address: stores.Address) -> base.Store:
+async def store(pool: base.OwnerDescription, address: stores.Address) -> base.Store:
     return vault.Secret(pool, address, await identities.access(pool))
 
 
-async def check_credentials(pool: base.PoolDescription) -> str:
+async def check_credentials(pool: base.OwnerDescription) -> str:
     access = await identities.access(pool)
     async with sdk.connect(access, "sign in") as connection:
         await connection.get_token(access.cloud.management_scope)
     return str(connection.signed_in_as)
 
 
-async def check_data_change(pool: base.PoolDescription, read: providers.Read) -> None:
+launch_failure = boots.launch_failure
+instance = boots.find
+
+
+async def check_data_change(pool: base.OwnerDescription, read: providers.Read) -> None:
     """CAPZ up to v1.21.1, which keeps its hash in an annotation, answers new data with a PUT.
 
     That PUT has the replicas that it read before it looked at the scale set as its capacity.
     """
     try:
         machine_pool = await objects.infrastructure(pool, pool.infrastructure)
-        if not capi.dig(machine_pool, "metadata", "annotations", _HASH_ANNOTATION):
+        if not fields.dig(machine_pool, "metadata", "annotations", _HASH_ANNOTATION):
             return
         held = await read()
     except KnownError as problem:

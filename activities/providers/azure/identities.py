@@ -10,7 +10,7 @@ import os
 import re
 
 from activities.providers import base, objects
-from tokenkeeper import settings, stores
+from tokenkeeper import ownership, settings, stores
 from tokenkeeper.documents import Json
 
 _KIND = "AzureClusterIdentity"
@@ -66,7 +66,7 @@ class Access:
     settings: settings.Settings
 
 
-async def access(pool: base.PoolDescription) -> Access:
+async def access(pool: base.OwnerDescription) -> Access:
     cluster = await objects.infrastructure(pool, pool.cluster_infrastructure)
     spec = cluster.get("spec", {})
     title = f"AzureCluster {pool.namespace}/{cluster['metadata']['name']}"
@@ -86,6 +86,15 @@ async def access(pool: base.PoolDescription) -> Access:
     )
 
 
+async def place(owner: base.OwnerDescription) -> ownership.Place:
+    """The cluster's subscription and resource group."""
+    spec = await objects.cluster_spec(owner, "AzureCluster")
+    if spec is None or owner.cluster_infrastructure is None:
+        return None, None
+    group = spec.get("resourceGroup") or owner.cluster_infrastructure.name
+    return (spec.get("subscriptionID") or "").lower() or None, group.lower()
+
+
 def _cloud(environment: str, chosen: settings.Settings) -> Cloud:
     management, authority = _HOSTS[environment]
     return Cloud(
@@ -95,7 +104,7 @@ def _cloud(environment: str, chosen: settings.Settings) -> Cloud:
     )
 
 
-async def _identities(pool: base.PoolDescription, reference: Json) -> tuple[Identity, ...]:
+async def _identities(pool: base.OwnerDescription, reference: Json) -> tuple[Identity, ...]:
     """The worker's own stands in for one that only CAPZ's Pod may be able to use."""
     name, namespace = reference.get("name", ""), reference.get("namespace") or pool.namespace
     spec = await objects.identity(pool, _KIND, name, namespace)

@@ -2,7 +2,7 @@
 
 import datetime as dt
 
-from activities.kube.capi import dig
+from activities.kube.fields import dig
 from tokenkeeper import models, publication
 from tokenkeeper.documents import Json
 

@@ -4,13 +4,12 @@ import base64
 import contextlib
 import http
 import re
-from collections.abc import AsyncIterator
 
 from azure import core
 from azure.core import exceptions
 from azure.mgmt.compute import aio, models
 
-from activities.kube import capi
+from activities.kube import fields
 from activities.providers import base, objects
 from activities.providers.azure import identities, instances, sdk
 from tokenkeeper import ownership, stores, userdata
@@ -20,8 +19,7 @@ from tokenkeeper.reasons import KnownError, Reason
 MAX_BYTES = 65_535
 HASH_TAG = "capz-custom-data-hash"
 
-_OWNER_TAG = "sigs.k8s.io_cluster-api-provider-azure_cluster_"
-_API_VERSION = "2024-07-01"  # it has etags, and sovereign clouds may lag the SDK's default
+OWNER_TAG = "sigs.k8s.io_cluster-api-provider-azure_cluster_"
 _SETTLED = ("Succeeded", "Failed", "Canceled")  # a stale token can itself cause Failed
 _WINDOWS_PREFIX, _MAX_WINDOWS_NAME = "win-", 9
 _POLL_SECONDS = 5  # unless Azure sends Retry-After; it allows 15 polls a minute
@@ -34,22 +32,18 @@ _PROVIDER_ID = re.compile(
 
 class ScaleSet:
     def __init__(
-        self, pool: base.PoolDescription, machine_pool: Json, access: identities.Access
+        self, pool: base.OwnerDescription, machine_pool: Json, access: identities.Access
     ) -> None:
         self._pool = pool
         self._access = access
-        self._subscription, self._group, self._name = _locate(pool, machine_pool, access)
+        self._subscription, self._group, self._name = locate(pool, machine_pool, access)
         self.title = f"scale set {self._group}/{self._name}"
 
-    async def place(self, claimant: base.PoolDescription) -> ownership.Place | None:
+    async def place(self, claimant: base.OwnerDescription) -> ownership.Place | None:
         shortened = self._name.lower().startswith(_WINDOWS_PREFIX)  # from any of many pool names
         has_pool = await objects.has_infrastructure(claimant)
-        spec = await objects.cluster_spec(claimant, "AzureCluster")
-        if spec is None or claimant.cluster_infrastructure is None:
-            return (None, None) if has_pool else None
-        group = spec.get("resourceGroup") or claimant.cluster_infrastructure.name
-        subscription = (spec.get("subscriptionID") or "").lower() or None
-        return (subscription, group.lower()) if has_pool or shortened else None
+        place = await identities.place(claimant)
+        return place if has_pool or (shortened and any(place)) else None
 
     async def read(self) -> base.CloudData:
         async with self._client("read") as client:
@@ -88,7 +82,7 @@ class ScaleSet:
                 models.VirtualMachineScaleSetUpdate(_patch(found, data, self._pool.namespace)),
                 etag=found.get("etag"),
                 match_condition=core.MatchConditions.IfNotModified,
-                params={"api-version": _API_VERSION},
+                params=sdk.compute_version(),
                 polling_interval=_POLL_SECONDS,
             )
             return (await operation.result()).as_dict()
@@ -104,24 +98,17 @@ class ScaleSet:
         message = f"{problem.finding.message} It may have stored the data all the same."
         raise KnownError.of(problem.finding.but(message=message)) from None
 
-    @contextlib.asynccontextmanager
-    async def _client(self, verb: str) -> AsyncIterator[aio.ComputeManagementClient]:
-        cloud = self._access.cloud
-        async with sdk.connect(self._access, f"{verb} {self.title}") as connection:
-            yield aio.ComputeManagementClient(
-                connection,
-                self._subscription,
-                base_url=cloud.management,
-                credential_scopes=[cloud.management_scope],
-                **connection.options,
-            )
+    def _client(
+        self, verb: str
+    ) -> contextlib.AbstractAsyncContextManager[aio.ComputeManagementClient]:
+        return sdk.compute(self._access, self._subscription, f"{verb} {self.title}")
 
     async def _owned(self, client: aio.ComputeManagementClient) -> Json:
         model = await client.virtual_machine_scale_sets.get(
-            self._group, self._name, params={"api-version": _API_VERSION}
+            self._group, self._name, params=sdk.compute_version()
         )
         found = model.as_dict()
-        objects.require_tag(found.get("tags") or {}, _OWNER_TAG + self._pool.cluster, self.title)
+        objects.require_tag(found.get("tags") or {}, OWNER_TAG + self._pool.cluster, self.title)
         return found
 
     async def _list_instances(self, client: aio.ComputeManagementClient, found: Json) -> list[Json]:
@@ -129,7 +116,7 @@ class ScaleSet:
         if not instances.capacity(found):
             return []
         pages = client.virtual_machine_scale_set_vms.list(
-            self._group, self._name, params={"api-version": _API_VERSION}
+            self._group, self._name, params=sdk.compute_version()
         )
         try:
             return [each.as_dict() async for each in pages]
@@ -160,8 +147,8 @@ class ScaleSet:
             raise KnownError(Reason.CLOUD_BUSY, f"An operation is in flight on {self.title}.")
 
 
-def _locate(
-    pool: base.PoolDescription, machine_pool: Json, access: identities.Access
+def locate(
+    pool: base.OwnerDescription, machine_pool: Json, access: identities.Access
 ) -> tuple[str, str, str]:
     """The subscription, the resource group and the name."""
     title = f"AzureMachinePool {pool.namespace}/{machine_pool['metadata']['name']}"
@@ -184,7 +171,7 @@ def _locate(
 
 def _name(machine_pool: Json) -> str:
     name: str = machine_pool["metadata"]["name"]
-    windows = capi.dig(machine_pool, "spec", "template", "osDisk", "osType") == "Windows"
+    windows = fields.dig(machine_pool, "spec", "template", "osDisk", "osType") == "Windows"
     return _WINDOWS_PREFIX + name[-5:] if windows and len(name) > _MAX_WINDOWS_NAME else name
 
 

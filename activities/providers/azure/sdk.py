@@ -15,6 +15,7 @@ import cachetools
 from azure.core import credentials, credentials_async, exceptions
 from azure.core.pipeline import transport
 from azure.identity import aio
+from azure.mgmt.compute.aio import ComputeManagementClient
 
 from activities.providers import failures, objects
 from activities.providers.azure import identities
@@ -35,7 +36,7 @@ class Connection(credentials_async.AsyncTokenCredential):
 
     def __init__(self, access: identities.Access, session: aiohttp.ClientSession) -> None:
         self._access = access
-        self._session = session
+        self.session = session
         self.signed_in_as: identities.Identity | None = None
 
     @property
@@ -45,7 +46,7 @@ class Connection(credentials_async.AsyncTokenCredential):
             "retry_total": 0,
             "permit_redirects": False,
             "transport": transport.AioHttpTransport(
-                session=self._session,
+                session=self.session,
                 session_owner=False,
                 connection_timeout=seconds,
                 read_timeout=seconds,
@@ -142,6 +143,25 @@ async def connect(access: identities.Access, action: str) -> AsyncIterator[Conne
         raise _problem(error, action) from None
     except (exceptions.AzureError, aiohttp.ClientError, TimeoutError) as error:
         raise failures.problem(Reason.CLOUD_UNAVAILABLE, action, type(error).__name__) from None
+
+
+@contextlib.asynccontextmanager
+async def compute(
+    access: identities.Access, subscription: str, action: str
+) -> AsyncIterator[ComputeManagementClient]:
+    async with connect(access, action) as connection:
+        yield ComputeManagementClient(
+            connection,
+            subscription,
+            base_url=access.cloud.management,
+            credential_scopes=[access.cloud.management_scope],
+            **connection.options,
+        )
+
+
+def compute_version() -> dict[str, str]:
+    """As a request's `params`. It has etags, and sovereign clouds may lag the SDK's default."""
+    return {"api-version": "2024-07-01"}
 
 
 @functools.lru_cache(maxsize=4)

@@ -26,7 +26,7 @@ _CONTENT_TYPE = "application/yaml; encoding=base64url"
 
 class Secret:
     def __init__(
-        self, pool: base.PoolDescription, address: stores.Address, access: identities.Access
+        self, pool: base.OwnerDescription, address: stores.Address, access: identities.Access
     ) -> None:
         self._pool = pool
         self._name = address.name
@@ -38,7 +38,7 @@ class Secret:
         )
         self._require_trusted_vault()
 
-    async def place(self, claimant: base.PoolDescription) -> ownership.Place:
+    async def place(self, claimant: base.OwnerDescription) -> ownership.Place:
         """A secret's URL is the same for everybody."""
         return ()
 

@@ -63,6 +63,8 @@ rbac:
   writes: auto
   # The providers whose clusters, pools and identities the worker may read.
   providers: [aws, azure]
+  # Whether the worker may read any provider's machines, to say why one was not made. It works without.
+  diagnosis: true
   # Other providers' pools, which the worker annotates so that their own controller publishes.
   # Each is a plural in infrastructure.cluster.x-k8s.io, such as ocimachinepools.
   otherPools: []

@@ -3,8 +3,8 @@
 The most urgent verdict sets the state, and of two as urgent, the one from the earlier check. The
 others become the status's findings. A new diagnosis is a `Reason` in `tokenkeeper/reasons.py`, a
 verdict from one of `CHECKS` or from a new one, and an entry in docs/runbook.md. If it is a broken
-link of the join, name it in `reasons.BROKEN_BY` too. No check ends a token or causes any other
-write.
+link of the join, name it in `reasons.BROKEN_BY` too. A new sign on a console is a row in
+`tokenkeeper/consoles.py`. No check ends a token or causes any other write.
 """
 
 from collections.abc import Callable, Iterator
@@ -15,15 +15,19 @@ from tokenkeeper.rules.contexts import Context, Requeue
 from tokenkeeper.rules.phases import Phase
 from tokenkeeper.rules.verdicts import (
     access,
+    boots,
     bootstrap_data,
     certificates,
     clouds,
+    completion,
     copies,
     delays,
     nodes,
+    provisioning,
     sources,
     token,
     unchecked,
+    versions,
 )
 from tokenkeeper.rules.verdicts.base import Needed, Verdict, verdict
 
@@ -45,7 +49,7 @@ def _all_is_well(context: Context, needed: Needed) -> Iterator[Verdict]:
         yield verdict(State.WAITING, Reason.AWAITING_PUBLISH, f"The store of {title} is empty.")
     elif progress.is_initializing(context):
         message = f"{title} initializes its cluster with no token, and is waiting for its Node."
-        yield verdict(State.WAITING, Reason.AWAITING_NODE, message)
+        yield verdict(State.WAITING, Reason.AWAITING_NODE, f"{message} {delays.how_far(context)}")
     elif context.boot_token is None:
         yield verdict(State.WAITING, Reason.AWAITING_BOOTSTRAP, f"{title} has no token yet.")
     elif context.is_pool:
@@ -54,17 +58,23 @@ def _all_is_well(context: Context, needed: Needed) -> Iterator[Verdict]:
         yield delays.awaiting_infrastructure(context)
     else:
         message = f"{title} is waiting for its Node. {delays.how_far(context)}"
-        yield verdict(State.WAITING, Reason.AWAITING_NODE, message.strip())
+        yield verdict(State.WAITING, Reason.AWAITING_NODE, message)
 
 
 CHECKS: tuple[Callable[[Context, Needed], Iterator[Verdict]], ...] = (
     sources.check,
     bootstrap_data.check,
+    provisioning.check,
+    boots.check_before_kubeadm,
     nodes.check,
     token.check,
     access.check,
     certificates.check,
     clouds.check,
+    completion.check,
+    boots.check,
+    versions.check,
+    provisioning.check_bootstrap,
     delays.check,
     token.check_clock,
     copies.check,
@@ -85,7 +95,9 @@ def requeues(context: Context, needed: Needed) -> Iterator[Requeue]:
     """The times at which a verdict changes with no event to say so."""
     yield from token.requeues(context, needed)
     yield from bootstrap_data.requeues(context)
+    yield from provisioning.requeues(context)
     yield from nodes.requeues(context)
+    yield from completion.requeues(context)
     yield from certificates.requeues(context)
     yield from delays.requeues(context)
 

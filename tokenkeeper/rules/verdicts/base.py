@@ -14,10 +14,20 @@ class Verdict(NamedTuple):
     state: State | None
     """None for a remark that leaves the state as it is."""
     finding: Finding
+    can_join: bool | None = True
+    """The best that it leaves `can_join`."""
 
 
-def verdict(state: State | None, reason: Reason, message: str, remedy: str = "") -> Verdict:
-    return Verdict(state, Finding(reason=reason, message=message, remedy=remedy))
+def verdict(
+    state: State | None,
+    reason: Reason,
+    message: str,
+    remedy: str = "",
+    *,
+    can_join: bool | None = True,
+) -> Verdict:
+    finding = Finding(reason=reason, message=message.strip(), remedy=remedy)
+    return Verdict(state, finding, can_join)
 
 
 def command(context: Context, verb: str) -> str:

@@ -18,7 +18,10 @@ def check(context: Context, needed: Needed) -> Iterator[Verdict]:
     said = f"says: {config.condition}" if config.condition else "has no condition that says why"
     message = f"{key.title} has no bootstrap data. KubeadmConfig {config.name} {said}".rstrip(".")
     if context.now < due or not context.unpaused or (config.condition or "").startswith("Waiting"):
-        yield verdict(State.WAITING, Reason.AWAITING_BOOTSTRAP, f"{message}.")
+        for_first = "controlplane" in (config.condition or "").lower().replace(" ", "")
+        first = f"`tokenkeeper explain cluster/{context.state.cluster} -n {key.namespace}`"
+        hint = f" It waits for the cluster's first Machine, which {first} shows."
+        yield verdict(State.WAITING, Reason.AWAITING_BOOTSTRAP, f"{message}.{hint * for_first}")
         return
     remedy = "Check that Cluster API's kubeadm bootstrap controller is running, and read its log."
     yield verdict(State.BLOCKED, Reason.BOOTSTRAP_DATA_OVERDUE, f"{message}.", remedy)

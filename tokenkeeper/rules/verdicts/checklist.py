@@ -8,8 +8,9 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from tokenkeeper import observation
+from tokenkeeper.evidence import Source
 from tokenkeeper.reasons import BROKEN_BY, Link, Reason, State
-from tokenkeeper.rules import joins, needs, progress, verdicts
+from tokenkeeper.rules import diagnoses, needs, progress, verdicts
 from tokenkeeper.rules.contexts import Context
 from tokenkeeper.status import Check, Result
 
@@ -18,7 +19,7 @@ _OF_TOKEN_DISCOVERY = (Link.ENDPOINT, Link.CLUSTER_INFO, Link.SIGNATURE, Link.CA
 _SKIPPED_BY_INIT = (Link.TOKEN, Link.CONFIG, Link.REQUEST, Link.CERTIFICATE)
 
 
-class Evidence(NamedTuple):
+class _Answer(NamedTuple):
     passed: bool
     detail: str
 
@@ -58,108 +59,143 @@ def _check(context: Context, link: Link, blocking: list[str]) -> Check | None:
         return None
     if link in _SKIPPED_BY_INIT and context.data and context.data.initializes:
         return None
-    evidence = _EVIDENCE[link](context)
-    result = Result.PASSED if evidence.passed else Result.UNKNOWN
-    return Check(link=link, result=result, detail=evidence.detail)
+    answer = _ANSWERS[link](context)
+    result = Result.PASSED if answer.passed else Result.UNKNOWN
+    return Check(link=link, result=result, detail=answer.detail)
 
 
-def _has_data(context: Context) -> Evidence:
+def _has_data(context: Context) -> _Answer:
     if context.data:
-        return Evidence(True, f"Secret {context.data.name}")
-    return Evidence(False, (context.config and context.config.condition) or "not rendered yet")
+        return _Answer(True, f"Secret {context.data.name}")
+    return _Answer(False, (context.config and context.config.condition) or "not rendered yet")
 
 
-def _boots(context: Context) -> Evidence:
-    if progress.requests(context) or context.state.certified_node or _nodes(context):
-        return Evidence(True, "a machine has reached the cluster")
-    if context.is_pool:
-        return Evidence(False, "no machine has been heard from")
-    if context.state.provisioned_at:
-        return Evidence(False, "provisioned, but not heard from")
-    return Evidence(False, "not provisioned, though some providers say so only after the join")
+def _is_made(context: Context) -> _Answer:
+    owner, said = context.owner, diagnoses.provider(context)
+    if _has_passed(context, Link.MADE) and not context.state.no_launch_since:
+        return _Answer(True, "the provider has made one")
+    words = said and (said.failure.message if said.failure else said.progress)
+    if context.is_pool and owner:
+        fallback = f"the pool lists {len(owner.provider_ids)} of {owner.replicas} instances"
+    else:
+        fallback = "not provisioned, though some providers say so only after the join"
+    asked = (context.seen.infrastructure, *diagnoses.of(context, Source.CLOUD))
+    unread = (str(each.unread) for each in asked if each and each.unread)
+    return _Answer(False, ". ".join(((words or fallback).rstrip("."), *unread)))
 
 
-def _finds_api_server(context: Context) -> Evidence:
+def _boots(context: Context) -> _Answer:
+    return _on_machine(context, Link.BOOT, "its console shows a boot")
+
+
+def _runs_kubeadm(context: Context) -> _Answer:
+    return _on_machine(context, Link.KUBEADM, "its console shows kubeadm")
+
+
+def _on_machine(context: Context, link: Link, shown: str) -> _Answer:
+    """A console outranks a pool's Nodes, which are not those of the instance in question."""
+    console = diagnoses.console(context)
+    if console.reached and not Link(console.reached).is_before(link):
+        return _Answer(True, shown)
+    if _has_passed(context, Link.REQUEST) and not (context.is_pool and console.instance):
+        return _Answer(True, "a machine has reached the cluster")
+    if console.unread and link is Link.BOOT:
+        return _Answer(False, str(console.unread))
+    return _Answer(False, console.progress or "no machine has been heard from")
+
+
+def _has_passed(context: Context, link: Link) -> bool:
+    reached = diagnoses.reached(context)
+    return reached is not None and not reached.is_before(link)
+
+
+def _finds_api_server(context: Context) -> _Answer:
     discovery, cluster = _discovery(context), context.seen.cluster
     if not (discovery and discovery.endpoint and cluster and cluster.endpoint):
-        return Evidence(False, "the data or the Cluster shows no endpoint")
+        return _Answer(False, "the data or the Cluster shows no endpoint")
     same = discovery.endpoint == cluster.endpoint
-    return Evidence(same, f"{discovery.endpoint} is {'' if same else 'not '}the Cluster's endpoint")
+    return _Answer(same, f"{discovery.endpoint} is {'' if same else 'not '}the Cluster's endpoint")
 
 
-def _reads_cluster_info(context: Context) -> Evidence:
+def _reads_cluster_info(context: Context) -> _Answer:
     status = _access(context).anonymous_status
     if status == http.HTTPStatus.OK:
-        return Evidence(True, "anonymous callers may")
-    return Evidence(
-        False, f"{_access(context).address} answered {status}" if status else _NOT_ASKED
-    )
+        return _Answer(True, "anonymous callers may")
+    return _Answer(False, f"{_access(context).address} answered {status}" if status else _NOT_ASKED)
 
 
-def _is_signed(context: Context) -> Evidence:
+def _is_signed(context: Context) -> _Answer:
     signed = context.signed(context.boot_token)
     if signed is None:
-        return Evidence(False, _NOT_ASKED)
-    return Evidence(signed, f"{'' if signed else 'not '}seen for token {context.boot_token}")
+        return _Answer(False, _NOT_ASKED)
+    return _Answer(signed, f"{'' if signed else 'not '}seen for token {context.boot_token}")
 
 
-def _trusts_ca(context: Context) -> Evidence:
+def _trusts_ca(context: Context) -> _Answer:
     discovery = _discovery(context)
     pinned = discovery.ca_hashes if discovery else ()
     if shared := sorted(set(pinned) & set(_access(context).ca_hashes)):
-        return Evidence(True, f"{shared[0][:19]}... is the cluster's")
-    return Evidence(False, "not compared" if pinned else "the data shows no hash")
+        return _Answer(True, f"{shared[0][:19]}... is the cluster's")
+    return _Answer(False, "not compared" if pinned else "the data shows no hash")
 
 
-def _authenticates(context: Context) -> Evidence:
+def _authenticates(context: Context) -> _Answer:
     token = context.boot_token
     if context.valid(token):
-        return Evidence(True, f"token {token} is valid")
+        return _Answer(True, f"token {token} is valid")
     if token and context.state.tokens[token].spent_at:
-        return Evidence(True, f"token {token} has done its work")
-    return Evidence(False, f"token {token} is not seen to be valid" if token else "no token yet")
+        return _Answer(True, f"token {token} has done its work")
+    return _Answer(False, f"token {token} is not seen to be valid" if token else "no token yet")
 
 
-def _permitted(allowed: bool | None) -> Evidence:
+def _permitted(allowed: bool | None) -> _Answer:
     if allowed is None:
-        return Evidence(False, _NOT_ASKED)
-    return Evidence(allowed, f"the token's groups may{'' if allowed else ' not, by now'}")
+        return _Answer(False, _NOT_ASKED)
+    return _Answer(allowed, f"the token's groups may{'' if allowed else ' not, by now'}")
 
 
-def _gets_certificate(context: Context) -> Evidence:
+def _gets_certificate(context: Context) -> _Answer:
     if waiting := progress.unanswered(context):
-        return Evidence(False, f"request {waiting[0].name} is {waiting[0].state.lower()}")
+        return _Answer(False, f"request {waiting[0].name} is {waiting[0].state.lower()}")
     issued = progress.last_issued(context)
     if node := issued.node if issued else context.state.certified_node:
-        return Evidence(True, f"issued for Node {node}")
+        return _Answer(True, f"issued for Node {node}")
     if context.owner and context.is_pool and not context.owner.provider_ids:
-        return Evidence(False, "the pool lists no instance")
+        return _Answer(False, "the pool lists no instance")
     if progress.requests(context) is None:
-        return Evidence(False, "its requests cannot be read, or told from others'")
+        return _Answer(False, "its requests cannot be read, or told from others'")
     approver = {
         True: "; one would be approved automatically",
         False: "; one would need an approver other than kube-controller-manager",
         None: "",
     }
-    return Evidence(False, f"no request is kept{approver[_access(context).auto_approved]}")
+    return _Answer(False, f"no request is kept{approver[_access(context).auto_approved]}")
 
 
-def _registers(context: Context) -> Evidence:
-    nodes = _nodes(context)
-    return Evidence(True, f"Node {nodes[-1].name}") if nodes else Evidence(False, "no Node is seen")
+def _registers(context: Context) -> _Answer:
+    nodes = progress.own_nodes(context)
+    return _Answer(True, f"Node {nodes[-1].name}") if nodes else _Answer(False, "no Node is seen")
 
 
-def _is_matched(context: Context) -> Evidence:
-    matched = bool(context.owner and context.owner.node_refs and _nodes(context))
-    return Evidence(matched, f"it has {'a' if matched else 'no'} nodeRef to a Node that it made")
+def _is_matched(context: Context) -> _Answer:
+    matched = bool(context.owner and context.owner.node_refs and progress.own_nodes(context))
+    return _Answer(matched, f"it has {'a' if matched else 'no'} nodeRef to a Node that it made")
 
 
-def _nodes(context: Context) -> list[observation.Node]:
-    if context.is_pool:
-        return joins.matching_nodes(context) or progress.unmatched_pool_nodes(context)
-    return (joins.matching_nodes(context) if joins.joined(context) else []) or joins.stray_nodes(
-        context
-    )
+def _finishes(context: Context) -> _Answer:
+    if node := progress.unlabelled_node(context):
+        return _Answer(False, f"Node {node.name} lacks its role label")
+    if progress.own_nodes(context):
+        return _Answer(True, "it has no phase left")
+    finished = diagnoses.console(context).reached == Link.FINISH
+    return _Answer(finished, "its console says so" if finished else "no Node is seen")
+
+
+def _is_ready(context: Context) -> _Answer:
+    nodes = progress.own_nodes(context)
+    if ready := [node for node in nodes if node.ready]:
+        return _Answer(True, f"Node {ready[-1].name} is Ready")
+    return _Answer(False, nodes[-1].kubelet_says or "not yet" if nodes else "no Node is seen")
 
 
 def _discovery(context: Context) -> observation.Discovery | None:
@@ -170,9 +206,11 @@ def _access(context: Context) -> observation.JoinAccess:
     return context.seen.workload.access if context.seen.workload else observation.JoinAccess()
 
 
-_EVIDENCE: dict[Link, Callable[[Context], Evidence]] = {
+_ANSWERS: dict[Link, Callable[[Context], _Answer]] = {
     Link.DATA: _has_data,
+    Link.MADE: _is_made,
     Link.BOOT: _boots,
+    Link.KUBEADM: _runs_kubeadm,
     Link.ENDPOINT: _finds_api_server,
     Link.CLUSTER_INFO: _reads_cluster_info,
     Link.SIGNATURE: _is_signed,
@@ -183,4 +221,6 @@ _EVIDENCE: dict[Link, Callable[[Context], Evidence]] = {
     Link.CERTIFICATE: _gets_certificate,
     Link.NODE: _registers,
     Link.NODE_REF: _is_matched,
+    Link.FINISH: _finishes,
+    Link.READY: _is_ready,
 }

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 
 from tokenkeeper import durations
 from tokenkeeper.reasons import Reason, State
-from tokenkeeper.rules import joins, progress
+from tokenkeeper.rules import diagnoses, joins, progress
 from tokenkeeper.rules.contexts import Context, Requeue
+from tokenkeeper.rules.verdicts import boots
 from tokenkeeper.rules.verdicts.base import Needed, Verdict, command, verdict
 
 _REQUESTS_KEPT = dt.timedelta(hours=1)
@@ -19,14 +20,18 @@ _READ_KUBELET_LOG = (
 def check(context: Context, needed: Needed) -> Iterator[Verdict]:
     if progress.may_yet_join(context):
         yield from (_of_pool if context.is_pool else _of_machine)(context)
+    elif progress.is_initializing(context):
+        yield from _of_first_machine(context)
 
 
 def requeues(context: Context) -> Iterator[Requeue]:
     if deadline := joins.deadline(context):
         yield Requeue(deadline, "join_deadline")
+    if progress.is_initializing(context) and (since := progress.booting_since(context)):
+        yield Requeue(since + context.settings.join_grace, "the API server")
     if not progress.may_yet_join(context):
         return
-    if since := context.state.no_join_since or _booting_since(context):
+    if since := context.state.no_join_since:
         yield Requeue(since + progress.boot_patience(context.settings), "a sign of the join")
     if context.state.no_join_since and (due := progress.listing_due(context)):
         yield Requeue(due, "the provider's list of instances")
@@ -45,13 +50,29 @@ def awaiting_infrastructure(context: Context) -> Verdict:
         "running, read its boot log."
     )
     late = context.now >= born + context.settings.join_grace
-    return verdict(
-        State.WAITING, Reason.AWAITING_INFRASTRUCTURE, message.strip(), remedy if late else ""
-    )
+    return verdict(State.WAITING, Reason.AWAITING_INFRASTRUCTURE, message, remedy if late else "")
+
+
+def is_silent(context: Context) -> bool:
+    """A machine is overdue, and nothing shows that one has reached the cluster."""
+    since = context.state.no_join_since if context.is_pool else progress.booting_since(context)
+    requests = progress.requests(context)
+    if since is None or context.now < since + progress.boot_patience(context.settings):
+        return False
+    if context.is_pool:
+        return requests is not None and not any(each.created >= since for each in requests)
+    has_node = joins.stray_nodes(context) or joins.matching_nodes(context)
+    return requests == [] and context.state.certified_node is None and not has_node
 
 
 def how_far(context: Context) -> str:
-    """A sentence about a Machine that has no Node, or none if we cannot tell."""
+    """What each source says of a Machine that has no Node."""
+    said = diagnoses.provider(context)
+    provider = f"Its provider says: {said.progress}" if said and said.progress else ""
+    return " ".join(filter(None, (_of_token(context), boots.sentence(context), provider)))
+
+
+def _of_token(context: Context) -> str:
     requests = progress.requests(context)
     if node := context.state.certified_node:
         return f"Its token has bought a certificate for Node {node}."
@@ -65,7 +86,7 @@ def how_far(context: Context) -> str:
 
 
 def _of_machine(context: Context) -> Iterator[Verdict]:
-    title, since = context.seen.key.title, _booting_since(context)
+    title = context.seen.key.title
     deadline, issued = joins.deadline(context), progress.last_issued(context)
     registering = issued and context.now < issued.created + progress.step_patience(context.settings)
     if (node := context.state.certified_node) and not registering and not _has_node(context, node):
@@ -77,15 +98,11 @@ def _of_machine(context: Context) -> Iterator[Verdict]:
         yield verdict(
             State.BLOCKED,
             Reason.JOIN_DEADLINE_PASSED,
-            f"{title} did not join within join_deadline. {how_far(context)}".strip(),
+            f"{title} did not join within join_deadline. {how_far(context)}",
             f"{_READ_BOOT_LOG} Then replace the Machine, or give it more time with "
             f"`{command(context, 'restore')}`.",
         )
-    elif (
-        since
-        and context.now >= since + progress.boot_patience(context.settings)
-        and _unused(context)
-    ):
+    elif is_silent(context):
         message = f"{title} is provisioned, and has no Node. {how_far(context)}"
         remedy = f"It may only be slow to boot. {_READ_BOOT_LOG}"
         yield verdict(State.WAITING, Reason.TOKEN_UNUSED, message, remedy)
@@ -98,25 +115,33 @@ def _of_pool(context: Context) -> Iterator[Verdict]:
     if (due := progress.listing_due(context)) and context.now < due:
         return
     message = f"No instance of {title} has made a Node since {durations.moment(since)}."
-    requests, issued = progress.requests(context), progress.last_issued(context)
+    issued = progress.last_issued(context)
     if issued and issued.created >= since and not _has_node(context, issued.node):
         message += " Some got as far as a certificate."
         yield verdict(State.BLOCKED, Reason.NODE_NOT_REGISTERED, message, _READ_KUBELET_LOG)
         return
-    if requests is not None and not any(each.created >= since for each in requests):
+    if is_silent(context):
         message += " None has used the token to ask for a certificate."
+    if shown := diagnoses.console(context).progress:
+        message += f" The console of one shows that {shown}."
     remedy = "Read an instance's boot log, and check its route to the API server."
-    yield verdict(State.BLOCKED, Reason.INSTANCES_NOT_JOINING, message, remedy)
+    yield verdict(State.BLOCKED, Reason.INSTANCES_NOT_JOINING, message, remedy, can_join=None)
 
 
-def _booting_since(context: Context) -> dt.datetime | None:
-    deadline = None if context.is_pool else joins.deadline(context)
-    return deadline - context.settings.join_deadline if deadline else None
-
-
-def _unused(context: Context) -> bool:
-    silent = progress.requests(context) == [] and context.state.certified_node is None
-    return silent and not (joins.stray_nodes(context) or joins.matching_nodes(context))
+def _of_first_machine(context: Context) -> Iterator[Verdict]:
+    """`kubeadm init` pulls images and waits for a load balancer, so it gets longer than a join."""
+    since = progress.booting_since(context)
+    if since is None or not diagnoses.is_overdue(context) or not progress.lacks_node(context):
+        return
+    result = "no Node has registered" if context.seen.workload else "no API server answers"
+    yield verdict(
+        State.BLOCKED if context.now >= since + context.settings.join_grace else State.WAITING,
+        Reason.CONTROL_PLANE_NOT_UP,
+        f"{context.seen.key.title} is provisioned to run `kubeadm init`, and {result}. "
+        f"{how_far(context)}",
+        f"Read its boot log, with `{command(context, 'explain')} --console` or `--console-file`. "
+        "If kubeadm succeeded there, check the cluster's load balancer.",
+    )
 
 
 def _has_node(context: Context, name: str) -> bool:

@@ -1,14 +1,27 @@
 """`tokenkeeper explain`"""
 
+import pathlib
 from collections.abc import Sequence
 from typing import Annotated, Literal
 
 from cyclopts import Parameter
 
 from activities.kube.management_cluster import ManagementCluster
-from tokenkeeper import observation, owner_state, owners, reasons
+from tokenkeeper import failed_joins, observation, owner_state, owners, reasons
+from tokenkeeper.consoles import classify
 from tokenkeeper.rules.verdicts import checklist
-from worker.cli import description, failures, listing, selection, subjects, survey, workers
+from tokenkeeper.status import CheckedStatus
+from worker.cli import (
+    consoles,
+    description,
+    failures,
+    labels,
+    listing,
+    selection,
+    subjects,
+    survey,
+    workers,
+)
 from worker.cli.commands import options
 from worker.cli.selection import Group
 from worker.environment import config, kubeconfigs, terminal
@@ -18,11 +31,13 @@ _NO_WORKFLOW = "none answers, so this is from the clusters alone"
 
 
 async def explain(
-    subject: Annotated[str, Parameter(name="KIND/NAME")],
+    subject: Annotated[str | None, Parameter(name="KIND/NAME")] = None,
     /,
     *,
     namespace: options.Namespace = None,
     cluster: options.Cluster = None,
+    console: bool = False,
+    console_file: Annotated[pathlib.Path | None, Parameter(allow_leading_hyphen=True)] = None,
     output: Annotated[Literal["text", "json", "yaml"], options.OUTPUT] = "text",
     kubeconfig: options.Kubeconfig = None,
     context: options.Context = None,
@@ -35,48 +50,120 @@ async def explain(
     Args:
         subject: A cluster, machinedeployment, machine, machinepool or node, or a workflow ID.
         cluster: Look for a Node only in this Cluster. Without -n, all namespaces are searched.
+        console: Also print the end of the machine's console, redacted.
+        console_file: Explain the boot log in this file, or in - for stdin. It needs no cluster.
     """
+    if console and output != "text":
+        raise reasons.UsageError("A console may hold secrets, so it is printed only as text.")
+    if console_file and (subject is None or output == "text"):
+        _of_file(console_file, output, with_end=console)
+        if subject is None:
+            return 0
+        terminal.say()
+    elif console_file or subject is None:
+        raise reasons.UsageError("Give either KIND/NAME or --console-file.")
     access = kubeconfigs.one(kubeconfig, context)
     kind, name = selection.Subject.parse(subject, (*selection.WORKLOADS, Group.NODE))
     scope = namespace if kind is Group.NODE else namespace or access.namespace
     namespace, cluster = scope or "", name if kind is Group.CLUSTER else cluster
     key = owners.OwnerKey(kind, namespace, name) if isinstance(kind, owners.Kind) else None
+    console &= console_file is None
+    if console and key is None:
+        raise reasons.UsageError("--console needs machine/NAME or machinepool/NAME.")
     async with survey.open_beside_worker(access, scope, flags, key=key, cluster=cluster) as opened:
-        management, worker = opened
         if key:
-            return await _one(management, worker, key, output)
-        title = f"{kind} {namespace}/{name}"
-        if kind is Group.CLUSTER:
-            keys = survey.owners_in(management, name)
-        elif kind is Group.DEPLOYMENT:
-            keys = await subjects.machines_of(management, namespace, name)
-        else:
-            title, keys = f"Node {name}", await subjects.owners_of_node(*opened, cluster, name)
-        if kind is Group.NODE and len(keys) == 1 and output == "text":
-            return await _one(management, worker, keys[0], output)
-        shown = keys if kind is Group.NODE else await _unsettled(management, keys)
-        looks = await survey.Surveyor(management).look_at_all(sorted(shown), worker)
-        statuses = [look.status for look in looks]
-        unread = await survey.unread_clusters(management, keys)
-        unread += (each for look in looks for each in look.unread())
-        if output != "text":
-            listing.Printer(output).show(statuses)
-            return failures.report_unread(unread)
-        description.show_group(title, statuses, len(keys), complete=not unread)
-        if kind is Group.CLUSTER and not unread and not any(each.checks for each in statuses):
-            prober = (await management.connection(namespace, name).require()).prober(None)
-            await prober.wait()
-            description.show_checks(checklist.of_cluster(prober.access))
-        return failures.report_unread(unread)
+            return await _one(*opened, key, output, console=console)
+        if kind is Group.NODE:
+            return await _of_node(*opened, cluster, name, output)
+        return await _of_group(*opened, selection.Subject(kind, name), namespace, output)
+
+
+def _of_file(path: pathlib.Path, output: str, *, with_end: bool) -> None:
+    text = consoles.read_file(path)
+    shown = classify(text)
+    if output != "text":
+        wanted = {"reached", "progress", "failure"}
+        terminal.document(shown.model_dump(mode="json", include=wanted), output)
+        return
+    consoles.show_verdict(shown)
+    if with_end:
+        consoles.show_end(text)
+
+
+async def _of_node(
+    management: ManagementCluster,
+    worker: workers.Worker,
+    cluster: str | None,
+    name: str,
+    output: str,
+) -> int:
+    keys = await subjects.owners_of_node(management, worker, cluster, name)
+    if len(keys) == 1 and output == "text":
+        return await _one(management, worker, keys[0], output)
+    looks = await survey.Surveyor(management, asked=True).look_at_all(sorted(keys), worker)
+    return await _show(management, f"Node {name}", keys, looks, [], output)
+
+
+async def _of_group(
+    management: ManagementCluster,
+    worker: workers.Worker,
+    subject: selection.Subject,
+    namespace: str,
+    output: str,
+) -> int:
+    (kind, name), runs = subject, await worker.failures(namespace)
+    if kind is Group.CLUSTER:
+        runs = [run for run in runs if run.cluster == name]
+        keys = survey.owners_in(management, name)
+    else:
+        runs = [run for run in runs if run.group == f"{kind}/{name}"]
+        keys = await labels.machines_of(management.api, namespace, name, or_none=bool(runs))
+    shown = sorted(await _unsettled(management, keys))
+    looks = await survey.Surveyor(management, asked=True).look_at_all(shown, worker)
+    status = await _show(management, f"{kind} {namespace}/{name}", keys, looks, runs, output)
+    unchecked = not any(look.status.checks for look in looks)
+    if kind is Group.CLUSTER and output == "text" and unchecked and not status:
+        prober = (await management.connection(namespace, name).require()).prober(None)
+        await prober.wait()
+        description.show_checks(checklist.of_cluster(prober.access))
+    return status
+
+
+async def _show(
+    management: ManagementCluster,
+    title: str,
+    keys: Sequence[owners.OwnerKey],
+    looks: Sequence[survey.Look],
+    runs: Sequence[failed_joins.Run],
+    output: str,
+) -> int:
+    statuses = [look.status for look in looks]
+    unread = await survey.unread_clusters(management, keys)
+    unread += (each for look in looks for each in look.unread())
+    if output == "text":
+        description.show_group(title, statuses, len(keys), runs, complete=not unread)
+    else:
+        gone = (each for run in runs for each in run.machines)
+        listing.Printer(output).show([*statuses, *(CheckedStatus(**dict(each)) for each in gone)])
+    return failures.report_unread(unread)
 
 
 async def _one(
-    management: ManagementCluster, worker: workers.Worker, key: owners.OwnerKey, output: str
+    management: ManagementCluster,
+    worker: workers.Worker,
+    key: owners.OwnerKey,
+    output: str,
+    *,
+    console: bool = False,
 ) -> int:
     remembered = (await worker.recall(management, [key])).get(key)
-    if remembered is None:
+    if remembered is None and management.owner(key) is None:
+        last = await worker.last_status(key)
+        if last and last.last_diagnosis:
+            _print(CheckedStatus(**dict(last)), output, key.workflow_id(management.settings.fleet))
+            return 0
         survey.require_owner(management, key)
-    look = await survey.Surveyor(management).look(key, remembered)
+    look = await survey.Surveyor(management, asked=True).look(key, remembered)
     status = look.status
     if management.owner(key) is None and status.reason == reasons.Reason.KUBECONFIG_MISSING:
         raise reasons.UsageError(
@@ -84,21 +171,43 @@ async def _one(
             "moved, pass the new one's --kubeconfig. `tokenkeeper status` needs none."
         )
     if remembered is None:
-        status = status.but(actions=_stamped_actions(look.seen))
-    if output != "text":
-        terminal.document(status.model_dump(mode="json"), output)
+        _print(status.but(actions=_stamped_actions(look.seen)), output, _NO_WORKFLOW)
     else:
-        workflow = key.workflow_id(management.settings.fleet)
-        description.show(status, _NO_WORKFLOW if remembered is None else workflow)
+        _print(status, output, key.workflow_id(management.settings.fleet))
+    if output == "text" and status.group and status.state != reasons.State.JOINED:
+        for run in await worker.failures(key.namespace):
+            if run.group == status.group:
+                description.show_failures(run)
+    if console:
+        consoles.show_end(await consoles.read_cloud(management, look))
     return failures.report_unread(look.unread())
+
+
+def _print(status: CheckedStatus, output: str, workflow: str) -> None:
+    if output == "text":
+        description.show(status, workflow)
+    else:
+        terminal.document(status.model_dump(mode="json"), output)
 
 
 async def _unsettled(
     management: ManagementCluster, keys: Sequence[owners.OwnerKey]
-) -> list[owners.OwnerKey]:
-    """Leaves out the Machines that have joined, and whose token is gone."""
-    unjoined = (key for key in keys if (owner := management.owner(key)) and not owner.node_refs)
-    return list({*unjoined, *await predicates.all_wanted(management, keys)})
+) -> set[owners.OwnerKey]:
+    """Leaves out the Machines whose join is through, and whose token is gone."""
+    found = {*await predicates.all_wanted(management, keys)}
+    for owner in filter(None, map(management.owner, keys)):
+        connection = management.connection(owner.key.namespace, owner.cluster)
+        await connection.wait()
+        nodes: Sequence[observation.Node] = ()
+        if workload := connection.workload:
+            await workload.nodes.wait()
+            nodes = [
+                n for n in workload.nodes.of(owner) or () if n.provider_id in owner.provider_ids
+            ]
+        unfinished = (n.not_ready_since or owner.control_plane > n.control_plane for n in nodes)
+        if not owner.node_refs or any(unfinished):
+            found.add(owner.key)
+    return found
 
 
 def _stamped_actions(seen: observation.Observation) -> tuple[owner_state.Action, ...]:

@@ -13,7 +13,7 @@ from cyclopts import Parameter
 from temporalio import service
 
 from activities.kube import api as apis
-from activities.kube import capi
+from activities.kube import fields
 from activities.kube.management_cluster import ManagementCluster
 from tokenkeeper import owners
 from tokenkeeper.plans import MoveSignal
@@ -119,7 +119,7 @@ async def _without_node_ref(management: ManagementCluster, namespace: str) -> li
     """Of all Machines, not just those that we keep."""
     path = apis.path(management.resources["Machine"].prefix, namespace, "machines")
     machines = [item async for page in management.api.pages(path) for item in page["items"]]
-    return [m["metadata"]["name"] for m in machines if not capi.dig(m, "status", "nodeRef")]
+    return [m["metadata"]["name"] for m in machines if not fields.dig(m, "status", "nodeRef")]
 
 
 async def _unless_interrupted(work: Coroutine[Any, Any, None]) -> int:

@@ -5,7 +5,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from activities import writes
-from activities.kube import capi, secrets
+from activities.kube import fields, secrets
 from activities.kube.management_cluster import ManagementCluster
 from activities.kube.workload import Workload
 from tokenkeeper import owners, plans, tokens
@@ -192,7 +192,7 @@ async def _list_requests(workload: Workload, ids: set[str]) -> None:
     rows = [
         (item["metadata"]["name"], users[user], item["metadata"]["creationTimestamp"], _fate(item))
         for item in requests
-        if (user := capi.dig(item, "spec", "username")) in users
+        if (user := fields.dig(item, "spec", "username")) in users
     ]
     if not rows:
         terminal.say("No certificate request that the cluster still keeps was made with them.")
@@ -202,6 +202,6 @@ async def _list_requests(workload: Workload, ids: set[str]) -> None:
 
 
 def _fate(request: dict[str, object]) -> str:
-    conditions = [each["type"] for each in capi.dig(request, "status", "conditions") or ()]
-    issued = ["Issued"] if capi.dig(request, "status", "certificate") else []
+    conditions = [each["type"] for each in fields.dig(request, "status", "conditions") or ()]
+    issued = ["Issued"] if fields.dig(request, "status", "certificate") else []
     return ",".join(conditions + issued) or "Pending"

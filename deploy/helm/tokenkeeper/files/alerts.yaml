@@ -33,12 +33,19 @@ groups:
       - alert: TokenkeeperPoolNotJoining
         expr: |
           max without (instance, pod) (tokenkeeper_owners{kind="MachinePool", state="Blocked",
-            reason=~"InstancesNotJoining|NodeNotRegistered|NodeUninitialized|NodeLacksProviderID|ProviderIDMismatch"}) > 0
+            reason=~"InstancesNotJoining|Node(NotRegistered|Uninitialized|LacksProviderID|NameTaken|NotReady)|ProviderIDMismatch|(Boot|Bootstrap|CloudInit|Preflight|Kubeadm)Failed|KubeadmConfigInvalid|KubeletUnhealthy|APIServerUnreachable|TokenRejected|VersionSkew"}) > 0
         for: 2m
         labels: {severity: critical}
         annotations:
           summary: The instances of a MachinePool of {{ $labels.cluster_namespace }}/{{ $labels.cluster }} make no usable Node, because of {{ $labels.reason }}.
           runbook_url: docs/runbook.md#tokenkeeperpoolnotjoining
+
+      - alert: TokenkeeperMachinesNotJoining
+        expr: max without (instance, pod) (tokenkeeper_failed_joins_in_a_row) >= 3
+        labels: {severity: critical}
+        annotations:
+          summary: '{{ $value }} Machines of {{ $labels.cluster_namespace }}/{{ $labels.cluster }} in a row were deleted before they had joined.'
+          runbook_url: docs/runbook.md#tokenkeepermachinesnotjoining
 
       # A move takes minutes. While it lasts, no token is rotated or deleted.
       - alert: TokenkeeperMoveStuck

@@ -47,6 +47,15 @@
   resources: [{{ . }}clusters, {{ . }}machinepools{{ if eq . "azure" }}, azureclusteridentities{{ end }}]
   verbs: [get]
 {{- end }}
+{{- if .Values.rbac.diagnosis }}
+# Why a machine was not made. Each provider has kinds of its own.
+- apiGroups: [infrastructure.cluster.x-k8s.io]
+  resources: ["*"]
+  verbs: [get]
+- apiGroups: [metal3.io]
+  resources: [baremetalhosts]
+  verbs: [get]
+{{- end }}
 {{- if include "tokenkeeper.writes" . }}
 # A rotation rewrites the data Secret and the config's token.
 - apiGroups: [""]

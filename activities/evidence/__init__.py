@@ -1,0 +1,50 @@
+"""The sources of evidence about a machine that the workload cluster has not heard from.
+
+Each is a module with one `Read`. Each needs a permission that the worker can do without, so one
+that cannot be read says why, and never fails.
+
+infrastructure   the provider's object; read in a reconcile
+cloud            a group's launches and an instance's state; read in a job
+console          the end of an instance's console; read in a job
+"""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+
+from activities import guard
+from activities.evidence import cloud, console
+from activities.evidence.subject import Subject
+from tokenkeeper.evidence import Evidence, Source
+from tokenkeeper.reasons import Finding, KnownError, Reason
+
+__all__ = ["Subject", "ask", "from_cloud"]
+
+Read = Callable[[Subject], Awaitable[Evidence]]
+
+
+async def ask(source: Source, read: Read, subject: Subject) -> Evidence:
+    try:
+        async with asyncio.timeout(
+            3 * subject.management.settings.intervals.request.total_seconds()
+        ):
+            return await read(subject)
+    except TimeoutError:
+        cause = Finding(reason=Reason.NOT_CHECKED, message=f"The {source} did not answer in time.")
+    except KnownError as problem:
+        cause = problem.finding
+    except Exception as error:
+        cause = guard.report(error, "read", subject.owner.key)
+    return Evidence(source=source, instance=subject.provider_id, unread=cause)
+
+
+async def from_cloud(subject: Subject) -> tuple[Evidence, ...]:
+    """All that a job finds out."""
+
+    async def of_group() -> Evidence:
+        return (await ask(Source.CLOUD, cloud.of_group, subject)).but(instance=None)
+
+    asking = [of_group()] if subject.is_pool else []
+    if subject.provider_id:
+        asking.append(ask(Source.CLOUD, cloud.of_instance, subject))
+        asking.append(ask(Source.CONSOLE, console.read, subject))
+    return tuple(await asyncio.gather(*asking))

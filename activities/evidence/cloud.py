@@ -1,0 +1,22 @@
+"""Why a cloud has launched no instance for a pool, or what has become of one that it did launch."""
+
+from activities import providers
+from activities.evidence.subject import Subject
+from tokenkeeper import redaction
+from tokenkeeper.evidence import Evidence, Source
+from tokenkeeper.reasons import Finding, Reason
+
+
+async def of_group(subject: Subject) -> Evidence:
+    return _evidence(subject, await providers.launch_failure(await subject.group()))
+
+
+async def of_instance(subject: Subject) -> Evidence:
+    return _evidence(subject, await (await subject.instance()).failure())
+
+
+def _evidence(subject: Subject, words: str | None) -> Evidence:
+    failure = Finding(reason=Reason.LAUNCH_FAILED, message=redaction.excerpt(words or ""))
+    return Evidence(
+        source=Source.CLOUD, instance=subject.provider_id, failure=failure if words else None
+    )

@@ -1,0 +1,48 @@
+"""What a source of evidence is asked about."""
+
+import dataclasses
+
+from activities import claims, providers
+from activities.kube import shared_reads
+from activities.kube.management_cluster import ManagementCluster
+from activities.providers import base
+from tokenkeeper import observation, owners
+
+
+class Subject:
+    """An owner, and perhaps one of its machines. A tenant can write any providerID, so the cloud is
+    asked about nothing that it does not show to be the owner's.
+    """
+
+    def __init__(
+        self,
+        management: ManagementCluster,
+        owner: observation.Owner,
+        provider_id: str | None = None,
+    ) -> None:
+        self.management, self.owner, self.provider_id = management, owner, provider_id
+        self.is_pool = owner.key.kind is owners.Kind.POOL
+        self._group = shared_reads.Once(self._claim_group)
+        self._instance = shared_reads.Once(self._claim_instance)
+
+    async def group(self) -> base.OwnerDescription:
+        """A pool, once its template or scale set has proved to be its own."""
+        return await self._group.get()
+
+    async def instance(self) -> base.Instance:
+        return await self._instance.get()
+
+    async def _claim_group(self) -> base.OwnerDescription:
+        described = self._described()
+        await (await claims.template(self.management, described)).read()
+        return described
+
+    async def _claim_instance(self) -> base.Instance:
+        if self.is_pool:
+            return await providers.instance(await self.group(), self.provider_id or "")
+        return await claims.machine(self.management, self._described(), self.provider_id or "")
+
+    def _described(self) -> base.OwnerDescription:
+        key, cluster = self.owner.key, self.management.cluster_of(self.owner)
+        described = claims.describe(self.management, key, self.owner.cluster, cluster)
+        return dataclasses.replace(described, infrastructure=self.owner.infrastructure)
