@@ -31,13 +31,15 @@ from tokenkeeper.settings import Mode
 
 _WARNINGS = (State.BLOCKED, State.UNKNOWN)
 _NOTABLE = (*_WARNINGS, State.PAUSED, State.MOVING)
+_RISKS = (Reason.SCALED_FROM_OUTSIDE, Reason.TOKEN_REUSED)
+"""Findings that get a Warning in any state."""
 _MAX_MESSAGE = 1024
 _REPEAT_AFTER = dt.timedelta(minutes=15)
 
 log = structlog.get_logger()
 
 
-class _Involved(NamedTuple):
+class Involved(NamedTuple):
     kind: str
     name: str
     uid: str
@@ -61,20 +63,22 @@ class Recorder:
         self._log_intended(seen.key, plan)
         if changed:
             _log_transition(seen.key, now, done=plan.done)
-        risks = [each for each in now.findings if each.reason == Reason.SCALED_FROM_OUTSIDE]
+        risks = [each for each in now.findings if each.reason in _RISKS]
         for risk in risks:
             if self._is_due(seen.key, risk.reason):
                 log.warning(str(risk), owner=str(seen.key), reason=risk.reason)
-        if seen.owner is None or plan.mode is not Mode.FULL or plan.done:
+        if seen.owner is None or plan.mode is not Mode.FULL:
             return
-        owner = _Involved(seen.key.kind, seen.key.name, seen.owner.uid)
+        owner = Involved(seen.key.kind, seen.key.name, seen.owner.uid)
         finding = Finding(reason=now.reason, message=now.message, remedy=now.remedy)
         for risk in risks:
             self._warn(owner, seen.key, risk)
+        if plan.done:
+            return
         if now.needs_a_person:
             self._warn(owner, seen.key, finding, again=changed)
             if seen.cluster:
-                self._warn(_Involved("Cluster", now.cluster, seen.cluster.uid), seen.key, finding)
+                self._warn(Involved("Cluster", now.cluster, seen.cluster.uid), seen.key, finding)
         elif changed and (before.state in _NOTABLE or now.state in _NOTABLE):
             self._start(owner, seen.key, finding, "Warning" if now.state in _WARNINGS else "Normal")
 
@@ -85,7 +89,7 @@ class Recorder:
         finding = run.finding.but(message=redaction.excerpt(run.finding.message))
         log.warning(str(finding), owner=str(key), reason=finding.reason)
         if (contexts.annotated_mode(cluster, None) or self._management.settings.mode) is Mode.FULL:
-            involved = _Involved("Cluster", run.cluster, cluster.uid)
+            involved = Involved("Cluster", run.cluster, cluster.uid)
             self._start(involved, key, finding, "Warning", name=f"{key.name[:230]}.not-joining")
 
     def _log_intended(self, key: owners.OwnerKey, plan: plans.Plan) -> None:
@@ -101,7 +105,7 @@ class Recorder:
             self._intended[key] = set(due)
 
     def _warn(
-        self, involved: _Involved, key: owners.OwnerKey, finding: Finding, *, again: bool = False
+        self, involved: Involved, key: owners.OwnerKey, finding: Finding, *, again: bool = False
     ) -> None:
         """A Cluster gets one Warning for each reason, however many of its owners have it."""
         if self._is_due(involved, finding.reason) or again:
@@ -118,35 +122,21 @@ class Recorder:
         return True
 
     def _start(
-        self, involved: _Involved, key: owners.OwnerKey, finding: Finding, type: str, name: str = ""
+        self, involved: Involved, key: owners.OwnerKey, finding: Finding, type: str, name: str = ""
     ) -> None:
         task = asyncio.create_task(self._post(involved, key, finding, type, name))
         self._posting.add(task)
         task.add_done_callback(self._posting.discard)
 
     async def _post(
-        self, involved: _Involved, key: owners.OwnerKey, finding: Finding, type: str, name: str
+        self, involved: Involved, key: owners.OwnerKey, finding: Finding, type: str, name: str
     ) -> None:
-        at = durations.moment(self._management.api.clock.now())
         named = name or involved.kind == key.kind or key.title in finding.message
         message = str(finding) if named else f"{key.title}: {finding}"
-        event = {
-            "metadata": {"name": name, "generateName": f"{involved.name[:200].rstrip('-.')}-"},
-            "involvedObject": {
-                "apiVersion": self._management.resources[involved.kind].api_version,
-                "namespace": key.namespace,
-                **involved._asdict(),
-            },
-            "type": type,
-            "reason": finding.reason,
-            "message": message[:_MAX_MESSAGE],
-            "source": {"component": apis.FIELD_MANAGER},
-            "firstTimestamp": at,
-            "lastTimestamp": at,
-            "count": 1,
-        }
         try:
-            await self._management.api.create(apis.path("/api/v1", key.namespace, "events"), event)
+            await post(
+                self._management, key.namespace, involved, type, finding.reason, message, name
+            )
         except reasons.KnownError as problem:
             if name and isinstance(problem, apis.ApiError) and problem.stale:
                 return
@@ -156,6 +146,34 @@ class Recorder:
             audit_log.record(
                 "Event", owner=key, target=self._management.api.name, why=finding.reason
             )
+
+
+async def post(
+    management: ManagementCluster,
+    namespace: str,
+    involved: Involved,
+    type: str,
+    reason: str,
+    message: str,
+    name: str = "",
+) -> None:
+    at = durations.moment(management.api.clock.now())
+    event = {
+        "metadata": {"name": name, "generateName": f"{involved.name[:200].rstrip('-.')}-"},
+        "involvedObject": {
+            "apiVersion": management.resources[involved.kind].api_version,
+            "namespace": namespace,
+            **involved._asdict(),
+        },
+        "type": type,
+        "reason": reason,
+        "message": message[:_MAX_MESSAGE],
+        "source": {"component": apis.FIELD_MANAGER},
+        "firstTimestamp": at,
+        "lastTimestamp": at,
+        "count": 1,
+    }
+    await management.api.create(apis.path("/api/v1", namespace, "events"), event)
 
 
 def _log_transition(key: owners.OwnerKey, now: status.Status, *, done: bool) -> None:

@@ -94,6 +94,9 @@ async def observe(
         ),
         values={**{s.id: s.token for s in last if s.token}, **seen.values, **booting},
         copied=accounts.copied,
+        shared=frozenset(
+            i for i in ids if management.configs_with_token(seen.key.namespace, i) > 1
+        ),
         wanted_elsewhere=frozenset(
             id for id in found if _wanted_elsewhere(management, seen.key, id)
         ),

@@ -319,6 +319,8 @@ class Observation:
     """The values with which machines would boot, where we have them."""
     copied: frozenset[str] = frozenset()
     """Tokens that also stand in a template or in another config."""
+    shared: frozenset[str] = frozenset()
+    """Tokens that stand in more than one config, even if the other owners have joined."""
     wanted_elsewhere: frozenset[str] = frozenset()
     """Tokens that stand in the config of another owner that may still boot with them."""
 

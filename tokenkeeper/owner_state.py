@@ -30,6 +30,8 @@ class TrackedToken(records.Record):
     """When we had proof that its Machine has joined. Only `tokenkeeper restore` undoes it."""
     join: str | None = None
     """The last `joins.Evidence` short of proof. It stands while we cannot look."""
+    certified: dict[str, AwareDatetime] = Field(default_factory=dict)
+    """A few Nodes for which it bought a certificate, and when. Requests last only an hour."""
     requested_at: AwareDatetime | None = None
     """When a person last asked for it with `tokenkeeper restore`."""
     owner_uid: str | None = None

@@ -71,6 +71,8 @@ class Reason(enum.StrEnum):
     TOKEN_DEAD = "TokenDead"
     TOKEN_REVOKED = "TokenRevoked"
     TOKEN_TOO_OLD = "TokenTooOld"
+    TOKEN_REUSED = "TokenReused"
+    TOKEN_SPENT = "TokenSpent"
     USER_TOKEN_DEAD = "UserTokenDead"
     SIGNATURE_MISSING = "SignatureMissing"
     CLOCK_SKEW = "ClockSkew"
@@ -193,6 +195,7 @@ BROKEN_BY = {
     Link.NODE_REF: (
         *(_R.NODE_UNINITIALIZED, _R.NODE_LACKS_PROVIDER_ID, _R.NODE_REF_OVERDUE),
         *(_R.PROVIDER_ID_MISMATCH, _R.PROVIDER_ID_DUPLICATED, _R.AWAITING_INFRASTRUCTURE),
+        _R.TOKEN_SPENT,
     ),
     Link.FINISH: (
         *(_R.KUBEADM_FAILED, _R.BOOTSTRAP_FAILED, _R.CONTROL_PLANE_NOT_UP, _R.JOIN_UNFINISHED),

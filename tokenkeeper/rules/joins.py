@@ -2,14 +2,19 @@
 
 Hosts, addresses and names are reused, so neither a nodeRef nor a Node that looks like the Machine's
 is proof. What falls short of proof is judged again in every reconcile.
+
+Proof that a token made a Node ends the token. It does not show whose host that Node is: whoever has
+the token can make one.
 """
 
 import datetime as dt
 import enum
 
-from tokenkeeper import observation, owner_state
+from tokenkeeper import durations, observation, owner_state
 from tokenkeeper.observation import Origin, RequestState
 from tokenkeeper.rules.contexts import Context
+
+_NAMES_KEPT = 4
 
 
 class Evidence(enum.StrEnum):
@@ -27,7 +32,10 @@ def track_join(context: Context) -> Context:
     if context.is_pool:
         return context
     context = _note_provisioning(context)
-    tokens = {id: _judge(context, id, token) for id, token in context.state.tokens.items()}
+    tokens = {
+        id: _judge(context, id, _note_certificates(context, id, token))
+        for id, token in context.state.tokens.items()
+    }
     return context.remember(tokens=tokens)
 
 
@@ -39,6 +47,19 @@ def joined(context: Context) -> bool:
     return token.spent_at is not None or token.join not in (None, Evidence.STALE_NODE)
 
 
+def has_own_node(context: Context) -> bool:
+    """It has a nodeRef, or a Node that can be one. The dead Node of a reused host does not count
+    once the token has made a Node of another name.
+    """
+    matching, token = matching_nodes(context), context.state.tokens.get(context.boot_token or "")
+    if matching and token and token.spent_at and token.certified:
+        return any(
+            node.name in token.certified or node.ready or node.created >= token.born
+            for node in matching
+        )
+    return bool(matching or (context.owner and context.owner.node_refs))
+
+
 def deadline(context: Context) -> dt.datetime | None:
     """No limit until it is provisioned. `tokenkeeper restore` starts the clock again."""
     provisioned = context.state.provisioned_at
@@ -46,6 +67,26 @@ def deadline(context: Context) -> dt.datetime | None:
         return None
     requests = filter(None, (token.requested_at for token in context.state.tokens.values()))
     return max((provisioned, *requests)) + context.settings.join_deadline
+
+
+def _note_certificates(
+    context: Context, id: str, token: owner_state.TrackedToken
+) -> owner_state.TrackedToken:
+    """By name, since a kubelet that exits at start-up asks again and again. Those from before
+    `tokenkeeper restore`, or from an earlier Machine's time, were for another join.
+    """
+    owner, seen = context.owner, context.seen
+    if owner is None or seen.workload is None:
+        return token
+    if token.origin == Origin.USER or id in seen.shared or id in seen.wanted_elsewhere:
+        return token.but(certified={})
+    since = token.requested_at or durations.EARLIEST
+    certified = {name: at for name, at in token.certified.items() if at >= since}
+    for request in seen.workload.requests or ():
+        ours = request.token == id and request.created >= max(since, owner.created + seen.skew)
+        if ours and request.state is RequestState.ISSUED and len(certified) < _NAMES_KEPT:
+            certified.setdefault(request.node, request.created)
+    return token.but(certified=certified)
 
 
 def _judge(context: Context, id: str, token: owner_state.TrackedToken) -> owner_state.TrackedToken:

@@ -44,7 +44,7 @@ def finished(context: Context, needed: Mapping[str, needs.Need], *, leaving: boo
     if context.phase is Phase.DELETED or _has_no_token(context):
         return True
     # Until Cluster API can match the Node, only our state may remember that the token is spent.
-    matched = bool(context.owner and context.owner.node_refs) or bool(joins.matching_nodes(context))
+    matched = joins.has_own_node(context)
     joined = bool(needed) and not context.is_pool and matched and joins.joined(context)
     return joined and not _left_to_delete(context)
 

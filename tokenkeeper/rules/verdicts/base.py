@@ -34,6 +34,16 @@ def command(context: Context, verb: str) -> str:
     return f"tokenkeeper {verb} {context.seen.key.arguments}"
 
 
+def check_the_host(context: Context, node: str, remedy: str) -> str:
+    """Goes before any remedy that would let a Node in, or give it an owner's place."""
+    host = "one of the pool's instances" if context.is_pool else "the Machine's host"
+    return (
+        f"First check that {node} is the kubelet of {host}, by looking there: whoever has the "
+        f"token can make a Node. If it is not, run `{command(context, 'revoke')}`. "
+        f"If it is: {remedy}"
+    )
+
+
 def how_to_replace(context: Context) -> str:
     if not context.is_pool:
         return "Replace the Machine."

@@ -1,4 +1,4 @@
-"""A certificate request that was made with the owner's token, and has bought no certificate."""
+"""The certificate requests that were made with the owner's token: stuck ones, and too many."""
 
 import shlex
 from collections.abc import Iterator
@@ -7,13 +7,14 @@ from tokenkeeper.observation import CertificateRequest, RequestState
 from tokenkeeper.reasons import Reason, State
 from tokenkeeper.rules import progress
 from tokenkeeper.rules.contexts import Context, Requeue
-from tokenkeeper.rules.verdicts.base import Needed, Verdict, verdict
+from tokenkeeper.rules.verdicts.base import Needed, Verdict, check_the_host, command, verdict
 
 _REFUSED = (RequestState.DENIED, RequestState.FAILED)
 
 
 def check(context: Context, needed: Needed) -> Iterator[Verdict]:
     """A missing binding alone is no verdict, since some clusters have an approver of their own."""
+    yield from _reused(context)
     if not progress.may_yet_join(context):
         return
     late_if_before = context.now - progress.step_patience(context.settings)
@@ -30,6 +31,20 @@ def requeues(context: Context) -> Iterator[Requeue]:
             yield Requeue(due, "the certificate request")
 
 
+def _reused(context: Context) -> Iterator[Verdict]:
+    """It leaves the state alone, because the Machine itself may well have joined."""
+    for id, token in context.state.tokens.items():
+        if len(token.certified) > 1:
+            yield verdict(
+                None,
+                Reason.TOKEN_REUSED,
+                f"Token {id} of {context.seen.key.title} has bought certificates for more than one "
+                f"Node, so it may have leaked: {', '.join(token.certified)}.",
+                "Check on the Machine's host which name its kubelet has. Unless that host has had "
+                f"them all, run `{command(context, 'revoke')}`, and delete the other Nodes.",
+            )
+
+
 def _stuck(context: Context, request: CertificateRequest) -> Verdict:
     subject = (
         f"CertificateSigningRequest {request.name}, made for Node {request.node} with the token "
@@ -39,9 +54,8 @@ def _stuck(context: Context, request: CertificateRequest) -> Verdict:
     describe = "Read why with `kubectl describe csr` in the workload cluster"
     match request.state:
         case RequestState.DENIED:
-            remedy = (
-                f"{describe}, and satisfy the approver that denied it. Then replace the machine."
-            )
+            mend = f"{describe}, and satisfy the approver that denied it. Then replace the machine."
+            remedy = check_the_host(context, request.node, mend)
             return verdict(
                 State.BLOCKED, Reason.CERTIFICATE_DENIED, f"{subject} was denied{why}.", remedy
             )
@@ -72,4 +86,4 @@ def _how_to_approve(context: Context, request: CertificateRequest) -> str:
             "cluster's own approver."
         )
     approve = f"kubectl certificate approve {shlex.quote(request.name)}"
-    return f"{cause} If the request is your machine's, `{approve}` lets it in."
+    return check_the_host(context, request.node, f"{cause} `{approve}` lets this one in.")

@@ -4,11 +4,11 @@ import collections
 import datetime as dt
 from collections.abc import Iterator
 
-from tokenkeeper import observation
+from tokenkeeper import observation, owner_state
 from tokenkeeper.reasons import Finding, Reason, State
 from tokenkeeper.rules import joins, progress
 from tokenkeeper.rules.contexts import Context, Requeue
-from tokenkeeper.rules.verdicts.base import Needed, Verdict, verdict
+from tokenkeeper.rules.verdicts.base import Needed, Verdict, check_the_host, command, verdict
 
 _SETTLING = dt.timedelta(seconds=30)
 
@@ -21,26 +21,35 @@ def check(context: Context, needed: Needed) -> Iterator[Verdict]:
 def requeues(context: Context) -> Iterator[Requeue]:
     if context.is_pool and (due := _unmatched_due(context)):
         yield Requeue(due, "the Node's providerID")
-    if context.owner and not context.is_pool and not context.owner.node_refs:
+    if context.owner is None or context.is_pool:
+        return
+    if not context.owner.node_refs:
         for node in joins.matching_nodes(context):
             yield Requeue(_node_ref_due(context, node), "the nodeRef")
+    if not joins.has_own_node(context):
         for node in joins.stray_nodes(context):
-            yield Requeue(_settled_at(context, node), "the Node's providerID")
+            yield Requeue(_settled_at(context, node.created), "the Node's providerID")
+        if (token := _boot_token(context)) and token.spent_at:
+            yield Requeue(_settled_at(context, token.spent_at), "the Node's providerID")
 
 
 def _of_machine(context: Context, owner: observation.Owner) -> Iterator[Verdict]:
-    title = owner.key.title
-    matching, strays = joins.matching_nodes(context), joins.stray_nodes(context)
-    joined = joins.joined(context)
-    if joined and (owner.node_refs or not (matching or strays)):
+    title, token = owner.key.title, _boot_token(context)
+    matching, own = joins.matching_nodes(context), joins.has_own_node(context)
+    # A Node that has the Machine's address is more likely its own than one that does not.
+    strays = sorted(joins.stray_nodes(context), key=lambda node: not _resembles(owner, node))
+    joined, spent_at = joins.joined(context), token and token.spent_at
+    if token and spent_at and not (own or strays) and context.nodes is not None:
+        yield _spent(context, token, spent_at)
+    elif joined and ((own and owner.node_refs) or not (matching or strays)):
         yield verdict(State.JOINED, Reason.NODE_JOINED, f"{title} has joined.")
     elif len(matching) > 1:
         yield _duplicated(matching)
-    elif joined and matching:
+    elif joined and own:
         yield _matched(context, matching[0])
-    elif strays and not owner.node_refs:
-        if context.now >= _settled_at(context, strays[0]):
-            yield Verdict(State.BLOCKED, _stray(owner, strays[0]))
+    elif strays and not (own and owner.node_refs):
+        if context.now >= _settled_at(context, strays[0].created):
+            yield Verdict(State.BLOCKED, _stray(context, owner, strays[0]))
         else:
             message = f"Node {strays[0].name} has registered, and is not yet matched to {title}."
             yield verdict(State.WAITING, Reason.AWAITING_NODE_REF, message)
@@ -51,6 +60,27 @@ def _of_machine(context: Context, owner: observation.Owner) -> Iterator[Verdict]
         yield verdict(State.WAITING, Reason.AWAITING_NODE, message)
 
 
+def _boot_token(context: Context) -> owner_state.TrackedToken | None:
+    return context.state.tokens.get(context.boot_token or "")
+
+
+def _spent(context: Context, token: owner_state.TrackedToken, at: dt.datetime) -> Verdict:
+    """The Node that spent the token has gone, or nothing links it to the Machine any more."""
+    names = f" ({', '.join(token.certified)})" if token.certified else ""
+    message = (
+        f"The token of {context.seen.key.title} has made a Node{names} and is spent, but Cluster "
+        "API has no Node of this join to match to the Machine."
+    )
+    if context.now < _settled_at(context, at):
+        return verdict(State.WAITING, Reason.AWAITING_NODE_REF, message)
+    remedy = (
+        "Check on the Machine's host whether its kubelet made that Node. If it did, compare the "
+        "Node's providerID with the Machine's. If not, the token has leaked: run "
+        f"`{command(context, 'revoke')}`, and replace the Machine."
+    )
+    return verdict(State.BLOCKED, Reason.TOKEN_SPENT, message, remedy)
+
+
 def _of_pool(context: Context, owner: observation.Owner) -> Iterator[Verdict]:
     by_id = collections.defaultdict(list)
     for node in joins.matching_nodes(context):
@@ -59,11 +89,11 @@ def _of_pool(context: Context, owner: observation.Owner) -> Iterator[Verdict]:
     due = _unmatched_due(context)
     unmatched = progress.unmatched_pool_nodes(context)
     for node in (unmatched or joins.stray_nodes(context))[:1]:
-        if context.now < _settled_at(context, node):
+        if context.now < _settled_at(context, node.created):
             return
         if unmatched or node.provider_id is None:
             yield Verdict(
-                State.BLOCKED if due and due <= context.now else None, _stray(owner, node)
+                State.BLOCKED if due and due <= context.now else None, _stray(context, owner, node)
             )
             return
         yield verdict(
@@ -83,12 +113,14 @@ def _unmatched_due(context: Context) -> dt.datetime | None:
     if first is None:
         return None
     since = min(first.created, context.state.no_join_since or first.created)
-    return max(since + progress.boot_patience(context.settings), _settled_at(context, first))
+    return max(
+        since + progress.boot_patience(context.settings), _settled_at(context, first.created)
+    )
 
 
-def _settled_at(context: Context, node: observation.Node) -> dt.datetime:
+def _settled_at(context: Context, registered: dt.datetime) -> dt.datetime:
     """A healthy Node too lacks its providerID until the cloud controller manager gets to it."""
-    return node.created + min(progress.step_patience(context.settings), _SETTLING)
+    return registered + min(progress.step_patience(context.settings), _SETTLING)
 
 
 def _duplicated(nodes: list[observation.Node]) -> Verdict:
@@ -97,7 +129,8 @@ def _duplicated(nodes: list[observation.Node]) -> Verdict:
         Reason.PROVIDER_ID_DUPLICATED,
         f"Nodes {', '.join(sorted(node.name for node in nodes[:5]))} share the providerID "
         f"{nodes[0].provider_id}, so Cluster API matches none of them.",
-        "Delete the Node that is out of date.",
+        "Check on the host which name its kubelet has, since any kubelet can claim a providerID. "
+        "Delete the Node that has another.",
     )
 
 
@@ -118,7 +151,26 @@ def _matched(context: Context, node: observation.Node) -> Verdict:
     return verdict(State.BLOCKED, Reason.NODE_REF_OVERDUE, f"{message}.", remedy)
 
 
-def _stray(owner: observation.Owner, node: observation.Node) -> Finding:
+def _resembles(owner: observation.Owner, node: observation.Node) -> bool:
+    """It has an address, a name or an instance ID of the owner's."""
+    instances = {id.rpartition("/")[2] for id in owner.provider_ids}
+    same_instance = (
+        node.provider_id is not None and node.provider_id.rpartition("/")[2] in instances
+    )
+    return same_instance or not set(owner.addresses).isdisjoint((node.name, *node.addresses))
+
+
+def _stray(context: Context, owner: observation.Owner, node: observation.Node) -> Finding:
+    """A kubelet reports its own addresses, so setting a providerID by hand always needs a check."""
+    found, resembles = _why_unmatched(owner, node), _resembles(owner, node)
+    if not (resembles or context.is_pool):
+        found = found.but(message=f"{found.message} It has no address or name of the Machine's.")
+    if resembles and found.reason != Reason.NODE_LACKS_PROVIDER_ID:
+        return found
+    return found.but(remedy=check_the_host(context, node.name, found.remedy))
+
+
+def _why_unmatched(owner: observation.Owner, node: observation.Node) -> Finding:
     subject = f"Node {node.name} has joined, but cannot be matched to {owner.key.title}"
     if not owner.provider_ids:
         return Finding(
