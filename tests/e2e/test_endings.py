@@ -1,5 +1,7 @@
 """A Machine's token ends once a real kubelet has joined with it, and not before."""
 
+import pytest
+
 from lab.controlplane import kubeadm
 from lab.machines import control_plane, images
 from lab.support import objects, programs, tokens, wait
@@ -8,6 +10,18 @@ PATIENCE = 120
 # Longer than the lab's join_grace and revoke_delay together.
 LONG_ENOUGH_TO_END = 15
 JOIN_CONFIG = "/run/kubeadm/kubeadm-join-config.yaml"
+
+
+@pytest.fixture
+def kept_scene(make_scene):
+    """Makes a scene with a worker. By default no token expires by itself during a test."""
+
+    def make(ttl=600):
+        scene = make_scene(ttl=ttl)
+        scene.start_worker(hold=f"{4 * ttl}s")
+        return scene
+
+    return make
 
 
 def kubelet_flag(name, value):
@@ -34,9 +48,8 @@ def wait_until_the_worker_ends(scene, token):
     assert not scene.workload.is_valid(token)
 
 
-def test_a_kubelet_that_exits_at_start_up_keeps_its_token_until_it_stays_up(make_scene, boot):
-    scene = make_scene(ttl=300)
-    scene.start_worker()
+def test_a_kubelet_that_exits_at_start_up_keeps_its_token_until_it_stays_up(kept_scene, boot):
+    scene = kept_scene()
     swap_on = {"preKubeadmCommands": ["mount --bind /etc/swaps /proc/swaps"]}
     owner = add_machine(scene, "swapping", kubelet_flag("fail-swap-on", "true"), swap_on)
     swaps = "Filename Type Size Used Priority\n/swap file 1024 0 -2\n"
@@ -59,9 +72,8 @@ def test_a_kubelet_that_exits_at_start_up_keeps_its_token_until_it_stays_up(make
     wait_until_the_worker_ends(scene, owner.token())
 
 
-def test_a_reused_host_keeps_its_token_until_its_new_kubelet_reports(make_scene, boot):
-    scene = make_scene(ttl=60)
-    scene.start_worker()
+def test_a_reused_host_keeps_its_token_until_its_new_kubelet_reports(kept_scene, boot):
+    scene = kept_scene(ttl=60)
     earlier = add_machine(scene, "host")
     machine = boot("host", earlier.user_data(), provider_id=earlier.provider_id)
     node = scene.workload.wait_for_node("host")
@@ -82,9 +94,8 @@ def test_a_reused_host_keeps_its_token_until_its_new_kubelet_reports(make_scene,
     wait_until_the_worker_ends(scene, owner.token())
 
 
-def test_a_kubelet_that_waits_for_a_cloud_controller_is_diagnosed(make_scene, boot):
-    scene = make_scene(ttl=300)
-    scene.start_worker()
+def test_a_kubelet_that_waits_for_a_cloud_controller_is_diagnosed(kept_scene, boot):
+    scene = kept_scene()
     owner = add_machine(scene, "external", kubelet_flag("cloud-provider", "external"))
 
     boot("external", owner.user_data())
@@ -99,11 +110,10 @@ def test_a_kubelet_that_waits_for_a_cloud_controller_is_diagnosed(make_scene, bo
 
 
 def test_a_second_control_plane_machine_keeps_its_token_for_its_last_phase(
-    make_scene, boot, tmp_path
+    kept_scene, boot, tmp_path
 ):
     """Up to v1.10, Cluster API can run that phase by itself, and it then repeats the discovery."""
-    scene = make_scene(ttl=300)
-    scene.start_worker()
+    scene = kept_scene()
     for name in ("kube-apiserver", "kube-controller-manager", "kube-scheduler"):
         image = f"{images.REPOSITORY}/{name}:{kubeadm.KUBERNETES_VERSION}"
         files = images.c_library() | {f"/bin/{name}": programs.find(name)}
