@@ -11,6 +11,7 @@ from worker.embedded import binaries
 def main() -> int:
     if not (command := sys.argv[1:]):
         sys.exit(__doc__)
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
         host.check()

@@ -2,6 +2,7 @@
 
 import os
 import platform
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -37,7 +38,7 @@ class UnfitError(Exception):
 def check() -> None:
     if (platform.system(), platform.machine()) != ("Linux", "x86_64"):
         raise UnfitError("they need Linux on x86-64.")
-    if tuple(map(int, platform.release().split(".")[:2])) < _OLDEST_KERNEL:
+    if tuple(map(int, re.findall(r"\d+", platform.release())[:2])) < _OLDEST_KERNEL:
         raise UnfitError("they need Linux {}.{} or later.".format(*_OLDEST_KERNEL))
     if os.geteuid() != 0:
         raise UnfitError("only root can give them their user IDs and cgroups.")

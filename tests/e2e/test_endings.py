@@ -103,9 +103,8 @@ def test_a_kubelet_that_waits_for_a_cloud_controller_is_diagnosed(kept_scene, bo
     scene.workload.wait_for_node("external")
     status = scene.wait_for(owner, state="Blocked", reason="NodeUninitialized", timeout=PATIENCE)
     assert "Node external" in status["message"]
-    assert status["remedy"] in " ".join(
-        scene.cli("explain", owner.ref, "-n", scene.namespace).stdout.split()
-    )
+    explained = scene.cli("explain", owner.ref, "-n", scene.namespace, hold="1h").stdout
+    assert "Install the cloud controller manager" in " ".join(explained.split())
     wait_until_the_worker_ends(scene, owner.token())
 
 
