@@ -105,6 +105,10 @@ def test_a_kubelet_that_waits_for_a_cloud_controller_is_diagnosed(kept_scene, bo
     assert "Node external" in status["message"]
     explained = scene.cli("explain", owner.ref, "-n", scene.namespace, hold="1h").stdout
     assert "Install the cloud controller manager" in " ".join(explained.split())
+    wait.until(lambda: not scene.workload.is_valid(owner.token()), "the token to be disarmed")
+
+    # What the cloud controller would do.
+    scene.workload.kube.patch("/api/v1/nodes/external", {"spec": {"providerID": owner.provider_id}})
     wait_until_the_worker_ends(scene, owner.token())
 
 
