@@ -28,11 +28,11 @@ def report(error: Exception) -> int:
     if isinstance(error, BrokenPipeError):
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 0
-    terminal.warn(f"tokenkeeper: {_message(error)}")
+    terminal.warn(f"tokenkeeper: {message(error)}")
     return EXIT_STATUS
 
 
-def _message(error: Exception) -> str:
+def message(error: Exception) -> str:
     if isinstance(error, reasons.UsageError | reasons.KnownError | binaries.MissingBinaryError):
         return str(error)
     if isinstance(error, service.RPCError):

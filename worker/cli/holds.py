@@ -1,6 +1,7 @@
 """Starts the holds for a move, and waits until the workflows have confirmed them."""
 
 import asyncio
+import datetime as dt
 import sys
 import time
 from collections.abc import Collection, Sized
@@ -19,7 +20,13 @@ from worker.environment import terminal
 from workflows import client
 
 _POLL_SECONDS = 0.5
+_START_SECONDS = 5
+_QUERY_TIMEOUT = dt.timedelta(seconds=10)
 _NAMED = 5
+_REMEDY = (
+    "Check the worker with `tokenkeeper status`, or run `clusterctl move` itself. Annotate "
+    "a Cluster that the worker's --cluster-selector leaves out with capi-tokenkeeper/mode=off."
+)
 
 
 async def secure(
@@ -43,6 +50,30 @@ async def secure(
             await asyncio.sleep(_POLL_SECONDS)
         progress.update(bar, completed=len(expected))
     _report(holds.confirmed.values())
+
+
+async def rehearse(fleet: client.Fleet, expected: set[OwnerKey]) -> None:
+    """Warns and fails as `secure` would, by the workflows' statuses, and signals nothing."""
+    deadline = time.monotonic() + _START_SECONDS
+    found: dict[OwnerKey, Status] = {}
+    while True:
+        running = await fleet.describe_all(expected - found.keys())
+        found |= {key: each.status for key, each in running.items() if each.status}
+        if found.keys() == expected or time.monotonic() > deadline:
+            break
+        await asyncio.sleep(_POLL_SECONDS)
+    # A worker that has just died still looks present, and only a live one answers a query.
+    if found and not await fleet.workflow_input(min(found), _QUERY_TIMEOUT):
+        found = {}
+    able = {key: status for key, status in found.items() if _could_hold(status)}
+    _warn(able.values())
+    if unable := expected - able.keys():
+        raise UsageError(f"No hold would be confirmed for {_named(unable)}. {_REMEDY}")
+
+
+def _could_hold(status: Status) -> bool:
+    """A token's validity is not known while the worker cannot reach its workload cluster."""
+    return status.mode == Mode.OBSERVE or all(token.valid is not None for token in status.tokens)
 
 
 def count(owners: Sized) -> str:
@@ -95,15 +126,16 @@ def _holding(status: Status) -> bool:
 
 
 def _unconfirmed(waiting: set[OwnerKey]) -> UsageError:
-    names = ", ".join(sorted(map(str, waiting))[:_NAMED])
     return UsageError(
-        f"No hold was confirmed for {count(waiting)} ({names}), so nothing was moved. "
-        "Check the worker with `tokenkeeper status`, or run `clusterctl move` itself. Annotate "
-        "a Cluster that the worker's --cluster-selector leaves out with capi-tokenkeeper/mode=off."
+        f"No hold was confirmed for {_named(waiting)}, so nothing was moved. {_REMEDY}"
     )
 
 
-def _report(statuses: Collection[Status]) -> None:
+def _named(keys: set[OwnerKey]) -> str:
+    return f"{count(keys)} ({', '.join(sorted(map(str, keys))[:_NAMED])})"
+
+
+def _warn(statuses: Collection[Status]) -> None:
     kept = [each for each in statuses if each.mode != Mode.OBSERVE]
     if observed := [each for each in statuses if each.mode == Mode.OBSERVE]:
         terminal.warn(f"The tokens of {count(observed)} in observe mode are not held.")
@@ -112,6 +144,11 @@ def _report(statuses: Collection[Status]) -> None:
             terminal.warn(f"{each.kind} {each.name} cannot join ({each.reason}): {each.message}")
         elif each.can_join is None:
             terminal.warn(f"Whether a machine of {each.kind} {each.name} can join is not known.")
+
+
+def _report(statuses: Collection[Status]) -> None:
+    _warn(statuses)
+    kept = [each for each in statuses if each.mode != Mode.OBSERVE]
     if held := [each.safe_until for each in kept if each.safe_until and each.can_join is not False]:
         terminal.say(
             f"The tokens of {count(held)} are safe until {durations.moment(min(held))}, "

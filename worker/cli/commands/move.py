@@ -12,17 +12,13 @@ from typing import Annotated, Any
 from cyclopts import Parameter
 from temporalio import service
 
-from activities.kube import api as apis
-from activities.kube import fields
-from activities.kube.management_cluster import ManagementCluster
 from tokenkeeper import owners
 from tokenkeeper.plans import MoveSignal
-from tokenkeeper.reasons import KnownError, UsageError
-from tokenkeeper.settings import Mode, Settings
-from worker.cli import holds, survey
+from tokenkeeper.reasons import UsageError
+from tokenkeeper.settings import Settings
+from worker.cli import failures, holds, preflight
 from worker.cli.commands import options
-from worker.environment import config, kubeconfigs, temporal, terminal
-from worker.service import predicates, replicas
+from worker.environment import config, temporal, terminal
 from workflows import client
 
 _KILLED = 128  # plus the signal's number, as a shell reports it
@@ -38,16 +34,16 @@ async def move(*arguments: Annotated[str, Parameter(allow_leading_hyphen=True)])
     if clusterctl is None:
         raise UsageError("clusterctl is not on PATH. Install it, or add its folder to PATH.")
     configured, asked = config.load(), _parse(arguments)
-    namespace, expected = await _prepare(asked, configured)
-    command = [clusterctl, "move", *arguments]
+    found = await preflight.of_clusters(asked, configured)
+    namespace, expected, command = found.namespace, found.expected, [clusterctl, "move", *arguments]
     if asked.dry_run:
-        terminal.say(f"A real move would first hold the tokens of {holds.count(expected)}.")
-        return await _run(command)
+        return await _rehearse(found, command, configured)
 
     fleet = client.Fleet(await temporal.connect(temporal.find()), configured)
+    await preflight.of_workers(found, fleet)
+    _report(found)
     exit_status = None
     try:
-        await _check_target(fleet, asked, configured)
         holding = holds.secure(fleet, namespace, expected, configured)
         exit_status = await _unless_interrupted(holding) or await _run(command)
         return exit_status
@@ -72,54 +68,30 @@ def _parse(arguments: Sequence[str]) -> argparse.Namespace:
     return asked
 
 
-async def _prepare(
-    asked: argparse.Namespace, configured: Settings
-) -> tuple[str, set[owners.OwnerKey]]:
-    """The namespace that moves, and its owners whose holds must be confirmed."""
-    if asked.from_directory:
-        target = kubeconfigs.one(asked.to_kubeconfig, asked.to_kubeconfig_context)
-        return asked.namespace or target.namespace, set()
-    source = kubeconfigs.one(asked.kubeconfig, asked.kubeconfig_context)
-    namespace = asked.namespace or source.namespace
-    async with survey.open_management(source, namespace, configured) as management:
-        if waiting := await _without_node_ref(management, namespace):
-            terminal.warn("clusterctl refuses to move while these Machines have no nodeRef:")
-            for name in waiting:
-                terminal.warn(f"  machine/{name}")
-        wanted = await predicates.all_wanted(management, management.keys())
-        return namespace, {key for key in wanted if not _joined(management, key)}
-
-
-async def _check_target(
-    fleet: client.Fleet, asked: argparse.Namespace, configured: Settings
-) -> None:
-    """Only a warning, since the target's worker may have a Temporal of its own."""
-    if asked.to_directory or not (asked.to_kubeconfig or asked.to_kubeconfig_context):
-        return
+async def _rehearse(found: preflight.Preflight, command: list[str], configured: Settings) -> int:
+    """clusterctl's own dry run goes on to the checks that depend on its version."""
     try:
-        target = kubeconfigs.one(asked.to_kubeconfig, asked.to_kubeconfig_context)
-        modes = await replicas.serving_modes(fleet, await target.identify(configured))
-    except (KnownError, UsageError, service.RPCError):
-        terminal.warn("Whether a worker serves the target could not be checked.")
-        return
-    if not modes & {Mode.KEEP, Mode.FULL}:
-        terminal.warn(
-            "No worker of this Temporal keeps tokens in the target. Unless one with another "
-            "Temporal does, the tokens that Cluster API makes after the move are not kept."
+        fleet = client.Fleet(await temporal.connect(temporal.find()), configured)
+        await preflight.of_workers(found, fleet)
+        await holds.rehearse(fleet, found.expected)
+    except (UsageError, service.RPCError) as problem:
+        found.refusals.append(failures.message(problem))
+    _report(found)
+    exit_status = await _run(command) or int(bool(found.refusals))
+    if exit_status:
+        terminal.warn("The move would be refused.")
+    else:
+        terminal.say(
+            f"The move can start. It would first hold the tokens of {holds.count(found.expected)}."
         )
+    return exit_status
 
 
-def _joined(management: ManagementCluster, key: owners.OwnerKey) -> bool:
-    """Such a Machine needs no hold, and its workflow is about to end."""
-    owner = management.owner(key)
-    return key.kind is owners.Kind.MACHINE and owner is not None and owner.node_refs > 0
-
-
-async def _without_node_ref(management: ManagementCluster, namespace: str) -> list[str]:
-    """Of all Machines, not just those that we keep."""
-    path = apis.path(management.resources["Machine"].prefix, namespace, "machines")
-    machines = [item async for page in management.api.pages(path) for item in page["items"]]
-    return [m["metadata"]["name"] for m in machines if not fields.dig(m, "status", "nodeRef")]
+def _report(found: preflight.Preflight) -> None:
+    for warning in found.warnings:
+        terminal.warn(f"Warning: {warning}")
+    for refusal in found.refusals:
+        terminal.warn(f"Stops the move: {refusal}")
 
 
 async def _unless_interrupted(work: Coroutine[Any, Any, None]) -> int:
