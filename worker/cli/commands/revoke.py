@@ -1,23 +1,34 @@
 """`tokenkeeper revoke`"""
 
-from typing import Annotated
+import dataclasses
+import datetime as dt
+from typing import Annotated, Literal
 
 from cyclopts import Parameter
 
-from activities import writes
-from activities.kube import fields, secrets
+from activities import audit_log, events, writes
+from activities.kube import secrets
 from activities.kube.management_cluster import ManagementCluster
 from activities.kube.workload import Workload
 from tokenkeeper import owners, plans, tokens
 from tokenkeeper.observation import Origin
-from tokenkeeper.reasons import KnownError, UsageError
+from tokenkeeper.reasons import KnownError, Reason, UsageError
 from tokenkeeper.status import TokenStatus
-from worker.cli import inventory, selection, survey, workers
+from worker.cli import exposure, inventory, selection, survey, workers
 from worker.cli.commands import options
 from worker.environment import config, kubeconfigs, terminal
+from workflows import client
 
-_CSRS = "/apis/certificates.k8s.io/v1/certificatesigningrequests"
 _WHY = "revoked on request"
+_MAX_REASON = 200
+_NAMED = 10
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class _Token:
+    id: str
+    owner: owners.OwnerKey | None
+    born: dt.datetime | None
 
 
 async def revoke(
@@ -26,6 +37,8 @@ async def revoke(
     *,
     token_id: str | None = None,
     cluster: options.Cluster = None,
+    reason: str = "",
+    output: Annotated[Literal["text", "json", "yaml"], options.OUTPUT] = "text",
     dry_run: Annotated[bool, Parameter(negative=())] = False,
     yes: Annotated[bool, Parameter(alias="-y", negative=())] = False,
     namespace: options.Namespace = None,
@@ -40,42 +53,51 @@ async def revoke(
             Or token/ID or cluster/NAME, which mean the same as the next two flags.
         token_id: Revoke this token: the six characters before the dot.
         cluster: Revoke every generated token of this Cluster, or say where --token-id is.
+        reason: Why, for the revocation list, the audit line and the Event.
         dry_run: Say what would be revoked, and who needs it. Write nothing.
         yes: Do not ask before revoking a whole cluster's tokens.
     """
     owner, token_id, cluster = _what(owner, token_id, cluster)
+    if len(reason) > _MAX_REASON:
+        raise UsageError(f"--reason may have {_MAX_REASON} characters. Nothing was revoked.")
+    reason = tokens.redact(reason.strip())
     access = kubeconfigs.one(kubeconfig, context)
     namespace = namespace or access.namespace
     key = owners.OwnerKey.from_argument(owner, namespace) if owner else None
     async with survey.open_beside_worker(
         access, namespace, flags, key=key, cluster=cluster
     ) as opened:
-        management, worker = opened
+        management, _ = opened
         if key:
             cluster = survey.require_owner(management, key).cluster
         cluster = cluster or await _cluster_with(management, namespace, token_id or "")
         (place,) = survey.clusters(management, cluster)
         workload = await management.connection(*place).require()
-        if key:
-            claims = await _of_owner(management, worker, key)
-        elif token_id and not dry_run and workload.secret(token_id):
-            claims = {}  # A leaked token must not wait for a look at every owner and cloud.
-        else:
-            claims = await inventory.claims(management, worker, workload, place)
-        if token_id:
-            await _require_known(workload, token_id, claims)
-        ids = {token_id} if token_id else set(claims) if key else _generated(workload, claims)
+        ids, claims = await _choose(opened, workload, place, key, token_id, quickly=not dry_run)
         if ids and not (key or token_id or yes or dry_run):
             terminal.confirm(
                 f"This revokes {len(ids)} tokens of Cluster {namespace}/{cluster}. "
                 "Waiting Machines will not join."
             )
-        if dry_run:
-            for id in sorted(ids):
-                terminal.say(f"Token {id} would be revoked. {_need(claims, id)}")
-            await _list_requests(workload, ids)
-        else:
-            await _revoke_all(workload, ids, str(key or f"cluster/{namespace}/{cluster}"))
+        chosen = [_describe(management, workload, place, claims, id) for id in sorted(ids)]
+        why, at_risk = f"{_WHY}: {reason}" if reason else _WHY, []
+        for token in chosen:
+            if dry_run:
+                said = f"would be revoked. {_need(claims, token.id)}"
+            else:
+                whose = str(token.owner or f"cluster/{namespace}/{cluster}")
+                said, lasting = await _revoke(workload, token.id, whose, why)
+                at_risk += [] if lasting else [token.id]
+            (terminal.say if output == "text" else terminal.warn)(f"Token {token.id} {said}")
+        if chosen and not dry_run:
+            await _record(management, place, chosen, why)
+        found = await _trace(management, workload, place, chosen)
+    _show(chosen, found, output, {"dry_run": dry_run, "reason": reason or None})
+    if at_risk:
+        raise UsageError(
+            f"Token {', '.join(at_risk)} was dead already, and is not on the revocation list, so "
+            "the worker may take it as lapsed. Run this again once the list can be written."
+        )
 
 
 def _what(
@@ -93,6 +115,26 @@ def _what(
     if token_id and not tokens.is_id(token_id):
         raise UsageError("--token-id takes the six characters before a token's dot, and no more.")
     return owner, token_id, cluster
+
+
+async def _choose(
+    opened: tuple[ManagementCluster, workers.Worker],
+    workload: Workload,
+    place: tuple[str, str],
+    key: owners.OwnerKey | None,
+    token_id: str | None,
+    *,
+    quickly: bool,
+) -> tuple[set[str], inventory.Claims]:
+    if key:
+        claims = await _of_owner(*opened, key)
+        return set(claims), claims
+    if token_id and quickly and workload.secret(token_id):
+        return {token_id}, {}  # A leaked token must not wait for a look at every owner and cloud.
+    claims = await inventory.claims(*opened, workload, place)
+    if token_id:
+        await _require_known(workload, token_id, claims)
+    return {token_id} if token_id else _generated(workload, claims), claims
 
 
 async def _of_owner(
@@ -146,62 +188,92 @@ async def _cluster_with(management: ManagementCluster, namespace: str, token_id:
     return found.pop()
 
 
-async def _revoke_all(workload: Workload, ids: set[str], owner: str) -> None:
-    at_risk = [id for id in sorted(ids) if not await _revoke(workload, id, owner)]
-    await _list_requests(workload, ids)
-    if at_risk:
-        raise UsageError(
-            f"Token {', '.join(at_risk)} was dead already, and is not on the revocation list, so "
-            "the worker may take it as lapsed. Run this again once the list can be written."
-        )
+def _describe(
+    management: ManagementCluster,
+    workload: Workload,
+    place: tuple[str, str],
+    claims: inventory.Claims,
+    id: str,
+) -> _Token:
+    """Only its Secret tells a token's age. The stamp does if that Secret was restored."""
+    secret = workload.secret(id)
+    stamp = secret.stamp if secret else None
+    candidates = (
+        claims[id][0] if id in claims else None,
+        *management.with_token(place[0], id),
+        owners.OwnerKey.parse(stamp.owner) if stamp else None,
+    )
+    members = management.in_cluster(*place)
+    born = min(secret.created, (stamp and stamp.born) or secret.created) if secret else None
+    return _Token(id=id, owner=next((key for key in candidates if key in members), None), born=born)
 
 
-async def _revoke(workload: Workload, id: str, owner: str) -> bool:
+async def _revoke(workload: Workload, id: str, owner: str, why: str) -> tuple[str, bool]:
     """The list comes first: once the ID is on it, the worker finishes what we start. The Secret is
-    deleted even if the list cannot be written. False if the worker might then restore it.
+    deleted even if the list cannot be written. Returns what to say, and False if the worker might
+    then restore it.
     """
-    record = plans.Write(verb=plans.Verb.RECORD_REVOCATION, token=id, why=_WHY)
+    record = plans.Write(verb=plans.Verb.RECORD_REVOCATION, token=id, why=why)
     unlisted = None
     try:
         await writes.apply(workload, record, owner=owner, secret=None)
     except KnownError as problem:
         unlisted = problem
-    delete = plans.Write(verb=plans.Verb.DELETE, token=id, why=_WHY)
+    delete = plans.Write(verb=plans.Verb.DELETE, token=id, why=why)
     deleted_early = False
     while (secret := await workload.tokens.fetch(secrets.key(id))) and not secret.terminating_since:
         await writes.apply(workload, delete, owner=owner, secret=secret)
         deleted_early = secret.works(workload.now() + workload.cleaner_margin)
     kept = " A finalizer keeps its Secret, which the API server no longer accepts."
-    terminal.say(f"Token {id} is revoked.{kept if secret else ''}")
     if unlisted:
-        terminal.warn(f"It could not be put on the revocation list. {unlisted}")
-    return unlisted is None or deleted_early
+        terminal.warn(f"Token {id} could not be put on the revocation list. {unlisted}")
+    return f"is revoked.{kept if secret else ''}", unlisted is None or deleted_early
 
 
-async def _list_requests(workload: Workload, ids: set[str]) -> None:
-    """A certificate that a token has already bought outlives it."""
-    if not ids:
-        terminal.say("There is no token to revoke.")
-        return
-    users = {f"system:bootstrap:{id}": id for id in ids}
+async def _record(
+    management: ManagementCluster, place: tuple[str, str], revoked: list[_Token], why: str
+) -> None:
+    """An Event on the Cluster, and one on each owner."""
+    cluster = events.Involved("Cluster", place[1], management.clusters.items[place].uid)
+    about = {cluster: [token.id for token in revoked]}
+    for token in revoked:
+        if owner := token.owner and management.owner(token.owner):
+            involved = events.Involved(owner.key.kind, owner.key.name, owner.uid)
+            about.setdefault(involved, []).append(token.id)
+
+    async def post(involved: events.Involved) -> None:
+        ids = about[involved]
+        more = f" and {len(ids) - _NAMED} more" if len(ids) > _NAMED else ""
+        message = f"Token {', '.join(ids[:_NAMED])}{more} was {why}"
+        await events.post(management, place[0], involved, "Warning", Reason.TOKEN_REVOKED, message)
+        name = f"{involved.kind.lower()}/{place[0]}/{involved.name}"
+        audit_log.record("Event", owner=name, target=management.api.name, why=Reason.TOKEN_REVOKED)
+
     try:
-        requests = [item async for page in workload.api.pages(_CSRS) for item in page["items"]]
+        await client.for_each(about, post)
     except KnownError as problem:
-        terminal.warn(f"Certificate requests could not be listed. {problem}")
-        return
-    rows = [
-        (item["metadata"]["name"], users[user], item["metadata"]["creationTimestamp"], _fate(item))
-        for item in requests
-        if (user := fields.dig(item, "spec", "username")) in users
-    ]
-    if not rows:
-        terminal.say("No certificate request that the cluster still keeps was made with them.")
-        return
-    terminal.say("These certificate requests were made with them. Issued ones stay valid:")
-    terminal.table(("NAME", "TOKEN", "CREATED", "CONDITION"), rows)
+        terminal.warn(f"An Event was not recorded. {problem}")
 
 
-def _fate(request: dict[str, object]) -> str:
-    conditions = [each["type"] for each in fields.dig(request, "status", "conditions") or ()]
-    issued = ["Issued"] if fields.dig(request, "status", "certificate") else []
-    return ",".join(conditions + issued) or "Pending"
+async def _trace(
+    management: ManagementCluster, workload: Workload, place: tuple[str, str], chosen: list[_Token]
+) -> exposure.Exposure | None:
+    try:
+        return await exposure.of(management, workload, place, {t.id: t.born for t in chosen})
+    except KnownError as problem:
+        terminal.warn(f"Which Nodes were made with them is not known. {problem}")
+        return None
+
+
+def _show(
+    chosen: list[_Token], found: exposure.Exposure | None, output: str, asked: dict[str, object]
+) -> None:
+    if output != "text":
+        listed = [{"id": t.id, "owner": t.owner and str(t.owner), "born": t.born} for t in chosen]
+        unknown = dict.fromkeys(field.name for field in dataclasses.fields(exposure.Exposure))
+        use = dataclasses.asdict(found) if found else unknown
+        terminal.document({**asked, "tokens": listed, **use}, output)
+    elif not chosen:
+        terminal.say("There is no token to revoke.")
+    elif found:
+        exposure.show(found)
