@@ -96,3 +96,28 @@ def test_a_ttl_that_differs_from_the_bootstrap_controllers_is_named(make_scene):
     assert said(found, "Cluster API", "ok", "v1beta1")
     assert said(found, "ttl", "warn", "Set ttl to 30s")
     assert said(doctor(scene, ttl="30s")[1], "ttl", "ok")
+
+
+def test_what_was_not_checked_is_a_warning_and_no_failure(calm_scene, cloud):
+    scene = calm_scene
+    capa.AwsPool(scene, cloud)
+    scene.add_cluster("bare").add_pool("unknown")
+    keyless = {name: value for name, value in cloud.env.items() if "ACCESS_KEY" not in name}
+    status, found = doctor(scene, env=keyless | {"TEMPORAL_ADDRESS": ""})
+    assert status == 0
+    assert said(found, "Temporal", "warn", "embedded", "TEMPORAL_ADDRESS")
+    assert said(found, f"Cloud of {scene.namespace}/cluster", "warn", "credentials")
+    assert said(found, f"Cloud of {scene.namespace}/bare", "warn", "no provider")
+
+
+@pytest.mark.extended
+def test_an_empty_namespace_is_a_warning_and_a_missing_one_a_failure(calm_scene):
+    scene = calm_scene
+    scene.management.kube.delete(scene.cluster.path)
+    status, found = doctor(scene)
+    assert status == 0 and said(found, "Clusters", "warn", "none was found", "-n")
+    absent = scene.cli("doctor", "-n", f"{scene.namespace}-absent")
+    assert (absent.returncode, "FAIL  Clusters: there is no namespace" in absent.stdout) == (
+        1,
+        True,
+    )

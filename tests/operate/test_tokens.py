@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from lab.clouds import server
 from lab.support import tokens
 from tests.pools import sites
 
@@ -64,6 +65,23 @@ def test_a_token_that_the_api_server_refuses_is_not_listed_as_valid(calm_scene):
 
     valid = {entry["id"]: entry["valid"] for entry in listed}
     assert (valid[sound.id], valid[malformed.id]) == (True, False)
+
+
+def test_whether_a_token_is_needed_is_not_known_while_a_cloud_cannot_be_read(calm_scene):
+    site = sites.Site(calm_scene)
+    scale_set = site.azure_pool("vmss")
+    published = scale_set.pool.token_id()
+    site.rotate_upstream(scale_set.pool)
+
+    def listed():
+        result = site.cli("tokens", "-o", "json")
+        (entry,) = (each for each in json.loads(result.stdout) if each["id"] == published)
+        return result.returncode, entry["needed"], entry["orphaned"]
+
+    assert listed() == (0, True, False)
+    with scale_set.cloud.failing(server.Fault.DENY):
+        assert listed() == (2, None, False)
+        assert f"revoke --token-id {published}" not in site.cli("tokens").stdout
 
 
 def test_restore_succeeds_only_once_the_cloud_has_a_token_that_works(calm_scene):
