@@ -18,6 +18,7 @@ COMMANDS = {
     "audit": "Show what is wrong and what the worker would write. Reads only.",
     "status": "List the owners that have a workflow.",
     "explain": "Say which link of a join is broken, for a Cluster, Machine, pool or Node.",
+    "wait": "Wait until machines can join, or have joined. For pipelines.",
     "tokens": "List every bootstrap token in a workload cluster, and who needs it.",
     "history": "Tell what has happened to a Machine or MachinePool.",
     "doctor": "Check API versions, permissions, Temporal, clusters and clouds.",

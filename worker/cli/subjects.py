@@ -1,11 +1,12 @@
 """The objects that a command starts from, and the owners that each stands for."""
 
 import asyncio
+from collections.abc import Sequence
 
 from activities.kube import api as apis
 from activities.kube import nodes
 from activities.kube.management_cluster import ManagementCluster
-from tokenkeeper import reasons
+from tokenkeeper import observation, reasons
 from tokenkeeper.owners import OwnerKey
 from worker.cli import labels, selection, survey, workers
 from worker.cli.selection import Group
@@ -54,6 +55,22 @@ def clusters(
             for key in (None, *management.in_cluster(*place))
         )
     ]
+
+
+async def unsettled(management: ManagementCluster, keys: Sequence[OwnerKey]) -> set[OwnerKey]:
+    """Leaves out the Machines whose join is through, and whose token is gone."""
+    found = {*await predicates.all_wanted(management, keys)}
+    for owner in filter(None, map(management.owner, keys)):
+        connection = management.connection(owner.key.namespace, owner.cluster)
+        await connection.wait()
+        own: Sequence[observation.Node] = ()
+        if workload := connection.workload:
+            await workload.nodes.wait()
+            own = [n for n in workload.nodes.of(owner) or () if n.provider_id in owner.provider_ids]
+        unfinished = (n.not_ready_since or owner.control_plane > n.control_plane for n in own)
+        if not owner.node_refs or any(unfinished):
+            found.add(owner.key)
+    return found
 
 
 async def owners_of_node(

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import dataclasses
 import datetime as dt
+import functools
 import os
 from collections.abc import Iterable, Mapping
 from typing import Self
@@ -20,6 +21,7 @@ from workflows import client
 
 _PATIENCE = dt.timedelta(seconds=3)
 _AT_ONCE = 16
+_warn_once = functools.cache(terminal.warn)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,7 +61,7 @@ class Worker:
         latest = max(telling, key=lambda s: (s.cluster == cluster, s.checked_at), default=None)
         if latest is None:
             why = "no workflow tells them" if self.fleet else "Temporal cannot be reached"
-            terminal.warn(f"Judging by this command's settings, not the worker's: {why}.")
+            _warn_once(f"Judging by this command's settings, not the worker's: {why}.")
             return config.load(flags)
         shared = shared_settings.unpack(latest.settings or {})
         variables = {config.PREFIX + name.upper(): text for name, text in shared.items()}

@@ -25,7 +25,6 @@ from worker.cli import (
 from worker.cli.commands import options
 from worker.cli.selection import Group
 from worker.environment import config, kubeconfigs, terminal
-from worker.service import predicates
 
 _NO_WORKFLOW = "none answers, so this is from the clusters alone"
 
@@ -118,7 +117,7 @@ async def _of_group(
     else:
         runs = [run for run in runs if run.group == f"{kind}/{name}"]
         keys = await labels.machines_of(management.api, namespace, name, or_none=bool(runs))
-    shown = sorted(await _unsettled(management, keys))
+    shown = sorted(await subjects.unsettled(management, keys))
     looks = await survey.Surveyor(management, asked=True).look_at_all(shown, worker)
     status = await _show(management, f"{kind} {namespace}/{name}", keys, looks, runs, output)
     unchecked = not any(look.status.checks for look in looks)
@@ -188,26 +187,6 @@ def _print(status: CheckedStatus, output: str, workflow: str) -> None:
         description.show(status, workflow)
     else:
         terminal.document(status.model_dump(mode="json"), output)
-
-
-async def _unsettled(
-    management: ManagementCluster, keys: Sequence[owners.OwnerKey]
-) -> set[owners.OwnerKey]:
-    """Leaves out the Machines whose join is through, and whose token is gone."""
-    found = {*await predicates.all_wanted(management, keys)}
-    for owner in filter(None, map(management.owner, keys)):
-        connection = management.connection(owner.key.namespace, owner.cluster)
-        await connection.wait()
-        nodes: Sequence[observation.Node] = ()
-        if workload := connection.workload:
-            await workload.nodes.wait()
-            nodes = [
-                n for n in workload.nodes.of(owner) or () if n.provider_id in owner.provider_ids
-            ]
-        unfinished = (n.not_ready_since or owner.control_plane > n.control_plane for n in nodes)
-        if not owner.node_refs or any(unfinished):
-            found.add(owner.key)
-    return found
 
 
 def _stamped_actions(seen: observation.Observation) -> tuple[owner_state.Action, ...]:
