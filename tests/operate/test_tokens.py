@@ -74,14 +74,14 @@ def test_whether_a_token_is_needed_is_not_known_while_a_cloud_cannot_be_read(cal
     site.rotate_upstream(scale_set.pool)
 
     def listed():
-        result = site.cli("tokens", "-o", "json")
+        result = site.cli("tokens", "cluster/vmss", "-o", "json")
         (entry,) = (each for each in json.loads(result.stdout) if each["id"] == published)
         return result.returncode, entry["needed"], entry["orphaned"]
 
     assert listed() == (0, True, False)
     with scale_set.cloud.failing(server.Fault.DENY):
         assert listed() == (2, None, False)
-        assert f"revoke --token-id {published}" not in site.cli("tokens").stdout
+        assert f"revoke --token-id {published}" not in site.cli("tokens", "cluster/vmss").stdout
 
 
 def test_restore_succeeds_only_once_the_cloud_has_a_token_that_works(calm_scene):

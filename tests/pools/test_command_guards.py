@@ -80,8 +80,9 @@ def test_revoking_a_cluster_asks_first_spares_the_users_token_and_lists_requests
     accepted = answering(scene, "y", *command)
 
     assert accepted.returncode == 0, accepted.stderr
-    (row,) = [line.split() for line in accepted.stdout.splitlines() if line.startswith("by-")]
+    row, node = [line.split() for line in accepted.stdout.splitlines() if line.startswith("by-")]
     assert (*row[:2], row[-1]) == ("by-the-pool", tokens.id_of(generated[1]), "Approved,Issued")
+    assert " ".join(node[1:]) == f"{row[1]} no, only a certificate"
     site.wait_for(machine, state="Blocked", reason="TokenRevoked")
     replacement = sites.wait_for_new_token(pool, generated[1])
     assert pool.boot()
