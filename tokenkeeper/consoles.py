@@ -32,12 +32,23 @@ class _Sign(NamedTuple):
     remedy: str
 
 
+def _with(one: str, other: str) -> str:
+    """Anchored, so that a console full of the first costs no more than one pass for each."""
+    return rf"\A(?=[\s\S]*?(?:{one}))(?=[\s\S]*?(?:{other}))"
+
+
+def _without(one: str, other: str) -> str:
+    return rf"\A(?=[\s\S]*?(?:{one}))(?![\s\S]*?(?:{other}))"
+
+
 _KUBEADM_STARTS = _Step(
     r"Running pre-flight checks(?! before)", Link.KUBEADM, "kubeadm has started, and goes on trying"
 )
 _STEPS = (
     _Step(r"Linux version \d|systemd\[1\]", Link.BOOT, "the kernel has started"),
-    _Step(r"Cloud-init v\. \S+ running", Link.BOOT, "cloud-init has started, and kubeadm has not"),
+    _Step(
+        r"Cloud-init v\. \S{1,60} running", Link.BOOT, "cloud-init has started, and kubeadm has not"
+    ),
     _Step(r"Ignition finished successfully", Link.BOOT, "Ignition has finished"),
     _KUBEADM_STARTS,
     _Step(r"Reading configuration from the", Link.CA, "kubeadm is reading the cluster's config"),
@@ -63,13 +74,13 @@ _PHASES = (
 # In each table the first sign that is found wins, so a cause stands above its effects.
 _BEFORE_KUBEADM = (
     _Sign(
-        r"Kernel panic - not syncing|in emergency mode(?![\s\S]*Ignition failed)",
+        _without("Kernel panic - not syncing|in emergency mode", "Ignition failed"),
         Reason.BOOT_FAILED,
         "the operating system did not start",
         f"Check the machine's image and its disks. {_READ}",
     ),
     _Sign(
-        r"failed to (?:fetch|acquire) config|attempt #[1-9]\d(?![\s\S]*Ignition finished)",
+        "failed to (?:fetch|acquire) config|" + _without(r"attempt #[1-9]\d", "files passed"),
         Reason.BOOT_FAILED,
         "Ignition could not fetch its config",
         "Check the machine's route to the config's URL, and that it has not expired.",
@@ -95,15 +106,16 @@ _BEFORE_KUBEADM = (
     ),
     _Sign(
         r"Failed loading yaml blob|Failed at merging in cloud config|Unhandled non-multipart"
-        r"|Ignoring jinja template",
+        r"|Ignoring jinja template|Failed calling handler",
         Reason.CLOUD_INIT_FAILED,
         "cloud-init could not use the user data",
         f"Check the KubeadmConfig's format, files and commands. {_READ}",
     ),
     _Sign(r"Boothooks script", Reason.CLOUD_INIT_FAILED, "a boothook of cloud-init failed", _READ),
     _Sign(
-        r"No such file or directory[\s\S]*(?:failed run of stage|Failed to run module)"
-        r"|(?:failed stage|Running module .* failed)[\s\S]*No such file or directory",
+        _with(
+            "No such file or directory", "failed (?:run of )?stage|Running module .{0,200} failed"
+        ),
         Reason.CLOUD_INIT_FAILED,
         "cloud-init failed on a missing file, before kubeadm ran",
         f"Put the file in the image or in the KubeadmConfig. {_READ}",
@@ -132,7 +144,7 @@ _WITHOUT_KUBEADM = (
         "Run `journalctl -u kubeadm` on the machine.",
     ),
     _Sign(
-        r"running 'modules:final'[\s\S]*Cloud-init v\. \S+ finished at",
+        _with("running 'modules:final'", r"Cloud-init v\. \S{1,60} finished at"),
         Reason.CLOUD_INIT_FAILED,
         "cloud-init finished without running kubeadm",
         f"Check that the machine got the bootstrap data as its user data. {_READ}",
@@ -201,7 +213,13 @@ _OF_KUBEADM = (
         "Let anonymous callers read it, or use discovery.file.",
     ),
     _Sign(
-        r"failed to request the cluster-info.{0,300}(no such host|connection refused|i/o timeout"
+        r"request the cluster-info.{0,300}dial tcp: lookup",
+        Reason.API_SERVER_UNREACHABLE,
+        "kubeadm could not resolve the API server's name",
+        "Check the machine's DNS, and the name in the Cluster's controlPlaneEndpoint.",
+    ),
+    _Sign(
+        r"request the cluster-info.{0,300}(connection refused|i/o timeout"
         r"|no route to host|network is unreachable|connection reset|Proxy Authentication Required)",
         Reason.API_SERVER_UNREACHABLE,
         "kubeadm could not reach the API server ({})",
@@ -232,13 +250,25 @@ _OF_KUBEADM = (
         "Run `journalctl -u kubelet` on the machine. Swap and a wrong flag are common causes.",
     ),
     _Sign(
+        r"waiting for TLS bootstrap|error execution phase kubelet-start: timed out",
+        Reason.KUBEADM_FAILED,
+        "the kubelet got no certificate in time",
+        "Check that its request is approved and signed, and read the kubelet's log.",
+    ),
+    _Sign(
+        r"error execution phase wait-control-plane",
+        Reason.KUBEADM_FAILED,
+        "the control plane's static Pods did not come up",
+        "Read their logs on the machine with crictl, and check the load balancer.",
+    ),
+    _Sign(
         r"can only promote a learner member",
         Reason.KUBEADM_FAILED,
         "its etcd member stayed a learner, because it never caught up with the leader",
         "Check the route between the control plane machines on ports 2379 and 2380.",
     ),
     _Sign(
-        r"etcd cluster is not healthy|error creating local etcd static pod",
+        r"etcd cluster is not healthy|error creating local etcd static pod|phase check-etcd",
         Reason.KUBEADM_FAILED,
         "kubeadm could not join the etcd cluster",
         "Check etcd's members, and the route to them on ports 2379 and 2380.",

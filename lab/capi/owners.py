@@ -139,14 +139,14 @@ class Machine(Owner):
         digest = hashlib.sha256(self.workflow_id.encode()).digest()
         return str(ipaddress.IPv4Address(b"\x0a" + digest[:3]))
 
-    def provision(self) -> None:
+    def provision(self, provider_id: str | None = None) -> None:
         """Give the Machine its server, with a provider ID and an address."""
         addresses = [{"type": "InternalIP", "address": self.address}]
         path = self.infrastructure_path
         if path == self.management.path("LabMachine", self.namespace, self.name):
             spec = {"providerID": self.provider_id, "addresses": addresses}
             self.management.kube.patch(path, {"spec": spec})
-        self.patch({"spec": {"providerID": self.provider_id}})
+        self.patch({"spec": {"providerID": provider_id or self.provider_id}})
         status = {"status": {"phase": "Provisioned", "addresses": addresses}}
         self.patch_status(
             objects.merge(status, objects.nest(self.management.flags.infrastructure, True))
@@ -156,6 +156,12 @@ class Machine(Owner):
         """Add the Machine's Node: with its provider ID, with another, or (False) with none."""
         chosen = self.provider_id if provider_id is True else provider_id or None
         return self._add_node(self.name, chosen, self.address, taints)
+
+    def remediate(self) -> None:
+        """As a MachineHealthCheck and its MachineSet do with a Machine that has made no Node."""
+        unhealthy = objects.condition("HealthCheckSucceeded", "NodeStartupTimeout")
+        self.patch_status({"status": {"conditions": [unhealthy]}})
+        self.delete()
 
     def set_node_ref(self) -> None:
         """Make the Machine joined at once, with or without a core controller."""

@@ -23,7 +23,7 @@ from moto.iam import models as iam_models
 from moto.moto_server import werkzeug_app
 from werkzeug import test, wrappers
 
-from lab.clouds import corrections, server
+from lab.clouds import consoles, corrections, server
 
 if TYPE_CHECKING:
     from mypy_boto3_ec2 import EC2Client
@@ -67,6 +67,10 @@ class _Role:
     external_id: str | None
 
 
+def provider_id(instance: str) -> str:
+    return f"aws:///{ZONE}/{instance}"
+
+
 class AwsCloud(server.Cloud):
     def __init__(self) -> None:
         super().__init__()
@@ -76,6 +80,7 @@ class AwsCloud(server.Cloud):
         self._roles: dict[str, _Role] = {}
         self.refreshes: list[str] = []
         """The Auto Scaling group of each instance refresh that was started."""
+        self.consoles = consoles.Consoles()
         self._corrections = corrections.Corrections(self.account)
         self._lab, self._worker = self.add_user(_LAB), self.add_user(WORKER)
         self.url = self._serve(self._handle)
@@ -175,6 +180,8 @@ class AwsCloud(server.Cloud):
         action = form.get("Action") or request.headers["X-Amz-Target"].partition(".")[2]
         if caller != _LAB and (fault := self._admit(action) or _RESTRICTED.get(caller)):
             raise corrections.AwsError(*_FAULTS[fault][service != "ec2"])
+        if ours := self.consoles.answer(form):
+            return ours
         if "InstanceRefresh" in action:
             return self._refresh(action, form)
         forward = functools.partial(self._forward, request, service)

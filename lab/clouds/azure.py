@@ -8,7 +8,7 @@ import threading
 
 from werkzeug import wrappers
 
-from lab.clouds import certificates, compute, entra, resource_manager, rest, server, vault
+from lab.clouds import boots, certificates, compute, entra, resource_manager, rest, server, vault
 
 SUBSCRIPTION = resource_manager.SUBSCRIPTION
 WORKER = "worker"
@@ -36,6 +36,7 @@ class AzureCloud(server.Cloud):
         self.directory = entra.Directory()
         self._worker = self.directory.register(WORKER)
         self.resources = resource_manager.ResourceManager()
+        self.boots = boots.Boots()
         folder = pathlib.Path(self._servers.enter_context(tempfile.TemporaryDirectory()))
         self.ca_file = folder / "ca.pem"
         self.url = self._serve(self._handle, _tls(self.ca_file, folder / "key.pem"))
@@ -91,6 +92,8 @@ class AzureCloud(server.Cloud):
         path = request.path.strip("/").split("/")
         if path[1:] == ["oauth2", "v2.0", "token"]:
             return self.directory.sign_in(path[0], request.form)
+        if path[0] == boots.BLOBS:
+            return self.boots.blob(request)
         if path[-1] in ("instance", "openid-configuration"):
             return entra.discovery(request.host)
         try:
@@ -102,10 +105,12 @@ class AzureCloud(server.Cloud):
         in_vault = path[0] in ("secrets", "deletedsecrets")
         management = self.url if request.host_url.startswith(self.url) else _PUBLIC_AUDIENCE
         caller = self._authenticate(request, _VAULT_AUDIENCE if in_vault else management)
-        if fault := self._admit(request.method):
+        if fault := self._admit(request.method, path[-1]):
             raise rest.AzureError(*_FAULTS[fault])
         if "api-version" not in request.args:
             raise rest.AzureError(400, "MissingApiVersionParameter")
+        if of_boot := self.boots.answer(request):
+            return of_boot
         with self.lock:
             response = self._secrets(request, path) if in_vault else self.resources.answer(request)
             if request.method != "GET":

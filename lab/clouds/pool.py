@@ -13,6 +13,18 @@ from lab.support import kinds, kube, objects
 from lab.support.objects import Json
 
 
+def add_cluster_infrastructure(
+    parent: cluster.Cluster, kind: str, spec: Callable[[], Json]
+) -> None:
+    """The first owner of a Cluster chooses its identity."""
+    management, namespace, name = parent.management, parent.namespace, parent.name
+    if management.kube.get(management.path(kind, namespace, name)):
+        return
+    metadata = {"ownerReferences": [objects.owner_reference(parent.read())]}
+    management.create(kind, namespace, name, {"metadata": metadata, "spec": spec()})
+    parent.patch({"spec": {"infrastructureRef": management.reference(kind, namespace, name)}})
+
+
 class CloudPool(abc.ABC):
     """A MachinePool (`pool`) with its cloud resource, and a provider that runs with the scene.
 
@@ -40,7 +52,7 @@ class CloudPool(abc.ABC):
         self.resync = resync or story.ttl * 2 / 3
         self._rollouts: list[str] = []
         self._reconciling = threading.Lock()
-        self._add_cluster_infrastructure()
+        add_cluster_infrastructure(self.cluster, self.cluster_kind, self._cluster_spec)
         spec = {"spec": self._pool_spec()}
         infrastructure = self.cluster.management.create(self.pool_kind, self.namespace, name, spec)
         self.pool = self.cluster.add_pool(name, infrastructure=infrastructure, **options)
@@ -92,17 +104,6 @@ class CloudPool(abc.ABC):
         self, management: controlplane.Management, pool: Json, own: Json, secret: Json
     ) -> None:
         """One reconcile, given the MachinePool, the provider's own object and the data Secret."""
-
-    def _add_cluster_infrastructure(self) -> None:
-        """The first pool of a Cluster chooses its identity."""
-        management, name = self.cluster.management, self.cluster.name
-        if management.kube.get(management.path(self.cluster_kind, self.namespace, name)):
-            return
-        metadata = {"ownerReferences": [objects.owner_reference(self.cluster.read())]}
-        body = {"metadata": metadata, "spec": self._cluster_spec()}
-        management.create(self.cluster_kind, self.namespace, name, body)
-        reference = management.reference(self.cluster_kind, self.namespace, name)
-        self.cluster.patch({"spec": {"infrastructureRef": reference}})
 
     def _visit(self, management: controlplane.Management) -> None:
         def read(kind: str, name: str) -> Json:

@@ -20,10 +20,15 @@ _SKU = {
 
 
 def scale_set_id(group: str, name: str) -> str:
-    return (
-        f"/subscriptions/{SUBSCRIPTION}/resourceGroups/{group}"
-        f"/providers/Microsoft.Compute/virtualMachineScaleSets/{name}"
-    )
+    return f"{_in_group(group)}/virtualMachineScaleSets/{name}"
+
+
+def machine_id(group: str, name: str) -> str:
+    return f"{_in_group(group)}/virtualMachines/{name}"
+
+
+def _in_group(group: str) -> str:
+    return f"/subscriptions/{SUBSCRIPTION}/resourceGroups/{group}/providers/Microsoft.Compute"
 
 
 class ResourceManager:

@@ -36,6 +36,10 @@ class Cloud:
     def __init__(self) -> None:
         self.writes: list[Write] = []
         self.fault: Fault | None = None
+        self.asked: list[str] = []
+        """What clients have asked for: AWS's action, or the end of Azure's path."""
+        self.denied: set[str] = set()
+        """Those of them that no client may."""
         self._hooks: dict[str, Callable[[], object]] = {}
         self._closed = threading.Event()
         self._servers = contextlib.ExitStack()
@@ -62,11 +66,12 @@ class Cloud:
         """Run `hook` once, just before a client's next such request, to stage a race."""
         self._hooks[action] = hook
 
-    def _admit(self, action: str) -> Fault | None:
+    def _admit(self, action: str, asked: str = "") -> Fault | None:
         """The fault that this request meets. One that hangs is never carried out."""
         if hook := self._hooks.pop(action, None):
             hook()
-        fault = self.fault
+        self.asked.append(asked or action)
+        fault = Fault.DENY if (asked or action) in self.denied else self.fault
         while self.fault is Fault.HANG and not self._closed.wait(0.05):
             pass
         return fault

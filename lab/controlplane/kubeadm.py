@@ -16,7 +16,7 @@ KUBERNETES_VERSION = "v1.34.3"
 
 _API_VERSION = "kubeadm.k8s.io/v1beta4"
 _RBAC = "rbac.authorization.k8s.io"
-_REFUSALS = ("JWS", "Unauthorized", "forbidden", "provide credentials", "invalid")
+_REFUSALS = ("JWS", "Unauthorized", "forbidden", "provide credentials", "invalid", "refused")
 # kubeadm retries a refusal until its timeout, so the first is short. The second is for a machine
 # so busy that kubeadm ran out of time before it had any answer.
 _TIMEOUTS = ("1s", "8s")
@@ -28,6 +28,8 @@ class Join:
 
     ok: bool
     error: str = ""
+    output: str = ""
+    """All that a failing kubeadm printed."""
 
     def __bool__(self) -> bool:
         return self.ok
@@ -88,7 +90,9 @@ def _preflight(discovery: Json, timeout: str) -> Join:
         path.write_text(yaml.safe_dump(config))
         command = [str(programs.find("kubeadm")), "join", "phase", "preflight", f"--config={path}"]
         result = process.run(command, env={"PATH": folder, "HOME": folder}, cwd=Path(folder))
-    return Join(True) if result.returncode == 0 else Join(False, _error_line(result.stderr))
+    if result.returncode == 0:
+        return Join(True)
+    return Join(False, _error_line(result.stderr), result.stdout + result.stderr)
 
 
 def _error_line(stderr: str) -> str:

@@ -99,6 +99,10 @@ class Workload(server.ApiServer):
         }
         self.kube.patch(f"{NODES}/{name}/status", {"status": {"conditions": [ready]}})
 
+    @property
+    def pinned(self) -> Json:
+        return {"caCertHashes": [self.authority.pin]}
+
     def join(self, token: str, trust: Json | None = None) -> kubeadm.Join:
         """Run kubeadm's token discovery. `trust` replaces its fields about the CA."""
         # A real node retries for minutes, so the signer's short lag must not decide the verdict.
@@ -111,7 +115,7 @@ class Workload(server.ApiServer):
         discovery = {
             "apiServerEndpoint": self.endpoint,
             "token": token,
-            **(trust or {"caCertHashes": [self.authority.pin]}),
+            **(trust or self.pinned),
         }
         return kubeadm.join({"bootstrapToken": discovery})
 

@@ -9,6 +9,7 @@ import signal
 import threading
 
 from lab.demo import (
+    failed_boot,
     long_pause,
     no_node_ref,
     slow_machine,
@@ -26,6 +27,7 @@ CASES = (
     slow_machine.CASE,
     stale_scale_set.CASE,
     no_node_ref.CASE,
+    failed_boot.CASE,
     split_pool.CASE,
     temporal_outage.CASE,
 )

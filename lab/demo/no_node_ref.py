@@ -3,11 +3,10 @@
 from collections.abc import Sequence
 
 from lab.capi import owners
-from lab.demo.take import PATIENCE, Case, Take, Tone
+from lab.demo.take import PATIENCE, Case, Take
 from lab.support import objects, wait
 
 _REASON = "NodeLacksProviderID"
-_EXPLAINED = ("State", "Cause", "Remedy")
 
 
 def play(take: Take) -> str:
@@ -59,12 +58,7 @@ def _diagnose(take: Take, machines: Sequence[owners.Machine]) -> None:
 
     wait.until(lambda: len(warnings()) >= len(machines), "an Event on each Machine", PATIENCE)
     take.report(f"Disarms the tokens, and puts a {_REASON} Event on each Machine.")
-    explained = scene.cli("explain", first.ref, "-n", scene.namespace, timeout=PATIENCE).stdout
-    take.expect(_REASON in explained, "explain to name the cause")
-    take.say("operator", f"$ tokenkeeper explain {first.ref}")
-    for label, _, text in (line.partition(":") for line in explained.splitlines()):
-        if label in _EXPLAINED:
-            take.say(f"  {label}:", text.strip(), Tone.WORKER)
+    take.explain(first, _REASON, ("State", "Cause", "Remedy"))
 
 
 CASE = Case(

@@ -5,9 +5,10 @@ import enum
 import queue
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 
 from lab import controlplane, scene, worker
+from lab.capi import owners
 from lab.clouds import aws, azure
 
 TTL = 15
@@ -110,6 +111,17 @@ class Take:
             self.say("kubeadm", f"ACCEPTED {subject}", tone)
         verb = "accept" if joined else "refuse"
         self.expect(all(join.ok == joined for join in joins), f"kubeadm to {verb} {subject}")
+
+    def explain(self, owner: owners.Owner, reason: str, labels: Collection[str]) -> None:
+        """Run `tokenkeeper explain`, and show these of its lines."""
+        env = self.clouds.aws.env | self.clouds.azure.env
+        arguments = ("explain", owner.ref, "-n", owner.namespace)
+        explained = self.scene.cli(*arguments, env=env, timeout=PATIENCE).stdout
+        self.expect(reason in explained, "explain to name the cause")
+        self.say("operator", f"$ tokenkeeper explain {owner.ref}")
+        for label, _, text in (line.partition(":") for line in explained.splitlines()):
+            if label in labels:
+                self.say(f"  {label}:", text.strip(), Tone.WORKER)
 
     def _play(self) -> None:
         try:

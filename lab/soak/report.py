@@ -27,6 +27,8 @@ class Report:
     cloud_writes: int
     rollouts: list[str]
     leaks: list[leaks.Leak]
+    false_alarms: list[str]
+    """Warning Events that call a link of a join broken. Every join here is healthy."""
     injections: list[Injection]
     memory: memory.Gauge
 
@@ -40,6 +42,7 @@ class Report:
             ),
             *(f"rollout: {why}" for why in self.rollouts),
             *(f"leak: {leak}" for leak in self.leaks),
+            *(f"false alarm: {alarm}" for alarm in self.false_alarms),
             *(f"no recovery from {it.fault}: {it.error}" for it in self.injections if it.error),
             *(["the worker's memory grows"] if self.memory.flat is False else []),
         ]
@@ -55,6 +58,7 @@ class Report:
             "too late to judge": len(self.boots) - len(joins) - failed,
             "rollouts": len(self.rollouts),
             "leaked secrets": len(self.leaks),
+            "false alarms": len(self.false_alarms),
             "pauses": self.pauses,
             "upstream rotations": self.rotations,
             "cloud writes": self.cloud_writes,

@@ -14,6 +14,7 @@ from pathlib import Path
 from lab import lab, scene
 from lab.soak import faults, fleet, memory, report, scale, traffic, uptime
 from lab.support import wait
+from tokenkeeper import reasons
 
 _log = logging.getLogger(__name__)
 
@@ -47,6 +48,7 @@ def soak(
             cloud_writes=sum(len(pool.writes) for each in fleets for pool in each.pools),
             rollouts=[why for each in fleets for why in each.rollouts],
             leaks=[leak for each in scenes for leak in each.leaks()],
+            false_alarms=[alarm for each in scenes for alarm in _alarms(each)],
             injections=injections,
             memory=gauge,
         )
@@ -92,6 +94,16 @@ def _inject_for(
             break
         time.sleep(rest)
     return injections
+
+
+def _alarms(story: scene.Scene) -> list[str]:
+    about_joins = {
+        *reasons.LINK_OF,
+        reasons.Reason.TOKEN_UNUSED,
+        reasons.Reason.MACHINES_NOT_JOINING,
+    }
+    warnings = (event for event in story.events() if event["type"] == "Warning")
+    return [event["message"] for event in warnings if event["reason"] in about_joins]
 
 
 def _save_logs(scenes: Sequence[scene.Scene], directory: Path) -> None:

@@ -60,3 +60,9 @@ def now() -> datetime.datetime:
 
 def timestamp(moment: datetime.datetime) -> str:
     return moment.astimezone(datetime.UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def condition(kind: str, reason: str, message: str = "", **more: str) -> Json:
+    """One that has just become false."""
+    fields = {"type": kind, "status": "False", "reason": reason, "message": message}
+    return {**fields, "lastTransitionTime": timestamp(now()), **more}

@@ -25,8 +25,8 @@ def test_a_boot_with_a_dead_token_fails_the_soak(make_scene):
 
     verdicts = [boots.with_user_data(scene.workload, data), boots.with_file(scene.workload, file)]
     booted = [boots.Boot(objects.now(), machine.workflow_id, each) for each in verdicts]
-    seen = report.Report(scale.Scale(90), booted, 0, 0, 0, [], [], [], gauge([100]))
-    assert len(seen.problems) == 2
+    seen = report.Report(scale.Scale(90), booted, 0, 0, 0, [], [], ["an alarm"], [], gauge([100]))
+    assert len(seen.problems) == 3
     assert str(seen).endswith("FAILED")
 
 

@@ -132,6 +132,7 @@ def observe(
     gone=False,
     cluster_gone=False,
     workload="workload",
+    access=ACCESS,
     config=(),
     seen=(),
     settings=None,
@@ -175,6 +176,6 @@ def observe(
             requests=requests and tuple(requests),
             rolled_back=frozenset(rolled_back),
             deleted_nodes=frozenset(deleted_nodes),
-            access=ACCESS,
+            access=access,
         ),
     )

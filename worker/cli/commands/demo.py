@@ -7,7 +7,13 @@ from cyclopts import Parameter
 from tokenkeeper import reasons
 
 Case = Literal[
-    "long-pause", "slow-machine", "stale-scale-set", "no-node-ref", "split-pool", "temporal-outage"
+    "long-pause",
+    "slow-machine",
+    "stale-scale-set",
+    "no-node-ref",
+    "failed-boot",
+    "split-pool",
+    "temporal-outage",
 ]
 
 
