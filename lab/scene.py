@@ -65,6 +65,8 @@ class Scene:
         self._dynamic_config = dynamic_config
         self._temporals: list[Namespace] = []
         self._token_ids: set[str] = set()
+        self._named_tokens: dict[str, str] = {}
+        """The ID of each config's latest."""
 
     def __enter__(self) -> Self:
         try:
@@ -191,7 +193,10 @@ class Scene:
             directory=self.directory / f"worker-{len(self.workers)}",
         )
         self.workers.append(started)
-        return started.start(ready=ready)
+        if len(self.workers) > 1 or not ready:
+            return started.start(ready=ready)
+        with self.workload.not_ageing(list(self._named_tokens.values())):
+            return started.start()
 
     def cli(
         self,
@@ -325,6 +330,7 @@ class Scene:
         token_id, _, secret = objects.dig(config, kinds.TOKEN_FIELD, "").partition(".")
         if token_id.isalnum():
             self._token_ids.add(token_id)
+            self._named_tokens[objects.name_of(config)] = token_id
             self.secrets[secret] = f"the secret of token {token_id}"
 
 

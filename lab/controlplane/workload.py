@@ -3,7 +3,8 @@
 import contextlib
 import json
 import ssl
-from collections.abc import Iterator, Mapping, Sequence
+import threading
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from lab.controlplane import kubeadm, pki, server
@@ -17,6 +18,7 @@ CLUSTER_INFO = "/api/v1/namespaces/kube-public/configmaps/cluster-info"
 REVOKED = "/api/v1/namespaces/kube-system/configmaps/capi-tokenkeeper-revoked"
 CONTROLLERS_USER = "kube-controller-manager"
 
+_NEARLY_OVER, _SLOW_START = 5, 60
 _SIGNING_TIME = 5
 
 
@@ -56,6 +58,33 @@ class Workload(server.ApiServer):
             stamp["held"] = patch["stringData"]["expiration"]
             patch["metadata"] = {"annotations": {stamps.ANNOTATION: json.dumps(stamp)}}
         return self.kube.patch(tokens.path(token), patch)
+
+    @contextlib.contextmanager
+    def not_ageing(self, ids: Iterable[str]) -> Iterator[None]:
+        """On a busy machine a worker's start can outlast a test's token, which would then have
+        lapsed unseen. So one that is about to is given back the life that it had.
+        """
+        lives: dict[str, float] = {}
+        with kube.ignoring(0):  # A test may have stopped the cluster.
+            found = filter(None, map(self.token, ids))
+            lives = {each.id: each.remaining for each in found if 0 < each.remaining < _SLOW_START}
+        done = threading.Event()
+
+        def keep() -> None:
+            while not done.wait(0.5):
+                for id, life in lives.items():
+                    with kube.ignoring(0, 404):
+                        token = self.token(id)
+                        if token and token.remaining < min(life / 2, _NEARLY_OVER):
+                            self.age_token(id, life)
+
+        keeper = threading.Thread(target=keep)
+        keeper.start()
+        try:
+            yield
+        finally:
+            done.set()
+            keeper.join()
 
     def is_valid(self, token: str) -> bool:
         """Whether the token's Secret exists, is armed and has not expired."""

@@ -93,9 +93,11 @@ def test_each_machine_is_told_by_how_far_it_got(calm_scene):
     text = scene.cli("explain", f"node/{host}-1", "-n", scene.namespace).stdout
     assert "BROKEN" in next(line for line in text.splitlines() if "registers a Node" in line)
 
-    scene.workload.kube.patch(
-        f"/api/v1/nodes/{host}-6", objects.nest("spec.providerID", first.provider_id)
-    )
+    finished = {
+        "metadata": {"labels": {"node-role.kubernetes.io/control-plane": ""}},
+        "spec": {"providerID": first.provider_id},
+    }
+    scene.workload.kube.patch(f"/api/v1/nodes/{host}-6", finished)
     wait.until(lambda: scene.temporal.describe(first.workflow_id).status == "COMPLETED", "its end")
 
 
