@@ -48,10 +48,10 @@ class Claimed:
             return dataclasses.replace(held, data=None, receipt=userdata.digest(held.data))
         return held
 
-    async def write(self, data: bytes) -> None:
+    async def write(self, data: bytes) -> int | None:
         if not self._settled:
             await self.read()
-        await self.target.write(data)
+        return await self.target.write(data)
 
 
 async def template(

@@ -10,9 +10,10 @@ from temporalio import activity
 from activities import events, gather, guard, payloads, seals, writes
 from activities.kube.management_cluster import ManagementCluster
 from activities.kube.workload import Workload
-from tokenkeeper import owner_state, owners, plans, reasons, rules, status, tokens
+from tokenkeeper import journal, owner_state, owners, plans, reasons, rules, status, tokens
 from tokenkeeper.observation import Observation
 from tokenkeeper.reasons import State
+from tokenkeeper.rules import journaling
 from tokenkeeper.settings import Mode
 
 _PASSES = 3
@@ -36,6 +37,7 @@ class Keeper:
         """A job puts its owner here, and a reconcile takes it out."""
         self._gatherer = gather.Gatherer(management)
         self._events = events.Recorder(management)
+        self._started = management.api.clock.now()
 
     @activity.defn(name=payloads.RECONCILE_TOKENS)
     async def reconcile_tokens(
@@ -87,12 +89,15 @@ class Keeper:
             outcome=await sealed.outcome(request.outcome) if request.outcome else None,
             job_running=request.job_running,
             spare_token=tokens.new_id(),
+            watching_since=self._started,
         )
         seen, plan = await self._reconcile(key, _with_job(remembered, hints.outcome), hints)
         self._events.announce(seen, remembered, plan)
+        entries = plan.entries.to_json()
         return payloads.ReconcileResult(
             state=sealed.seal(plan.state.but(state=plan.status.state, reason=plan.status.reason)),
-            status=plan.status.model_dump(mode="json"),
+            status=plan.status.model_dump(mode="json")
+            | ({payloads.JOURNAL: entries} if entries else {}),
             presence=seen.presence,
             workload_unreachable=seen.workload is None,
             job=_due(plan.job, sealed) if plan.job else None,
@@ -159,6 +164,7 @@ class Keeper:
         """Decides again after writing, so that the status and the next requeue rest on facts."""
         in_management = await self._gatherer.from_management(key, remembered, found)
         failures: tuple[reasons.Finding, ...] = ()
+        entries = journal.Journal()
         for remaining in reversed(range(_PASSES + 1)):
             seen, workload = await self._gatherer.complete(
                 in_management, remembered, hints.found_ids
@@ -166,14 +172,17 @@ class Keeper:
             seen = seen.with_problems(*failures)
             plan = rules.decide(seen, remembered, hints, self._settings)
             permitted = tuple(write for write in plan.writes if permit(seen, write))
-            plan = dataclasses.replace(plan, writes=permitted)
+            plan = dataclasses.replace(plan, writes=permitted, entries=entries.then(plan.entries))
             if not plan.writes or workload is None:
                 return seen, plan
             if plan.mode is Mode.OBSERVE:
                 return seen, _sooner(plan, seen.now + self._settings.intervals.resync, "look again")
             if failures or not remaining:
                 break
-            remembered, failures = await _write(seen, workload, plan)
+            actions, failures = await _write(seen, workload, plan)
+            remembered = _with_actions(plan.state, *actions)
+            written = journaling.by_kind((each.action, each.at) for each in actions)
+            entries = plan.entries.then(journal.Journal(writes=written))
             hints = hints.spent()
         return seen, _sooner(plan, seen.now + self._settings.intervals.retry, "write again")
 
@@ -197,7 +206,7 @@ def _ends_nothing(seen: Observation, write: plans.Write) -> bool:
 
 async def _write(
     seen: Observation, workload: Workload, plan: plans.Plan
-) -> tuple[owner_state.OwnerState, tuple[reasons.Finding, ...]]:
+) -> tuple[list[owner_state.Action], tuple[reasons.Finding, ...]]:
     found = seen.workload.secrets if seen.workload else {}
     results = await asyncio.gather(
         *(
@@ -222,7 +231,7 @@ async def _write(
         for each in results
         if isinstance(each, BaseException)
     )
-    return _with_actions(plan.state, *actions), tuple(failures)
+    return actions, tuple(failures)
 
 
 def _with_job(

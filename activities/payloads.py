@@ -17,6 +17,8 @@ ROTATE_TOKEN = "rotate_token"
 PUBLISH_USER_DATA = "publish_user_data"
 INSPECT_CLOUD = "inspect_cloud"
 REMEMBERED_ACTIONS = 8
+JOURNAL = "journal"
+"""Where a result's status has the new entries of the owner's journal, if there are any."""
 
 Json = dict[str, Any]
 

@@ -28,7 +28,7 @@ async def inspect(pool: pools.LivePool, job: plans.Job) -> Found:
     data, data_format = await pool.data_if_any()
     holding = await (await pool.template(data, data_format)).read()
     observed_data, token = _identify(pool, holding, data)
-    return observed_data.but(facts=_facts(holding, job)), token
+    return observed_data.but(facts=_facts(holding, job), written_at=holding.written_at), token
 
 
 async def publish(pool: pools.LivePool, job: plans.Job) -> plans.ObservedUserData:
@@ -43,14 +43,14 @@ async def publish(pool: pools.LivePool, job: plans.Job) -> plans.ObservedUserDat
     template = await pool.template(data, data_format)
     facts = await _check_before_publishing(pool, job, template, data)
     try:
-        await template.write(data)
+        version = await template.write(data)
     except KnownError as problem:
         if problem.finding.reason == Reason.PUBLISH_TAKEN_BACK:
             audit_log.record(
                 "TakeBack", owner=pool.key, target=_title(pool), why=problem.finding.message
             )
         raise
-    observed_data = _observed_data(data, token).but(facts=facts)
+    observed_data = _observed_data(data, token).but(facts=facts, version=version)
     audit_log.record(
         "Publish", owner=pool.key, target=_title(pool), why=job.why, token=observed_data.token
     )

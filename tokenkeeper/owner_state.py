@@ -5,7 +5,7 @@ Times are by the workload cluster's clock. This is a stored format: add fields, 
 
 from pydantic import AwareDatetime, Field
 
-from tokenkeeper import reasons, records
+from tokenkeeper import journal, reasons, records
 from tokenkeeper.evidence import Diagnosis, Evidence
 from tokenkeeper.publication import Publication
 
@@ -128,4 +128,6 @@ class OwnerState(records.Record):
     handed_over: bool = Field(default=False, alias="yielding")
     was_handed_over: bool = Field(default=False, alias="has_yielded")
 
+    bookmark: journal.Bookmark | None = None
+    expiries_alone: dict[str, journal.Expiry] = Field(default_factory=dict)
     actions: tuple[Action, ...] = ()

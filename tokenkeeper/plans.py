@@ -9,6 +9,7 @@ from pydantic import AwareDatetime, Field
 
 from tokenkeeper import (
     durations,
+    journal,
     observation,
     owner_state,
     publication,
@@ -102,6 +103,10 @@ class ObservedUserData(records.Record):
     token: str | None = None
     fingerprint: str | None = None
     facts: publication.Facts | None = None
+    version: int | None = None
+    """The launch template version that a publish made."""
+    written_at: AwareDatetime | None = None
+    """When the cloud got the data that an inspection found, if it says."""
 
 
 class Outcome(records.Record):
@@ -126,7 +131,7 @@ class MoveSignal(enum.StrEnum):
 
 @dataclasses.dataclass(frozen=True, slots=True, kw_only=True)
 class Hints:
-    """What only the workflow knows."""
+    """What only the workflow and its worker know."""
 
     signal: str | None = None
     other_copies: Mapping[str, str] = dataclasses.field(default_factory=dict)
@@ -135,6 +140,8 @@ class Hints:
     spare_token: str | None = None
     asked: bool = False
     """A person wants to know now, so no source of evidence waits until a machine is overdue."""
+    watching_since: dt.datetime | None = None
+    """When this worker began to serve the management cluster, by that cluster's clock."""
 
     @property
     def found_ids(self) -> list[str]:
@@ -164,3 +171,5 @@ class Plan:
     """The owner has joined or is deleted, so its tokens must never come back."""
     learnt_ttl: dt.timedelta | None = None
     """CABPK's token TTL, where it is not the `ttl` setting."""
+    entries: journal.Journal = dataclasses.field(default_factory=journal.Journal)
+    """What is new for the owner's journal."""

@@ -210,15 +210,9 @@ class Fleet:
     ) -> list[Running]:
         """One paged listing of memos. It filters here, so no name is ever part of a query."""
         found: dict[owners.OwnerKey, Running] = {}
-        query = (
-            f"WorkflowType = '{messages.WORKFLOW}' AND ExecutionStatus = 'Running' "
-            f"AND TaskQueue IN ('{self.task_queue}', '{self.queue_prefix}')"
-        )
-        listing = self.temporal.list_workflows(query, page_size=_PAGE, rpc_timeout=_RPC_TIMEOUT)
-        async for run in listing:
-            if each := await self._read(run):
-                # Newest first: the run that it continues may still be listed as running.
-                found.setdefault(each.key, each)
+        async for each, _ in self.runs("ExecutionStatus = 'Running'"):
+            # Newest first: the run that it continues may still be listed as running.
+            found.setdefault(each.key, each)
         return [
             found[key]
             for key in sorted(found, key=lambda key: (key.namespace, key.kind, key.name))
@@ -241,6 +235,18 @@ class Fleet:
         run = await self.describe(key)
         found = await self._read(run) if run else None
         return found.status if found else None
+
+    async def runs(self, condition: str) -> AsyncIterator[tuple[Running, client.WorkflowExecution]]:
+        """Those of this fleet that meet a visibility query's condition."""
+        async for run in self.listing(
+            f"WorkflowType = '{messages.WORKFLOW}' AND {condition} "
+            f"AND TaskQueue IN ('{self.task_queue}', '{self.queue_prefix}')"
+        ):
+            if each := await self._read(run):
+                yield each, run
+
+    def listing(self, query: str) -> AsyncIterator[client.WorkflowExecution]:
+        return self.temporal.list_workflows(query, page_size=_PAGE, rpc_timeout=_RPC_TIMEOUT)
 
     def handle(
         self, key: owners.OwnerKey, run_id: str | None = None

@@ -14,7 +14,7 @@ from temporalio import common, exceptions, workflow
 
 from activities import payloads
 from tokenkeeper.observation import Presence
-from workflows import copies, recent_actions, ui
+from workflows import copies, journal, recent_actions, ui
 from workflows.messages import OwnerCopy, WorkflowInput
 
 _FIRST_RETRY = dt.timedelta(milliseconds=200)
@@ -38,6 +38,7 @@ class ManagementClusters:
     def __init__(self, given: WorkflowInput) -> None:
         self.copies = copies.Copies(given.copies)
         self.state, self.timeouts = given.state, given.timeouts
+        self.journal = journal.Journal()
         self._owner = given.owner
         self._job_copy: OwnerCopy | None = None
         self._calls: dict[str, asyncio.Task[None]] = {}
@@ -91,6 +92,7 @@ class ManagementClusters:
     def _keep_state(self, result: payloads.ReconcileResult) -> None:
         self.state = recent_actions.carried_over(self.state, result.state)
         self.timeouts = result.timeouts
+        self.journal.add(result.status)
 
     async def _no_copy_needs_us(self, plan: Plan) -> bool:
         """A move that never ended may have left a copy in another management cluster."""

@@ -133,7 +133,7 @@ class TokenKeeper:
         ui.update_search_attributes(plan.result)
         if plan.signal or {**before, "checked_at": None} != {**status, "checked_at": None}:
             self._input = self._input.but(status=status)
-            workflow.upsert_memo({messages.STATUS: shown})
+            workflow.upsert_memo({messages.STATUS: shown, **self._management.journal.upsert()})
 
     def _continue_as_new_if_long(self) -> None:
         info = workflow.info()
@@ -144,5 +144,7 @@ class TokenKeeper:
         )
         if is_long and self._job is None:
             workflow.continue_as_new(
-                self.state(), memo=workflow.memo(), search_attributes=info.typed_search_attributes
+                self.state(),
+                memo={**workflow.memo(), **self._management.journal.for_next_run()},
+                search_attributes=info.typed_search_attributes,
             )

@@ -15,6 +15,10 @@ STATUS = "status"
 """The name of a query, and of the memo that holds the same."""
 STATE = "state"
 CLUSTER_MEMO = "cluster"
+JOURNAL_MEMO = "journal"
+PAGE_MEMO = "journal_page"
+PREVIOUS = "previous"
+"""In a page: the ID of the run that has the page before it."""
 
 CLUSTER_KEY = common.SearchAttributeKey.for_keyword("TokenkeeperCluster")
 KIND_KEY = common.SearchAttributeKey.for_keyword("TokenkeeperKind")

@@ -4,7 +4,7 @@ They are half of a pool's state, so they stay in the workflow. An activity is se
 returns only those that it added.
 """
 
-from activities.payloads import REMEMBERED_ACTIONS, Json
+from activities.payloads import JOURNAL, REMEMBERED_ACTIONS, Json
 
 _ACTIONS = "actions"
 _WORKLOAD = "workload"
@@ -30,4 +30,5 @@ def added(state: Json, discarded: Json) -> Json:
 def shown(status: Json, state: Json) -> Json:
     """A status spells out the fields that a state leaves at their defaults."""
     actions = [{"token": None, "reason": "", **action} for action in state.get(_ACTIONS, [])]
-    return status and {**status, _ACTIONS: actions}
+    fields = {name: value for name, value in status.items() if name != JOURNAL}
+    return fields and {**fields, _ACTIONS: actions}

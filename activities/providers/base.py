@@ -4,6 +4,7 @@ Every expected failure is a `KnownError` whose text is ours: an SDK's message ma
 """
 
 import dataclasses
+import datetime as dt
 from collections.abc import Mapping
 from typing import Any, Protocol
 
@@ -50,6 +51,7 @@ class CloudData:
     """Otherwise their `userdata.digest`, if the cloud keeps one."""
     namespace: str | None = None
     """The one that its tags name, if they name any."""
+    written_at: dt.datetime | None = None
     facts: publication.Facts | None = None
     instances: tuple[models.Instance, ...] = ()
     """Those that count against the provider's limit of models."""
@@ -88,8 +90,10 @@ class Target(Resource, Protocol):
     async def read(self) -> CloudData:
         """Refuses a resource that is not tagged with the cluster's name."""
 
-    async def write(self, data: bytes) -> None:
-        """Returns once the cloud confirms these bytes. Writing what it holds changes nothing."""
+    async def write(self, data: bytes) -> int | None:
+        """Returns once the cloud confirms these bytes, with their version if it numbers them.
+        Writing what it holds changes nothing.
+        """
 
 
 class Store(Target, Protocol):

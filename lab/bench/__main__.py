@@ -13,6 +13,7 @@ from lab.bench import (
     isolation,
     latency,
     providers,
+    report,
     restart,
     stage,
     throughput,
@@ -31,6 +32,7 @@ ROWS = {
     "big-pool": churn.big_pool,
     "flapping": churn.flapping,
     "providers": providers.providers,
+    "report": report.report,
 }
 
 

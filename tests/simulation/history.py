@@ -249,7 +249,7 @@ class Play:
     def worker_up(self, up):
         for keeper in self.keepers:
             if up and not keeper.up:
-                keeper.departed = None
+                keeper.departed, keeper.started = None, self.world.now
                 self.world.deletions.clear()
                 self.last_listed = {}
             keeper.up = up

@@ -35,6 +35,7 @@ class Keeper:
         """The last owner that a watch saw go, and its token."""
         self.fault = None
         """What befalls the next write: "refused", "answer lost" or "create fails"."""
+        self.started, self.journals = world.now, []
         self.forget()
 
     def forget(self):
@@ -78,12 +79,14 @@ class Keeper:
             signal=self.signal,
             outcome=self.outcome,
             job_running=self.job is not None,
+            watching_since=self.started - self.world.skew,
             spare_token=f"k{self.world.new_id()[1:]}" if self.world.is_pool else None,
         )
         self.signal = self.outcome = None
         for _ in range(4):
             plan = rules.decide(self.observe(hints), self.state, hints, SETTINGS)
             self.state, self.requeue, hints = plan.state, plan.wake_at, hints.spent()
+            self.journals.append(plan.entries)
             if not plan.writes or plan.mode is Mode.OBSERVE:
                 break
             if not all([self.write(write) for write in plan.writes]):  # noqa: C419

@@ -35,15 +35,19 @@ class Twins:
             for part in parts:
                 self.step(*part)
 
-    def step(self, name, argument):
-        world, burnt = self.ours.world, set(self.ours.burnt)
-        was_working, keeper = self.working(), self.ours.keeper
-        had_workflow = bool(keeper and keeper.requeue and keeper.state.mode)
+    def advance(self, name, argument):
+        world = self.ours.world
         if name == "replace":  # A join that only we made possible has left a Node on the host.
             self.alone.world.nodes = dict(world.nodes)
         self.ours.play(name, argument)
         self.alone.play(name, argument)
         self.alone.wait((world.now - self.alone.world.now) / dt.timedelta(minutes=1))
+
+    def step(self, name, argument):
+        world, burnt = self.ours.world, set(self.ours.burnt)
+        was_working, keeper = self.working(), self.ours.keeper
+        had_workflow = bool(keeper and keeper.requeue and keeper.state.mode)
+        self.advance(name, argument)
         self.longest_ttl = max(self.longest_ttl, world.ttl)
         if (name, argument) == ("restore_etcd", "workload"):
             self.rolled_back |= self.ours.burnt

@@ -13,15 +13,20 @@ It runs inside an activity, so the rules can change without breaking any workflo
 | When is a pool rotated or published? | `jobs` |
 | When is a cloud or a console asked about a machine? | `diagnoses` |
 | Which state and reason does an owner show? | `verdicts` |
+| What does a report count, and which joins did we save? | `journaling`, `counterfactual` |
 """
+
+import dataclasses
 
 from tokenkeeper import observation, owner_state, plans, settings
 from tokenkeeper.rules import (
     contexts,
+    counterfactual,
     diagnoses,
     hand_back,
     jobs,
     joins,
+    journaling,
     lifecycle,
     moves,
     needs,
@@ -50,13 +55,14 @@ def decide(
     chosen = (writes.to_hand_back if leaving else writes.choose)(context, needed)
     done = schedule.finished(context, needed, leaving=leaving) and not chosen and job is None
     status = report.status(context, needed, chosen, due, configured)
-    requeue = schedule.next_requeue(context, needed, job_requeues)
+    requeue = schedule.next_requeue(
+        context, needed, [*job_requeues, *counterfactual.requeues(context)]
+    )
 
     context = diagnoses.note(context, status)
-    context = jobs.note(lifecycle.forget_ended(context, needed), job)
-    return plans.Plan(
+    plan = plans.Plan(
         mode=context.mode,
-        state=context.state,
+        state=jobs.note(lifecycle.forget_ended(context, needed), job).state,
         status=diagnoses.with_history(context, status),
         writes=chosen,
         job=job,
@@ -67,6 +73,8 @@ def decide(
         spent=report.is_spent(context, status),
         learnt_ttl=context.learnt_ttl,
     )
+    bookmark, entries = journaling.note(context, plan, due, remembered.template)
+    return dataclasses.replace(plan, state=plan.state.but(bookmark=bookmark), entries=entries)
 
 
 def track(context: contexts.Context) -> contexts.Context:
@@ -76,6 +84,7 @@ def track(context: contexts.Context) -> contexts.Context:
     context = lifecycle.track_tokens(context)  # which tokens that copy names, and their Secrets
     context = token_ttl.learn_ttl(context)  # how long CABPK makes them live
     context = publications.track_publications(context)  # which of those the cloud may hold
+    context = counterfactual.track_expiries(context)  # which would be dead without us
     context = joins.track_join(context)  # which a Machine has used
     context = progress.track_progress(context)  # how far the others have got
     context = diagnoses.track_evidence(context)  # and what else is known of those

@@ -21,6 +21,7 @@ COMMANDS = {
     "wait": "Wait until machines can join, or have joined. For pipelines.",
     "tokens": "List every bootstrap token in a workload cluster, and who needs it.",
     "history": "Tell what has happened to a Machine or MachinePool.",
+    "report": "Show the joins that the worker saved or could have, and what it wrote.",
     "doctor": "Check API versions, permissions, Temporal, clusters and clouds.",
     "rotate": "Give a MachinePool a new token.",
     "revoke": "End tokens now, and keep them from being restored.",

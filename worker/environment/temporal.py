@@ -18,6 +18,7 @@ _CONNECT_TIMEOUT = dt.timedelta(seconds=10)
 DIAL_TIMEOUT = dt.timedelta(seconds=4)
 """Without it, the kernel would dial a silent address for two minutes before the SDK tried anew."""
 _CALL_TIMEOUT = dt.timedelta(seconds=30)
+_LARGE_MEMO = 128 * 1024  # The SDK would warn from 2 KiB, which a status and a journal exceed.
 _NO_WORKFLOW = "tokenkeeper-probe"
 _ADDRESS = re.compile(r"(https?://)?([\w.-]+|\[[0-9a-fA-F:.]+\])(:(?P<port>\d{1,5}))?")
 _SILENT = "it did not answer in time"
@@ -102,6 +103,7 @@ async def connect(
                 data_converter=pydantic.pydantic_data_converter,
                 runtime=telemetry,
                 identity=identity,
+                payload_limits=service.PayloadLimitsConfig(memo_warn_size=_LARGE_MEMO),
                 connect_timeout=DIAL_TIMEOUT,
                 **target.options,
             )

@@ -19,7 +19,15 @@ from temporalio import service
 from activities import guard, jobs, keeper, payloads
 from activities.kube.management_cluster import ManagementCluster
 from tokenkeeper.owners import OwnerKey
-from worker.service import connection, failed_joins, replicas, safety_net, supervisor, watcher
+from worker.service import (
+    connection,
+    failed_joins,
+    metrics,
+    replicas,
+    safety_net,
+    supervisor,
+    watcher,
+)
 from workflows import client, migration
 
 _RECONCILES_AT_ONCE = 200
@@ -86,6 +94,7 @@ class Controller:
             with guard.contained("safety_net", key):
                 watching.served(key)
                 self.safety_net.reconciled(key, request, result)
+                metrics.count_entries(result)
 
         tokens = keeper.Keeper(
             self.management, searchable=lambda: fleet.searchable, on_reconcile=reconciled

@@ -9,12 +9,34 @@ import math
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
+import prometheus_client
 from prometheus_client import core, registry
 
+from activities import payloads
 from activities.kube.management_cluster import ManagementCluster
-from tokenkeeper import failed_joins, settings, status
+from tokenkeeper import failed_joins, journal, settings, status
 
 _GROUP = ("cluster_namespace", "cluster", "kind")
+
+_joins = prometheus_client.Counter("tokenkeeper_joins", "Joins that this replica saw.", _GROUP[:2])
+_saved = prometheus_client.Counter(
+    "tokenkeeper_saved_joins", "Those that would have failed without the worker.", _GROUP[:2]
+)
+_preventable = prometheus_client.Counter(
+    "tokenkeeper_preventable_failures",
+    "In observe: machines left with a dead token that the worker would have kept or replaced.",
+    _GROUP[:2],
+)
+
+
+def count_entries(result: payloads.ReconcileResult) -> None:
+    """From the same entries as `tokenkeeper report`."""
+    if payloads.JOURNAL in result.status:
+        entries = journal.Journal.model_validate(result.status[payloads.JOURNAL])
+        cluster = (result.status["namespace"], result.status["cluster"])
+        _joins.labels(*cluster).inc(sum(each.nodes for each in entries.joins))
+        _saved.labels(*cluster).inc(sum(each.saved for each in entries.joins))
+        _preventable.labels(*cluster).inc(len(entries.preventable))
 
 
 class Collector(registry.Collector):
@@ -55,6 +77,12 @@ class Collector(registry.Collector):
             key: before[key] + elapsed * (key in failing) if key in before else 0
             for key in listed | existing
         }
+        # A series that first appears at 1 has no rate, which would hide a cluster's first join.
+        for counter in (_joins, _saved, _preventable):
+            for key in self._cannot_join_seconds.keys() - before.keys():
+                counter.labels(*key)
+            for key in before.keys() - self._cannot_join_seconds.keys():
+                counter.remove(*key)
 
     def collect(self) -> Iterator[core.Metric]:
         version = importlib.metadata.version("capi-tokenkeeper")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import base64
 import dataclasses
+import datetime as dt
 import hashlib
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
@@ -39,6 +40,7 @@ class _Version:
     secret: str | None
     """The data Secret that CAPA made it from, as namespace/name."""
     has_profile: bool
+    created: dt.datetime | None
     data: bytes = dataclasses.field(repr=False)
 
 
@@ -57,13 +59,15 @@ class LaunchTemplate:
         latest = await self._latest(await self._owned_id())
         facts = publication.Facts(lacks_identity=not latest.has_profile)
         namespace = latest.secret.partition("/")[0] if latest.secret else None
-        return base.CloudData(data=latest.data, namespace=namespace, facts=facts)
+        return base.CloudData(
+            data=latest.data, namespace=namespace, written_at=latest.created, facts=facts
+        )
 
-    async def write(self, data: bytes) -> None:
+    async def write(self, data: bytes) -> int:
         objects.require_size(data, MAX_BYTES, self.title)
         latest = await self._latest(await self._owned_id())
         if latest.data == data:
-            return
+            return latest.number
         self._require_no_rollout(latest)
         added = await self._add_version(latest, data)
         if not self._is_from_our_secret(added):
@@ -75,6 +79,7 @@ class LaunchTemplate:
             _log.warning(
                 "old versions were not pruned", reason=problem.finding.reason, detail=str(problem)
             )
+        return added.number
 
     async def _owned_id(self) -> str:
         answer = await sdk.call(
@@ -198,6 +203,7 @@ def _version(described: type_defs.LaunchTemplateVersionTypeDef) -> _Version:
         number=described["VersionNumber"],
         secret=instance_tags.get(f"{_TAG_PREFIX}bootstrap-data-secret"),
         has_profile=any(launch.get("IamInstanceProfile", {}).values()),
+        created=created.astimezone(dt.UTC) if (created := described.get("CreateTime")) else None,
         data=base64.b64decode(launch.get("UserData", "")),
     )
 
