@@ -183,7 +183,7 @@ _OF_KUBEADM = (
         f"Mend the image or the host, or list the check in ignorePreflightErrors. {_READ}",
     ),
     _Sign(
-        r"\[ERROR \w|failed to create new CRI runtime service",
+        r"\[ERROR \w",
         Reason.PREFLIGHT_FAILED,
         "a preflight check of kubeadm failed",
         _READ,
@@ -247,7 +247,7 @@ _OF_KUBEADM = (
         r"The kubelet is not healthy after|It seems like the kubelet isn't running",
         Reason.KUBELET_UNHEALTHY,
         "the kubelet did not start",
-        "Run `journalctl -u kubelet` on the machine. Swap and a wrong flag are common causes.",
+        "Run `journalctl -u kubelet` on the machine. Check swap and the container runtime.",
     ),
     _Sign(
         r"waiting for TLS bootstrap|error execution phase kubelet-start: timed out",

@@ -16,7 +16,7 @@ KUBERNETES_VERSION = "v1.34.3"
 
 _API_VERSION = "kubeadm.k8s.io/v1beta4"
 _RBAC = "rbac.authorization.k8s.io"
-_REFUSALS = ("JWS", "Unauthorized", "forbidden", "provide credentials", "invalid", "refused")
+_REFUSALS = ("JWS", "Unauthorized", "forbidden", "provide credentials", "invalid")
 # kubeadm retries a refusal until its timeout, so the first is short. The second is for a machine
 # so busy that kubeadm ran out of time before it had any answer.
 _TIMEOUTS = ("1s", "8s")

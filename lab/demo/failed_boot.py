@@ -25,7 +25,7 @@ def play(take: Take) -> str:
         take.let_pass(ttls=1 / 3)
         take.say("Cluster API", "The Machine is Provisioned, and waits for a Node.")
     machine.remediate()
-    take.say("health check", "Gives up on the Machine, and has it deleted.")
+    take.say("Cluster API", "A health check gives up on the Machine, and has it deleted.")
     if not take.kept:
         return "The cause is gone with the instance, and the next one will fail too."
     wait.until(lambda: (scene.status(machine) or {}).get("failed"), "its last status", PATIENCE)

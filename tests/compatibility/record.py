@@ -6,11 +6,12 @@ import socket
 import sys
 from pathlib import Path
 
-from lab.clouds import aws, capa
+from lab.clouds import aws, capa, machines
 from lab.lab import Lab
 from lab.scene import Scene
 from lab.support import wait
-from tokenkeeper import owner_state, plans, publication, reasons, records, stamps, status
+from tests.consoles.test_classification import boot
+from tokenkeeper import evidence, owner_state, plans, publication, reasons, records, stamps, status
 from workflows import messages
 
 FOLDER = Path(__file__).parent / importlib.metadata.version("capi-tokenkeeper")
@@ -18,8 +19,8 @@ SHORT_RUNS = {"limit.historyCount.suggestContinueAsNew": 90}
 
 
 def play(scene, cloud):
-    """A restore, a revocation, a join, jobs, a move between two management clusters, and a dead
-    management cluster.
+    """A restore, a revocation, a join, a failed boot, jobs, a move between two management clusters,
+    and a dead management cluster.
     """
     slow, revoked = scene.cluster.add_machine("slow"), scene.cluster.add_machine("revoked")
     pool = capa.AwsPool(scene, cloud, replicas=1)
@@ -31,6 +32,11 @@ def play(scene, cloud):
     scene.wait_for(revoked, reason="TokenRevoked")
     revoked.delete()
     slow.set_node_ref()
+    failed = machines.on_aws(scene, cloud, scene.cluster, "failed")
+    failed.write_console(boot("no-route"))
+    failed.provision()
+    scene.wait_for(failed.machine, reason="APIServerUnreachable")
+    failed.machine.remediate()
     wait.until(lambda: source.lines(action="Publish"), "a rotation", 90)
 
     move = scene.move()
@@ -52,7 +58,7 @@ def play(scene, cloud):
 
 def stored_fields():
     """The names on the wire, by model."""
-    modules = (messages, owner_state, plans, publication, reasons, stamps, status)
+    modules = (evidence, messages, owner_state, plans, publication, reasons, stamps, status)
     models = {
         each for module in modules for each in vars(module).values() if isinstance(each, type)
     }

@@ -5,21 +5,41 @@ import json
 from pathlib import Path
 
 import pytest
-from temporalio import client
+from temporalio import client, worker
 from temporalio.contrib.pydantic import pydantic_data_converter
 
 from activities.kube import revocations
 from tokenkeeper import owner_state, plans, stamps, status
-from workflows import migration, recent_actions
+from workflows import keeper, migration, recent_actions
 
 RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/stamps.json"))
 HISTORIES = [path for release in RELEASES for path in sorted(release.glob("history-*.json"))]
 
+MIGRATED = ("0.1.0", "0.2.0")
+"""Their runs are ended and started again. Later releases' runs are replayed."""
+
 each_release = pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
+
+
+def each_history(*, migrated):
+    chosen = [path for path in HISTORIES if (path.parent.name in MIGRATED) == migrated]
+    return pytest.mark.parametrize("path", chosen, ids=lambda p: f"{p.parent.name}/{p.stem}")
 
 
 def load(path):
     return client.WorkflowHistory.from_json("recorded", path.read_text())
+
+
+def results(release):
+    """What each recorded activity gave back: a state with a status, an outcome, or all three."""
+    for event in (
+        event for path in sorted(release.glob("history-*")) for event in load(path).events
+    ):
+        for payload in event.activity_task_completed_event_attributes.result.payloads:
+            result = json.loads(payload.data)
+            outcome = result.get("outcome") or ("status" not in result and result)
+            result = result.get("reconciled") or result
+            yield result.get("memory", result.get("state")), result.get("status"), outcome
 
 
 RETIRED = {"registered_at", "cohorts", "replaced"}
@@ -35,7 +55,7 @@ def names_in(stored):
 def lost_in_opening(model, stored):
     """The names of the stored fields that today's model does not have."""
     opened = model.model_validate(stored).model_dump(mode="json")
-    return names_in(stored) - names_in(opened) - RETIRED
+    return names_in(stored) - names_in(opened) - RETIRED - {"seal"}
 
 
 def test_there_are_recordings():
@@ -47,7 +67,16 @@ async def migrated(history, length=None):
     return await migration.carried_over(cut_short, pydantic_data_converter)
 
 
-@pytest.mark.parametrize("path", HISTORIES, ids=lambda path: f"{path.parent.name}/{path.stem}")
+@each_history(migrated=False)
+async def test_a_run_replays(path):
+    replayer = worker.Replayer(
+        workflows=[keeper.TokenKeeper], data_converter=pydantic_data_converter
+    )
+
+    assert (await replayer.replay_workflow(load(path))).replay_failure is None
+
+
+@each_history(migrated=True)
 async def test_a_migration_at_any_reconcile_knows_what_the_old_run_told_that_reconcile(path):
     history, compared = load(path), 0
     for at, event in enumerate(history.events):
@@ -62,7 +91,7 @@ async def test_a_migration_at_any_reconcile_knows_what_the_old_run_told_that_rec
     assert compared
 
 
-@each_release
+@pytest.mark.parametrize("release", [each for each in RELEASES if each.name in MIGRATED])
 async def test_a_migration_keeps_a_move_signal_that_no_reconcile_has_seen(release):
     waiting = [
         (await migrated(history, at)).signal
@@ -75,15 +104,10 @@ async def test_a_migration_keeps_a_move_signal_that_no_reconcile_has_seen(releas
 
 @each_release
 def test_memory_status_and_outcomes_open_whole(release):
-    opened = []
-    for event in (event for path in release.glob("history-*") for event in load(path).events):
-        for payload in event.activity_task_completed_event_attributes.result.payloads:
-            result = json.loads(payload.data)
-            if "memory" in result:
-                opened.append((owner_state.OwnerState, result["memory"]))
-                opened.append((status.Status, result["status"]))
-            else:
-                opened.append((plans.Outcome, result))
+    models = (owner_state.OwnerState, status.Status, plans.Outcome)
+    opened = [
+        pair for each in results(release) for pair in zip(models, each, strict=True) if pair[1]
+    ]
     assert len({model for model, _ in opened}) == 3
     assert [lost for each in opened if (lost := lost_in_opening(*each))] == []
 

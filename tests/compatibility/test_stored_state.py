@@ -7,7 +7,7 @@ import pytest
 
 from lab.worker import FAST_SETTINGS
 from tests.compatibility import record
-from tests.compatibility.test_recordings import RETIRED, each_release, load
+from tests.compatibility.test_recordings import RETIRED, each_release, results
 from tests.rules import builders
 from tokenkeeper import observation, owner_state, owners, plans, rules, settings, status
 
@@ -17,12 +17,9 @@ READ_BY_THE_MIGRATION = {"KeepRequest", "KeepResult", "JobRequest", "Timeouts"}
 
 def reconciles(release):
     """The state and the status with which each recorded reconcile ended."""
-    for path in sorted(release.glob("history-*")):
-        for event in load(path).events:
-            for payload in event.activity_task_completed_event_attributes.result.payloads:
-                result = json.loads(payload.data)
-                if "memory" in result and result.get("status"):
-                    yield result["memory"], status.Status.model_validate(result["status"])
+    for state, shown, _ in results(release):
+        if state and shown:
+            yield state, status.Status.model_validate(shown)
 
 
 def without_management_cluster(state, then):

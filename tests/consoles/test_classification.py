@@ -119,6 +119,11 @@ def test_a_log_reads_alike_however_it_was_saved(encoding):
         ("!!! [2030] could not get secret value, deleting secret", "CloudInitFailed", "Secrets"),
         ("[ERROR CRI]: not running\nerror execution phase preflight", "PreflightFailed", "CRI"),
         (f"[ERROR {SECRET}]: x\nerror execution phase preflight", "PreflightFailed", "a preflight"),
+        (
+            "[WARNING CRI]: failed to create new CRI runtime service\nnone of the public keys",
+            "CAHashMismatch",
+            "CA",
+        ),
         (f"error execution phase {SECRET}: x", "KubeadmFailed", "kubeadm failed"),
     ],
 )

@@ -63,6 +63,13 @@ def test_a_failure_that_a_retry_mends_never_blocks():
     assert mended.then(minute=30, **refused()).verdict == "Waiting/ProvisioningFailed"
 
 
+def test_a_failure_is_not_as_old_as_the_progress_before_it():
+    imaging = machine(**VALID)
+    watched = dataclasses.replace(imaging, state=imaging.state.but(reason="AwaitingInfrastructure"))
+
+    assert watched.then(minute=50, **refused(since=at(0))).verdict == "Waiting/ProvisioningFailed"
+
+
 def test_the_infrastructure_objects_words_outrank_their_copy():
     own = failure("provider", "ProvisioningFailed", "VcpuLimitExceeded", since=at(-9))
     story = machine(**refused("InstanceProvisionFailed"), seen={"infrastructure": own})

@@ -29,7 +29,9 @@ def track_evidence(context: Context) -> Context:
         return context
     said, failing_since = provider(context), None
     if said and said.failure:
-        began = said.since + context.seen.skew if said.since else context.now
+        # A new condition's time is that of its status, which was false during all the progress too.
+        first_look = context.state.reason is None
+        began = said.since + context.seen.skew if said.since and first_look else context.now
         failing_since = min(began, context.state.provider_failing_since or context.now)
     context = _absorb(context.remember(provider_failing_since=failing_since))
     since, at = awaited_since(context), context.state.diagnosed_at

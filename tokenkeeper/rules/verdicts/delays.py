@@ -102,7 +102,7 @@ def _of_machine(context: Context) -> Iterator[Verdict]:
             f"{_READ_BOOT_LOG} Then replace the Machine, or give it more time with "
             f"`{command(context, 'restore')}`.",
         )
-    elif is_silent(context):
+    elif is_silent(context) and not diagnoses.console(context).failure:
         message = f"{title} is provisioned, and has no Node. {how_far(context)}"
         remedy = f"It may only be slow to boot. {_READ_BOOT_LOG}"
         yield verdict(State.WAITING, Reason.TOKEN_UNUSED, message, remedy)
