@@ -3,7 +3,7 @@
 import dataclasses
 
 from activities.kube import api as apis
-from activities.kube import capi, fields
+from activities.kube import capi, conditions, fields
 from activities.kube.management_cluster import ManagementCluster
 from tokenkeeper import owners
 from tokenkeeper.documents import Json
@@ -48,6 +48,18 @@ async def in_cluster(management: ManagementCluster, namespace: str, name: str) -
             _deployment(each) for each in items if not each["metadata"].get("deletionTimestamp")
         )
     return [each for each in found if each.cluster == name]
+
+
+async def topology_is_pending(management: ManagementCluster, namespace: str, name: str) -> bool:
+    """A ClusterClass upgrades one part after another, and each looks finished until its turn."""
+    cluster = await management.read(owners.Reference(capi.CORE_GROUP, "Cluster", name), namespace)
+    if cluster is None or not fields.dig(cluster, "spec", "topology"):
+        return False
+    condition = conditions.find(cluster, "TopologyReconciled")
+    seen = condition.get("observedGeneration") or fields.dig(
+        cluster, "status", "observedGeneration"
+    )
+    return condition.get("status") != "True" or (seen or 0) < cluster["metadata"]["generation"]
 
 
 def _deployment(item: Json) -> Replicated:

@@ -142,6 +142,27 @@ def test_a_cluster_has_not_joined_before_its_control_plane_has_its_machines(calm
 
 
 @pytest.mark.extended
+def test_a_cluster_has_not_joined_between_the_steps_of_its_classs_upgrade(calm_scene, gate):
+    scene, cluster = calm_scene, calm_scene.cluster
+    cluster.add_machine("worker").set_node_ref()
+    cluster.patch({"spec": {"topology": {"classRef": {"name": "class"}, "version": "v1.34.0"}}})
+    generation = cluster.read()["metadata"]["generation"]
+    (initialized,) = cluster.read()["status"]["conditions"]
+
+    def after(status, seen):
+        said = {"type": "TopologyReconciled", "status": status, "observedGeneration": seen}
+        conditions = [initialized, initialized | said]
+        scene.management.kube.patch(
+            f"{cluster.path}/status", {"status": {"conditions": conditions}}
+        )
+        return gate("cluster/cluster", "joined")
+
+    assert fails(after("True", generation - 1), "is not reconciled")
+    assert fails(after("False", generation), "is not reconciled")
+    assert passes(after("True", generation))
+
+
+@pytest.mark.extended
 def test_a_group_with_no_waiting_machine_is_judged_by_its_cluster(make_scene):
     scene = make_scene(ttl=900, private=["workload"])
     Deployment(scene, replicas=0)

@@ -91,6 +91,13 @@ def test_the_node_with_the_machines_address_is_diagnosed_before_a_stranger():
     assert status.remedy.startswith("Install the cloud controller manager")
 
 
+@pytest.mark.parametrize(("addresses", "own"), [((), False), (("10.0.0.1",), True)])
+def test_a_strangers_troubles_are_not_told_as_the_machines(addresses, own):
+    sick = intruder(ready=False, not_ready_since=at(-1), addresses=addresses)
+    status = machine(**MACHINE, nodes=[sick], requests=TWO[:1]).plan.status
+    assert ("NodeNotReady" in [each.reason for each in status.findings]) == own
+
+
 @pytest.mark.parametrize("host", [{"nodes": []}, STALE], ids=["a new host", "a reused host"])
 def test_an_intruder_spends_the_token_and_the_machine_has_not_joined(host):
     world = {**MACHINE, **host, "nodes": [*host["nodes"], intruder()], "requests": TWO[:1]}

@@ -168,6 +168,21 @@ def stray_nodes(context: Context) -> list[observation.Node]:
     return [n for n in context.nodes or () if n.provider_id not in ids and n.created >= created]
 
 
+def resembles(owner: observation.Owner, node: observation.Node) -> bool:
+    """It has an address, a name or an instance ID of the owner's."""
+    instances = {id.rpartition("/")[2] for id in owner.provider_ids}
+    same_instance = (
+        node.provider_id is not None and node.provider_id.rpartition("/")[2] in instances
+    )
+    return same_instance or not set(owner.addresses).isdisjoint((node.name, *node.addresses))
+
+
+def linked_by_token_alone(context: Context, node: observation.Node) -> bool:
+    """It may be anybody's, so it says nothing of how far the Machine's own host has got."""
+    certified = any(node.name in token.certified for token in context.state.tokens.values())
+    return certified and not (context.owner and resembles(context.owner, node))
+
+
 def _note_provisioning(context: Context) -> Context:
     owner = context.owner
     if owner is None or not owner.provisioned or context.state.provisioned_at:

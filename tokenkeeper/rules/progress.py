@@ -55,7 +55,8 @@ def own_nodes(context: Context) -> list[Node]:
     if context.is_pool:
         return joins.matching_nodes(context) or unmatched_pool_nodes(context)
     matching = joins.matching_nodes(context) if joins.joined(context) else []
-    return matching or joins.stray_nodes(context)
+    strays = joins.stray_nodes(context)
+    return matching or [node for node in strays if not joins.linked_by_token_alone(context, node)]
 
 
 def lacks_node(context: Context) -> bool:

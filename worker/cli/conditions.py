@@ -87,7 +87,10 @@ async def obstacles(
     }
     causes = await _failed_before(worker, target, [looks[k] for k in unjoined if k in looks])
     if condition == "joined":
-        return [*causes, *unjoined.values(), *_incomplete(target)]
+        causes += (*unjoined.values(), *_incomplete(target))
+        if target.is_group and await replicated.topology_is_pending(management, *target.place):
+            causes.append(f"The topology of Cluster {'/'.join(target.place)} is not reconciled.")
+        return causes
     for owner in target.members:
         look = looks.get(owner.key)
         if look and (owner.key.kind is Kind.POOL or owner.key in unjoined):

@@ -37,7 +37,7 @@ def _of_machine(context: Context, owner: observation.Owner) -> Iterator[Verdict]
     title, token = owner.key.title, _boot_token(context)
     matching, own = joins.matching_nodes(context), joins.has_own_node(context)
     # A Node that has the Machine's address is more likely its own than one that does not.
-    strays = sorted(joins.stray_nodes(context), key=lambda node: not _resembles(owner, node))
+    strays = sorted(joins.stray_nodes(context), key=lambda node: not joins.resembles(owner, node))
     joined, spent_at = joins.joined(context), token and token.spent_at
     if token and spent_at and not (own or strays) and context.nodes is not None:
         yield _spent(context, token, spent_at)
@@ -151,18 +151,9 @@ def _matched(context: Context, node: observation.Node) -> Verdict:
     return verdict(State.BLOCKED, Reason.NODE_REF_OVERDUE, f"{message}.", remedy)
 
 
-def _resembles(owner: observation.Owner, node: observation.Node) -> bool:
-    """It has an address, a name or an instance ID of the owner's."""
-    instances = {id.rpartition("/")[2] for id in owner.provider_ids}
-    same_instance = (
-        node.provider_id is not None and node.provider_id.rpartition("/")[2] in instances
-    )
-    return same_instance or not set(owner.addresses).isdisjoint((node.name, *node.addresses))
-
-
 def _stray(context: Context, owner: observation.Owner, node: observation.Node) -> Finding:
     """A kubelet reports its own addresses, so setting a providerID by hand always needs a check."""
-    found, resembles = _why_unmatched(owner, node), _resembles(owner, node)
+    found, resembles = _why_unmatched(owner, node), joins.resembles(owner, node)
     if not (resembles or context.is_pool):
         found = found.but(message=f"{found.message} It has no address or name of the Machine's.")
     if resembles and found.reason != Reason.NODE_LACKS_PROVIDER_ID:
