@@ -61,6 +61,8 @@ def test_three_replaced_machines_are_remembered_and_their_secrets_are_not(site):
             "web-3": ["has bootstrap data", "AwaitingInfrastructure"],
         }
     assert "missing file" in site.run("explain", booted.machine.ref)
+    gate = site.cli("wait", successor.ref, "--for", "can-join", "--timeout", "0s")
+    assert (gate.returncode, "3 Machines of" in gate.stderr) == (1, True)
     assert scene.leaks() == []
 
     successor.set_node_ref()
