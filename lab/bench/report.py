@@ -36,6 +36,15 @@ _INSERT = """
         workflow_type_name, task_queue, encoding
     ) VALUES (?, ?, ?, ?4, ?4, ?5, ?6, ?7, ?8, ?9, 'Proto3')
 """
+_OF_SEARCH_ATTRIBUTES = """
+    SELECT type, m.name FROM sqlite_master AS m WHERE tbl_name = 'executions_visibility' AND (
+        type = 'trigger' OR EXISTS (
+            SELECT 1 FROM pragma_index_info(m.name) AS indexed_column
+            JOIN pragma_table_xinfo(m.tbl_name) AS c USING (name) WHERE c.hidden
+        )
+    )
+"""
+"""The indexes that a report's queries cannot use. Filling them would take minutes."""
 
 
 def report(on: Stage) -> Iterator[Figure]:
@@ -89,6 +98,8 @@ def _fill(namespace: temporal.Namespace) -> None:
     database = sqlite3.connect(namespace.server.directory / "temporal.db", timeout=30)
     with contextlib.closing(database):
         database.execute("PRAGMA synchronous = OFF")
+        for kind, name in database.execute(_OF_SEARCH_ATTRIBUTES).fetchall():
+            database.execute(f"DROP {kind} {name}")
         while batch := list(itertools.islice(rows, _POOLS)):
             with database:  # The server needs the database in between.
                 database.executemany(_INSERT, batch)

@@ -173,7 +173,6 @@ def test_a_pause_costs_a_join_in_observe_and_none_in_full(make_scene):
     assert worker.metric("tokenkeeper_preventable_failures_total", cluster="watched") == 1
 
     shown = scene.cli("report", "-A", "--since", "7d")
-    print(shown.stdout, shown.stderr)
     assert saved["node"] in shown.stdout
     assert report_text.METHOD in shown.stdout
     assert "Temporal keeps closed runs for 1d" in shown.stderr
@@ -192,7 +191,7 @@ def test_each_publish_has_its_version_and_a_stopped_worker_leaves_a_gap(make_sce
     site = sites.Site(make_scene(ttl=300))
     asg = site.aws_pool("asg")
     asg.controller.stop()
-    worker = site.start_worker(provider_resync="10m")
+    worker = site.start_worker(provider_resync="10m", join_grace="10m")
     site.wait_until_kept(asg)
     for _ in range(2):
         site.rotate_upstream(asg.pool)
@@ -204,7 +203,7 @@ def test_each_publish_has_its_version_and_a_stopped_worker_leaves_a_gap(make_sce
 
     worker.stop()
     stopped = objects.now().replace(microsecond=0)
-    site.start_worker(provider_resync="10m")
+    site.start_worker(provider_resync="10m", join_grace="10m")
 
     def has_gap(cluster):
         *_, gap, last = [{"can_scale": False}, *cluster["pools"][0]["periods"]]
@@ -212,4 +211,3 @@ def test_each_publish_has_its_version_and_a_stopped_worker_leaves_a_gap(make_sce
         return known and gap["since"] <= durations.moment(stopped) <= gap["until"]
 
     reported(site.scene, "asg", has_gap)
-    print(site.run("report", "--since", "1m"))
