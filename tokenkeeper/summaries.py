@@ -185,7 +185,7 @@ def _causes(owners: Iterable[_Owner], since: int) -> list[Cause]:
                 EndedMachine(
                     name=last.name,
                     group=last.group,
-                    at=last.checked_at,
+                    at=_moment(time(last.checked_at)),
                     reached=last.reached,
                     message=last.last_diagnosis.message,
                 )

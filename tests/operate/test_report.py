@@ -2,11 +2,16 @@
 
 import datetime as dt
 import json
+import os
+import pty
+import subprocess
+import sys
 
 import pytest
 import yaml
 
 from lab import temporal
+from lab import worker as workers
 from lab.support import objects, wait
 from tests.pools import sites
 from tokenkeeper import durations, reasons, summaries
@@ -130,6 +135,17 @@ def test_a_cluster_with_no_record_shows_no_good_news(capsys):
     assert headline.split() == ["ns", "cluster", "?", "?", "?", "?", "?", "10h", "?"]
 
 
+def test_a_terminal_gets_a_progress_bar(scene):
+    ours, theirs = pty.openpty()
+    env = workers.environment(scene.directory, scene.temporal, overrides={"TERM": "xterm"})
+    command = [sys.executable, "-m", "worker", "report", "-o", "json"]
+    with os.fdopen(ours, "rb", buffering=0) as screen, os.fdopen(theirs, "wb") as stderr:
+        printed = subprocess.check_output(command, env=env, stderr=stderr, timeout=60)
+
+        assert b"Reading workflows" in screen.read(4096)
+    assert json.loads(printed)["clusters"] == []
+
+
 def reported(scene, cluster, condition):
     def found():
         result = scene.cli("report", "--cluster", cluster, "-o", "json", hold="1h")
@@ -171,6 +187,13 @@ def test_a_pause_costs_a_join_in_observe_and_none_in_full(make_scene):
     assert worker.metric("tokenkeeper_joins_total", cluster="cluster") == 1
     assert worker.metric("tokenkeeper_saved_joins_total", cluster="cluster") == 1
     assert worker.metric("tokenkeeper_preventable_failures_total", cluster="watched") == 1
+
+    lost.cluster.unpause()
+    lost.delete()
+    (cause,) = reported(scene, "watched", lambda each: each["ended_without_joining"])[
+        "ended_without_joining"
+    ]
+    assert (cause["reason"], cause["machines"][0]["name"]) == ("TokenDead", "watched")
 
     shown = scene.cli("report", "-A", "--since", "7d")
     assert saved["node"] in shown.stdout

@@ -4,6 +4,7 @@ import datetime as dt
 import sys
 from typing import Annotated, Literal
 
+import pydantic
 from rich import console, progress
 
 from tokenkeeper import durations, summaries
@@ -49,9 +50,14 @@ async def report(
         watched = (each._replace(watching=False) if each.key in stale else each for each in found)
         clusters = summaries.of(watched, start, until)
 
-    if output != "table":
-        window = {"since": start, "until": until, "retention_seconds": retention.total_seconds()}
-        terminal.document({**window, "method": report_text.METHOD, "clusters": clusters}, output)
+    window = {"since": start, "until": until, "retention_seconds": int(retention.total_seconds())}
+    document = {**window, "method": report_text.METHOD, "clusters": clusters}
+    if output == "json":  # A large fleet has a million publishes, for which `json` is too slow.
+        print(
+            pydantic.TypeAdapter(object).dump_json(document, indent=2, ensure_ascii=True).decode()
+        )
+    elif output == "yaml":
+        terminal.document(document, output)
     elif clusters:
         terminal.say(f"From {durations.moment(start)} to {durations.moment(until)}.")
         terminal.say()
