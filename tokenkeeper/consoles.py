@@ -112,6 +112,8 @@ _BEFORE_KUBEADM = (
         f"Check the KubeadmConfig's format, files and commands. {_READ}",
     ),
     _Sign(r"Boothooks script", Reason.CLOUD_INIT_FAILED, "a boothook of cloud-init failed", _READ),
+)
+_OF_LAST_RUN = (
     _Sign(
         _with(
             "No such file or directory", "failed (?:run of )?stage|Running module .{0,200} failed"
@@ -303,9 +305,10 @@ def classify(text: str) -> Evidence:
     if step and step.reached is not Link.BOOT:
         failure = None if step.reached is Link.FINISH else _first(_OF_KUBEADM, after)
     else:
-        failure = _first((*_BEFORE_KUBEADM, *_OF_KUBEADM, *_WITHOUT_KUBEADM), text)
+        later = (*_OF_LAST_RUN, *_OF_KUBEADM, *_WITHOUT_KUBEADM)
+        failure = _first(_BEFORE_KUBEADM, text) or _first(later, _last_run(text))
     if failure and failure.message == _NO_FILE.says:
-        failure = _first(_BEFORE_KUBEADM, text) or failure
+        failure = _first(_BEFORE_KUBEADM, text) or _first(_OF_LAST_RUN, _last_run(text)) or failure
     return Evidence(
         source=Source.CONSOLE,
         reached=step.reached if step else None,
@@ -323,6 +326,12 @@ def _last_step(text: str) -> tuple[_Step | None, str]:
         if found := re.search(step.pattern, text):
             return step, text[found.end() :]
     return None, text
+
+
+def _last_run(text: str) -> str:
+    """CAPA's user data fails on a missing file, fetches it, and starts cloud-init again."""
+    _, *runs = text.split("running 'init' at")
+    return runs[-1] if len(runs) > 1 else text
 
 
 def _first(signs: Sequence[_Sign], text: str) -> Finding | None:

@@ -10,7 +10,8 @@ Json = dict[str, Any]
 MAX_BYTES = 1024 * 1024
 MAX_DEPTH = 32
 MAX_NODES = 50_000
-"""Counted with every alias expanded."""
+"""Counted with every alias expanded. A long text counts for several."""
+_CHARACTERS_A_NODE = 32
 
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _NULL, _MAPPING = "tag:yaml.org,2002:null", "tag:yaml.org,2002:map"
@@ -100,7 +101,8 @@ def _check_shape(text: str) -> None:
         elif isinstance(event, yaml.AliasEvent):
             total += sizes.get(event.anchor, 1)
         elif isinstance(event, yaml.ScalarEvent):
-            total += 1
+            sizes[event.anchor] = 1 + len(event.value) // _CHARACTERS_A_NODE
+            total += sizes[event.anchor]
         if len(opened) > MAX_DEPTH:
             raise DocumentError(f"it is nested more than {MAX_DEPTH} levels deep")
         if total > MAX_NODES:

@@ -40,4 +40,4 @@ class Diagnosis(records.Record):
     reached: str | None = None
     group: str | None = None
     failed: bool = False
-    """It needed a person, or a MachineHealthCheck gave up on it."""
+    """It was Blocked, or a MachineHealthCheck gave up on it."""

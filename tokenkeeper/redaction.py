@@ -17,10 +17,12 @@ _PRIVATE_KEY = re.compile(
 )
 _AFTER_ITS_NAME = re.compile(
     r"""((?:passw(?:or)?d|token-secret|certificate-?key|(?:access|api|client)[-_]?(?:key|secret)
-    |user-?data|custom-?data)["']?\s*[=:]\s*|--(?:token|password|certificate-key)[ =]|Bearer\s+)
+    |user-?data|custom-?data)["']?\s*[=:]\s*|--(?:token|password|certificate-key)[ =]
+    |token=|(?:Bearer|Authorization:\ Basic)\s+)
     (?![a-z0-9]{6}\.\[)\S+""",
     re.IGNORECASE | re.VERBOSE,
 )
+_MISTYPED_TOKEN = re.compile(r"\b([a-z0-9]{5,7}\.)(?=[A-Za-z]*\d)[A-Za-z0-9]{13,}\b(?!\.\w)")
 _IN_URL = re.compile(r"(?<=://)[^\s/@]+(?=@)|(?<=\?)[\w-]+=[^\s\"']+|(?<=data:)[\w/;+=-]*,\S+")
 _ENCODED = re.compile(r"(?<![\w+/=%])(?<!sha256:)[A-Za-z0-9+/=%]{32,}")
 _URL_PATH = re.compile(r"(https?://[^\s/]+)/\S{40,}")
@@ -50,7 +52,8 @@ def console_lines(text: str) -> list[str]:
 
 def _redact(text: str) -> str:
     text = _IN_URL.sub(HIDDEN, _PRIVATE_KEY.sub(HIDDEN, text))
-    text = _AFTER_ITS_NAME.sub(rf"\1{HIDDEN}", tokens.redact(text))
+    text = _MISTYPED_TOKEN.sub(rf"\1{HIDDEN}", tokens.redact(text))
+    text = _AFTER_ITS_NAME.sub(rf"\1{HIDDEN}", text)
     return _ENCODED.sub(lambda run: HIDDEN if _is_encoded(run[0]) else run[0], text)
 
 

@@ -86,7 +86,7 @@ class Status(records.Record):
     last_diagnosis: reasons.Finding | None = Field(default=None, exclude_if=operator.not_)
     """What was last known of one that is deleted, and had not joined."""
     failed: bool = Field(default=False, exclude_if=operator.not_)
-    """That one needed a person, or a MachineHealthCheck gave up on it."""
+    """That one was Blocked, or a MachineHealthCheck gave up on it."""
 
     @property
     def needs_a_person(self) -> bool:

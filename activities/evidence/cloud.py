@@ -8,7 +8,8 @@ from tokenkeeper.reasons import Finding, Reason
 
 
 async def of_group(subject: Subject) -> Evidence:
-    return _evidence(subject, await providers.launch_failure(await subject.group()))
+    words, at = await providers.launch_failure(await subject.group()) or (None, None)
+    return _evidence(subject, words).but(since=at)
 
 
 async def of_instance(subject: Subject) -> Evidence:

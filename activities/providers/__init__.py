@@ -30,7 +30,7 @@ class Module(Protocol):
 
     async def check_data_change(self, pool: base.OwnerDescription, read: Read) -> None: ...
 
-    async def launch_failure(self, pool: base.OwnerDescription) -> str | None: ...
+    async def launch_failure(self, pool: base.OwnerDescription) -> base.LaunchFailure | None: ...
 
     async def instance(self, owner: base.OwnerDescription, provider_id: str) -> base.Instance: ...
 
@@ -121,7 +121,7 @@ def has_instances(infrastructure: owners.Reference | None) -> bool:
     )
 
 
-async def launch_failure(pool: base.OwnerDescription) -> str | None:
+async def launch_failure(pool: base.OwnerDescription) -> base.LaunchFailure | None:
     """Why the pool's last launch failed, if it did, in the cloud's words."""
     return await (await _module_for(pool)).launch_failure(pool)
 

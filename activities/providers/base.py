@@ -6,7 +6,7 @@ Every expected failure is a `KnownError` whose text is ours: an SDK's message ma
 import dataclasses
 import datetime as dt
 from collections.abc import Mapping
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from tokenkeeper import models, owners, ownership, publication, reasons, settings
 
@@ -55,6 +55,11 @@ class CloudData:
     facts: publication.Facts | None = None
     instances: tuple[models.Instance, ...] = ()
     """Those that count against the provider's limit of models."""
+
+
+class LaunchFailure(NamedTuple):
+    words: str
+    at: dt.datetime | None = None
 
 
 class Refusal(reasons.KnownError):

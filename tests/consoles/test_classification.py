@@ -102,6 +102,12 @@ def test_of_several_boots_the_last_that_ran_kubeadm_counts():
     assert classify(boot("joined"), boot("wrong-ca"), reboot).failure.reason == "CAHashMismatch"
 
 
+def test_a_crash_that_cloud_init_is_started_again_after_is_no_failure():
+    before_kubeadm = boot("joined").partition(b"[preflight]")[0]
+
+    assert classify(boot("include-missing-file"), before_kubeadm).failure is None
+
+
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be", "cp1252"])
 def test_a_log_reads_alike_however_it_was_saved(encoding):
     saved = boot("wrong-ca").decode().replace("\n", "\r\n").encode(encoding, errors="replace")

@@ -52,6 +52,9 @@ def test_a_console_is_printed_without_its_secrets_wherever_its_tail_begins():
         f"kubeadm join 10.0.0.1:6443 --token {TOKEN} --discovery-token-ca-cert-hash sha256:ab",
         f'Invalid value: "{TOKEN}0": the bootstrap token is invalid',
         f"token-secret: {SECRET}",
+        f"+ TOKEN={SECRET}",
+        f"Authorization: Basic {SECRET}",
+        f'the bootstrap token "{TOKEN[:-1]}" was not of the form',
         f"--certificate-key {SECRET * 4}",
         f"Using certificate key:\n{SECRET * 4}",
         f"GET https://bucket.s3.example/key?X-Amz-Signature={SECRET}: attempt #1",
@@ -62,7 +65,7 @@ def test_a_console_is_printed_without_its_secrets_wherever_its_tail_begins():
     ],
 )
 def test_what_a_boot_is_known_to_print_is_hidden(line):
-    assert SECRET not in printed(line.encode())
+    assert SECRET[:-1] not in printed(line.encode())
 
 
 @pytest.mark.parametrize("name", ["no-route", "wrong-ca", "preflight-errors", "joined"])

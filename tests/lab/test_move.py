@@ -6,7 +6,8 @@ from lab.capi import move
 from lab.support import objects, wait
 
 
-def test_a_move_gives_new_uids_and_drops_status_until_the_unpause(scene):
+def test_a_move_gives_new_uids_and_drops_status_until_the_unpause(make_scene):
+    scene = make_scene(ttl=300)  # Nobody renews a token during the move.
     machine, pool = scene.cluster.add_machine("m"), scene.cluster.add_pool("p", replicas=1)
     machine.set_node_ref()
     uid, token = machine.read()["metadata"]["uid"], pool.token()

@@ -84,6 +84,46 @@ def test_an_old_failure_of_a_pool_with_all_its_nodes_is_a_remark():
     assert (story.verdict, story.plan.status.can_join) == ("Ready/TokenValid", True)
 
 
+def test_a_failure_field_does_not_block_each_later_scale_up():
+    story = settled_pool(**refused(final=True), replicas=1, provider_ids=("id-1",), nodes=[node()])
+
+    assert story.then(minute=1, replicas=2).then(minute=4).verdict == "Ready/TokenValid"
+
+
+def test_a_machine_that_waited_for_its_data_is_not_overdue_for_that():
+    launched = {"knows_cloud": True, "infrastructure": Evidence(source="provider", instance="id-1")}
+    story = machine(created=at(-8), secrets=[secret(created=0, expires=600)], seen=launched)
+
+    assert (story.task, story.then(minute=5).task) == (None, "Diagnose")
+
+
+def test_no_console_is_read_for_a_machine_that_joined_while_we_were_cut_off():
+    story = machine(**BOOTING, **ON_CLOUD).then(minute=3, workload=None, node_refs=1)
+
+    assert story.then(minute=6).task is None
+
+
+def test_a_launch_failure_outlasts_a_job_that_got_no_turn_and_an_old_one_is_a_remark():
+    story = settled_pool(replicas=3).then(minute=5)
+    known = answer(story, failure("cloud", "LaunchFailed", since=at(4))).then(minute=7)
+    no_turn = Evidence(source="console", unread=Finding(reason="NotChecked", message="Later."))
+
+    assert answer(known, no_turn).verdict == "Blocked/LaunchFailed"
+    old = answer(story, failure("cloud", "LaunchFailed", since=at(-600)))
+    assert old.verdict == "Ready/TokenValid"
+
+
+@pytest.mark.parametrize(
+    ("created", "verdict"), [(0, "Blocked/NodeNotReady"), (-600, "Ready/TokenValid")]
+)
+def test_a_pools_node_has_failed_to_join_only_if_it_was_never_ready(created, verdict):
+    story = settled_pool(
+        replicas=1, provider_ids=("id-1",), nodes=[node(created=created, **NO_CNI)]
+    )
+
+    assert story.then(minute=5).verdict == verdict
+
+
 def test_a_host_that_is_imaged_for_an_hour_raises_nothing():
     imaging = Evidence(source="provider", progress="The host is being imaged.")
     story = machine(provider=imaging, created=at(0), **ON_CLOUD)
@@ -252,6 +292,7 @@ def test_a_first_machine_whose_api_server_never_answers_is_pointed_at():
     assert story.verdict == "Blocked/ControlPlaneNotUp"
     assert "explain machine/owner -n ns --console" in story.plan.status.remedy
     assert answer(story, failure("console", "PreflightFailed")).verdict == "Blocked/PreflightFailed"
+    assert story.then(node_refs=1).plan.done
 
 
 def deleted(story, minute=10, **changes):
@@ -272,6 +313,7 @@ def test_a_machine_that_was_only_waiting_has_failed_if_a_health_check_says_so():
     story = machine(**VALID)
 
     assert not deleted(story).failed
+    assert not deleted(machine(**BOOTING, **VALID).then(minute=6)).failed
     assert deleted(story, unhealthy=True).failed
 
 

@@ -23,6 +23,7 @@ REFUSED = {
     "nested": ("- " * 100_000, "nested more than 32"),
     "brackets that never close": ("[" * 100_000, r"nested|not valid YAML"),
     "aliases that multiply": (LAUGHS, "aliases expanded"),
+    "aliases of one long text": (f"a: &a {'x' * 9000}\nb: [{'*a, ' * 200}]", "aliases expanded"),
     "an alias in its own anchor": ("a: &a [*a]", "aliases expanded"),
     "not YAML": ("key: hunter2\n  other: [", "line 2"),
     "a Python tag": ("a: !!python/object/apply:os.getcwd [hunter2]", "not valid YAML"),

@@ -5,7 +5,7 @@ The cloud and the console are asked only about a machine that is overdue, and le
 
 import datetime as dt
 
-from tokenkeeper import observation, owners, plans, settings
+from tokenkeeper import durations, observation, owners, plans, settings
 from tokenkeeper.evidence import Diagnosis, Evidence, Source
 from tokenkeeper.reasons import Finding, Link, Reason, State
 from tokenkeeper.rules import contexts, joins, progress
@@ -64,7 +64,9 @@ def awaited_since(context: Context) -> dt.datetime | None:
         return min(filter(None, (state.no_launch_since, state.no_join_since)), default=None)
     if not (progress.lacks_node(context) or progress.unlabelled_node(context)):
         return None
-    return progress.booting_since(context) or min(owner.created + context.seen.skew, context.now)
+    token = state.tokens.get(context.boot_token or "")  # It is as old as the bootstrap data.
+    had_data = max(owner.created + context.seen.skew, token.born if token else durations.EARLIEST)
+    return progress.booting_since(context) or min(had_data, context.now)
 
 
 def is_overdue(context: Context) -> bool:
@@ -130,7 +132,7 @@ def note(context: Context, status: Status) -> Context:
             finding=finding,
             reached=reached(context),
             group=owner.group,
-            failed=status.needs_a_person,
+            failed=status.state == State.BLOCKED,
         )
     elif last and not last.failed and joins.joined(context):
         last = None  # It joined between two reconciles.
@@ -155,11 +157,12 @@ def _absorb(context: Context) -> Context:
     outcome = context.hints.outcome
     if outcome is None or outcome.job.task != plans.Task.DIAGNOSE:
         return context
-    known = {(e.source, e.instance): e for e in context.state.evidence if not e.unread}
-    evidence = (known.get((e.source, e.instance), e) if e.unread else e for e in outcome.evidence)
-    return context.remember(
-        evidence=tuple(evidence) or context.state.evidence, diagnosed_at=context.now
-    )
+    kept = {(each.source, bool(each.instance)): each for each in context.state.evidence}
+    for each in outcome.evidence:
+        earlier = kept.get(place := (each.source, bool(each.instance)))
+        if not (each.unread and earlier and not earlier.unread):
+            kept[place] = each
+    return context.remember(evidence=tuple(kept.values()), diagnosed_at=context.now)
 
 
 def _still_matters(context: Context, evidence: Evidence, read_at: dt.datetime) -> bool:

@@ -62,7 +62,8 @@ def own_nodes(context: Context) -> list[Node]:
 def lacks_node(context: Context) -> bool:
     """A Machine that has its data has yet to make a Node."""
     on_its_way = may_yet_join(context) or is_initializing(context)
-    return on_its_way and not own_nodes(context)
+    matched_unseen = context.nodes is None and context.owner and context.owner.node_refs
+    return on_its_way and not (own_nodes(context) or matched_unseen)
 
 
 def unlabelled_node(context: Context) -> Node | None:

@@ -30,9 +30,9 @@ def finished(context: Context, needed: Mapping[str, needs.Need], *, leaving: boo
     if context.seen.workload is None:
         # A deleted cluster never answers again, and what we held lapses by itself.
         expiries = [token.expires for token in context.state.tokens.values() if token.expires]
-        return (leaving or context.phase is Phase.DELETED) and all(
-            expires <= context.now for expires in expiries
-        )
+        tokenless = _has_no_token(context) and not context.state.tokens
+        over = leaving or tokenless or context.phase is Phase.DELETED
+        return over and all(expires <= context.now for expires in expiries)
     if leaving or (context.phase is Phase.HANDED_OVER and gone_at is not None):
         return True
     if not all(

@@ -7,6 +7,8 @@ import functools
 import http
 from collections.abc import AsyncIterator, Iterable
 
+import cachetools
+
 from activities import jobs, keeper
 from activities.kube import api as apis
 from activities.kube import management_cluster
@@ -23,6 +25,9 @@ from workflows import client
 _AT_ONCE = 32
 _UNREAD = (Reason.NOT_CHECKED, Reason.THROTTLED)
 _PLACES = 2  # a pool's store and its template
+
+_diagnosed = cachetools.TTLCache[object, plans.Outcome](maxsize=1000, ttl=60)
+"""So that a command which looks again and again reads a console once a minute."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -223,7 +228,11 @@ class Surveyor:
             seen, plan = await self._keeper.look(key, plan.state, told, found)
             values |= seen.values
         if self._clouds and plan.diagnosis:
-            outcome, _ = await self.jobs.run(key, plan.diagnosis)
+            about = (self._management.id, key, plan.diagnosis.instance)
+            recent = None if self._asked else _diagnosed.get(about)
+            outcome = recent or (await self.jobs.run(key, plan.diagnosis))[0]
+            if recent is None:
+                _diagnosed[about] = outcome
             told = dataclasses.replace(hints, outcome=outcome)
             seen, plan = await self._keeper.look(key, plan.state, told)
         return Look(seen, plan, self._settings, values)

@@ -203,7 +203,8 @@ class SafetyNet:
             with guard.contained("safety_net", key):
                 async with self._inspections:
                     tracked.outcome, tracked.found = await self._jobs.run(key, inspection)
-            tracked.inspected = self._clock()
+            if inspection.task == plans.Task.INSPECT:
+                tracked.inspected = self._clock()
             self._inspecting.discard(key)
 
     async def _query_workflow(self, key: OwnerKey, tracked: _Tracked) -> None:

@@ -18,7 +18,7 @@ _OWNER_TAG = "sigs.k8s.io/cluster-api-provider-aws/cluster/"
 _RECENT_ACTIVITIES = 20
 
 
-async def launch_failure(pool: base.OwnerDescription) -> str | None:
+async def launch_failure(pool: base.OwnerDescription) -> base.LaunchFailure | None:
     """CAPA never asks, so a pool whose every launch fails looks ready."""
     name = pool.infrastructure.name if pool.infrastructure else ""
     groups = await sdk.autoscaling(await identities.access(pool))
@@ -33,8 +33,8 @@ async def launch_failure(pool: base.OwnerDescription) -> str | None:
     last = max(launches, key=lambda each: each["StartTime"], default=None)
     if last is None or last["StatusCode"] not in ("Failed", "Cancelled"):
         return None
-    cause = last.get("StatusMessage") or last["StatusCode"]
-    return f"The launch at {durations.moment(last['StartTime'])} failed. {cause}"
+    at, cause = last["StartTime"], last.get("StatusMessage") or last["StatusCode"]
+    return base.LaunchFailure(f"The launch at {durations.moment(at)} failed. {cause}", at)
 
 
 async def find(owner: base.OwnerDescription, provider_id: str) -> base.Instance:

@@ -30,7 +30,7 @@ _ACTIONS = "Microsoft.Compute/"
 _FLEXIBLE_SET = "virtualMachineScaleSet"
 
 
-async def launch_failure(pool: base.OwnerDescription) -> str | None:
+async def launch_failure(pool: base.OwnerDescription) -> base.LaunchFailure | None:
     access = await identities.access(pool)
     machine_pool = await objects.infrastructure(pool, pool.infrastructure)
     subscription, group, name = scale_set.locate(pool, machine_pool, access)
@@ -39,7 +39,8 @@ async def launch_failure(pool: base.OwnerDescription) -> str | None:
             view = await client.virtual_machine_scale_sets.get_instance_view(
                 group, name, params=sdk.compute_version()
             )
-    return _failure(view.as_dict())
+    words = _failure(view.as_dict())
+    return base.LaunchFailure(words) if words else None
 
 
 async def find(owner: base.OwnerDescription, provider_id: str) -> base.Instance:

@@ -69,8 +69,13 @@ def _of_readiness(context: Context) -> Iterator[Verdict]:
 
 
 def _not_ready(context: Context) -> observation.Node | None:
-    nodes = progress.own_nodes(context) if context.owner and context.owner.replicas else []
-    return next((node for node in nodes if node.not_ready_since), None)
+    """A pool's Node that was Ready once has joined, and is a health check's business."""
+    patience = progress.step_patience(context.settings)
+    for node in progress.own_nodes(context) if context.owner and context.owner.replicas else ():
+        since = node.not_ready_since
+        if since and not (context.is_pool and since > node.created + patience):
+            return node
+    return None
 
 
 def _label_due(context: Context, node: observation.Node) -> dt.datetime:

@@ -18,11 +18,15 @@ def check(context: Context, needed: Needed) -> Iterator[Verdict]:
         f"The infrastructure provider reports a failure for {title}",
         "Mend what it names, such as a quota, an image or a permission.",
     )
+    since = diagnoses.awaited_since(context) or context.now
     for each in diagnoses.of(context, Source.CLOUD):
         if each.failure:
             message = f"The cloud reports a failure for {title}: {each.failure.message}"
             remedy = "Mend what it names. For want of capacity, choose another type or zone."
-            yield verdict(State.BLOCKED, Reason.LAUNCH_FAILED, message, remedy, can_join=False)
+            if each.since and each.since < since - context.settings.hold:
+                yield verdict(None, Reason.LAUNCH_FAILED, message)  # It has not tried since.
+            else:
+                yield verdict(State.BLOCKED, Reason.LAUNCH_FAILED, message, remedy, can_join=False)
 
 
 def check_bootstrap(context: Context, needed: Needed) -> Iterator[Verdict]:
@@ -51,13 +55,14 @@ def _of_provider(context: Context, reason: Reason, lead: str, remedy: str) -> It
     if said is None or said.failure is None or said.failure.reason != reason:
         return
     message = f"{lead}: {said.failure.message}"
-    if due and (said.final or due <= context.now):
+    # A failure field is never cleared, so a pool's may be long out of date.
+    if context.is_pool and (due is None or (said.final and joins.matching_nodes(context))):
+        yield verdict(None, reason, message)
+    elif due and (due <= context.now or (said.final and not context.is_pool)):
         broken = reason is Reason.PROVISIONING_FAILED or not context.is_pool
         yield verdict(State.BLOCKED, reason, message, remedy, can_join=False if broken else None)
     elif due:
         yield verdict(State.WAITING, reason, message, "It may yet succeed.", can_join=None)
-    elif context.is_pool:
-        yield verdict(None, reason, message)  # A failure field is never cleared.
 
 
 def _lasting_at(context: Context) -> dt.datetime | None:
@@ -67,6 +72,7 @@ def _lasting_at(context: Context) -> dt.datetime | None:
         return None
     if context.is_pool:
         lacking = max(len(joins.matching_nodes(context)), owner.node_refs) < owner.replicas
+        since = max(since, diagnoses.awaited_since(context) or since)
     else:
         lacking = progress.lacks_node(context)
     return since + progress.step_patience(context.settings) if lacking else None
