@@ -2,16 +2,13 @@
 
 import asyncio
 import contextlib
-import ctypes
 import dataclasses
 import fcntl
 import os
 import pathlib
 import re
 import shutil
-import signal
 import sqlite3
-import sys
 from collections.abc import AsyncIterator
 
 import platformdirs
@@ -32,7 +29,9 @@ TUNING = (
 _USUAL_PORTS = (7233, 8233)
 _ANY_PORTS = (0, 0)
 _START_SECONDS = 60
-_PR_SET_PDEATHSIG = 1
+# Kills the server when the pipe on standard input closes, so when the worker ends, however it ends.
+# At once, since the lock is gone and the next worker may open the database.
+_WHILE_WE_LIVE = ("/bin/sh", "-c", 'exec 3<&0; { read -r _ <&3; kill -s KILL 0; } & exec "$0" "$@"')
 
 log = structlog.get_logger()
 
@@ -117,30 +116,38 @@ async def _running(
     # Another program may take a port between our probe and the server's bind.
     for preferred in (ports, _ANY_PORTS):
         port, ui_port = map(loopback.free_port, preferred)
-        with log_path.open("w") as output:
-            process = await asyncio.create_subprocess_exec(
-                *(program, "server", "start-dev", f"--db-filename={file}", *TUNING),
-                *(f"--ip={loopback.HOST}", f"--port={port}", f"--ui-port={ui_port}"),
-                stdin=asyncio.subprocess.DEVNULL,
-                stdout=output,
-                stderr=output,
-                env={name: value for name, value in os.environ.items() if "TEMPORAL_" not in name},
-                start_new_session=True,  # Ctrl-C must not take it away while the worker drains.
-                preexec_fn=_die_with_parent if sys.platform == "linux" else None,
-            )
-        try:
+        async with _child(
+            log_path,
+            *(program, "server", "start-dev", f"--db-filename={file}", *TUNING),
+            *(f"--ip={loopback.HOST}", f"--port={port}", f"--ui-port={ui_port}"),
+        ) as process:
             if await _announces(process, port, log_path):
                 address, ui = f"{loopback.HOST}:{port}", f"http://{loopback.HOST}:{ui_port}"
                 yield Server(address, ui, process, log_path)
                 return
-        finally:
-            await _stop(process)
     raise reasons.UsageError(f"The embedded Temporal did not start. Its log is {log_path}.")
 
 
-def _die_with_parent() -> None:
-    """At once, since the lock is gone and the next worker may open the database."""
-    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+@contextlib.asynccontextmanager
+async def _child(
+    log_path: pathlib.Path, *command: str | pathlib.Path
+) -> AsyncIterator[asyncio.subprocess.Process]:
+    reading, writing = os.pipe()
+    with os.fdopen(writing, "w"):
+        with os.fdopen(reading) as pipe, log_path.open("w") as output:
+            process = await asyncio.create_subprocess_exec(
+                *_WHILE_WE_LIVE,
+                *command,
+                stdin=pipe,
+                stdout=output,
+                stderr=output,
+                env={name: value for name, value in os.environ.items() if "TEMPORAL_" not in name},
+                start_new_session=True,  # Ctrl-C must not take it away while the worker drains.
+            )
+        try:
+            yield process
+        finally:
+            await _stop(process)
 
 
 async def _announces(
