@@ -14,7 +14,11 @@ from worker.embedded import binaries
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m lab", description=__doc__)
-    parser.add_argument("command", choices=["up", "fetch"], help="fetch only installs the programs")
+    parser.add_argument(
+        "command",
+        choices=["up", "fetch", "newest-python"],
+        help="fetch only installs the programs, and newest-python installs that and prints its path",
+    )
     parser.add_argument("--crds", type=Path, help="a folder of real CRDs, a subfolder per project")
     parser.add_argument("--parts", nargs="+", choices=lab.PARTS, default=lab.PARTS)
     arguments = parser.parse_args()
@@ -23,6 +27,9 @@ def main() -> None:
         if arguments.command == "fetch":
             for name in programs.PACKAGES:
                 programs.find(name)
+            return
+        if arguments.command == "newest-python":
+            print(binaries.install("python3", programs.NEWEST_PYTHON))
             return
         with (
             contextlib.suppress(KeyboardInterrupt),

@@ -6,6 +6,7 @@ from worker.embedded import binaries
 from worker.embedded.binaries import Package
 
 _KUBERNETES = "1.34.3"
+NEWEST_PYTHON = Package("python", "3.15.0")
 
 PACKAGES = {
     "aws": Package("awscli", "2.36.47"),
