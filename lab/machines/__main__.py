@@ -3,7 +3,7 @@
 import signal
 import sys
 
-from lab.machines import host, hub, root
+from lab.machines import docker, host, hub, root
 from lab.support import process, programs
 from worker.embedded import binaries
 
@@ -19,6 +19,7 @@ def main() -> int:
         for name in programs.PACKAGES:
             programs.find(name)
         programs.install("aws")
+        docker.postgresql()
         root.build()
         return hub.run(command)
     except (host.UnfitError, binaries.MissingBinaryError, process.ProcessError) as error:
