@@ -22,6 +22,8 @@ pytestmark = pytest.mark.timeout(3600)
 
 _, LAST_RELEASE = test_upgrade.LAST_RELEASE
 BACK_WITHIN = 15
+# A replica counts as gone after 15 s, and a reconcile that it took along is repeated after 30.
+UNDER_NEW_SETTINGS_WITHIN = 60
 
 
 @pytest.fixture(scope="module")
@@ -131,7 +133,7 @@ def test_a_rolling_update_brings_every_owner_under_the_new_setting(installation,
         installation.wait_for(machines, holds, f"every owner to be under {values}")
         lag = time.monotonic() - ended
         print(f"Every owner was under {values} {lag:.1f} s after the last old Pod had gone.")
-        assert lag < 30
+        assert lag < UNDER_NEW_SETTINGS_WITHIN
 
     assert installation.restarts() == 0
 
