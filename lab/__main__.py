@@ -17,7 +17,7 @@ def main() -> None:
     parser.add_argument(
         "command",
         choices=["up", "fetch", "newest-python"],
-        help="fetch only installs the programs, and newest-python installs that and prints its path",
+        help="fetch only installs the programs; newest-python installs it and prints its path",
     )
     parser.add_argument("--crds", type=Path, help="a folder of real CRDs, a subfolder per project")
     parser.add_argument("--parts", nargs="+", choices=lab.PARTS, default=lab.PARTS)

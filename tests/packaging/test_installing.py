@@ -57,7 +57,7 @@ def test_of_the_lab_only_what_the_demo_needs_is_installed(tmp_path):
     with zipfile.ZipFile(build_wheel(ROOT, tmp_path)) as wheel:
         shipped = {name for name in wheel.namelist() if name.startswith("lab/")}
     sources = {str(file.relative_to(ROOT)) for file in (ROOT / "lab").rglob("*.py")}
-    unneeded = ("lab/__main__.py", "lab/bench/", "lab/soak/", "lab/upstream/real/")
+    unneeded = ("lab/__main__.py", "lab/bench/", "lab/machines/", "lab/soak/", "lab/upstream/real/")
 
     assert shipped == {name for name in sources if not name.startswith(unneeded)}
 
