@@ -11,8 +11,10 @@ from temporalio import client as temporal
 from tokenkeeper import durations, journal, owners, summaries
 from workflows import client, messages
 
-_RUNS_A_QUERY = 200
+_RUNS_A_QUERY = 500
 _QUERIES_AT_ONCE = 3
+_ENDED = ("Completed", "Terminated", "Failed", "Canceled", "TimedOut")
+"""Each gets a query of its own. For a list of them, SQLite reads every run that has continued."""
 
 
 class _Page(journal.Journal):
@@ -41,11 +43,11 @@ async def workflows(
     """Those that were open at or after `since`. `on_progress` is told how many are read, of all."""
     now, readings = dt.datetime.now(dt.UTC), dict[str, _Reading]()
     listed: set[owners.OwnerKey] = set()
-    ended = "ExecutionStatus != 'Running' AND ExecutionStatus != 'ContinuedAsNew'"
+    recent = f"CloseTime >= '{durations.moment(since)}'"
     # In this order, one that ends meanwhile is listed twice and not missed.
     for condition in (
         "ExecutionStatus = 'Running'",
-        f"{ended} AND CloseTime >= '{durations.moment(since)}'",
+        *(f"ExecutionStatus = '{each}' AND {recent}" for each in _ENDED),
     ):
         async for last, run in fleet.runs(condition):
             # Newest first: the run that it continues may still be listed as running.
@@ -58,13 +60,13 @@ async def workflows(
         asked: set[str] = set()  # A forged page could name a later one.
         while unread := {r.next_run: r for r in batch if r.next_run and r.next_run not in asked}:
             asked |= unread.keys()
+            for reading in unread.values():
+                reading.next_run = None  # Unless that run is still there, and recent.
             ids = ", ".join(f"'{id}'" for id in unread)
-            async for run in fleet.listing(f"RunId IN ({ids})"):
+            async for run in fleet.listing(f"RunId IN ({ids}) AND {recent}"):
                 reading, closed = unread[run.run_id], run.close_time or now
                 await _add(reading, run)
                 reading.share_read = (now - closed) / (now - since)
-                if closed < since:
-                    reading.next_run = None
             shares = (each.share_read if each.next_run else 1 for each in readings.values())
             on_progress(sum(shares), len(readings))
 
@@ -79,7 +81,6 @@ async def workflows(
 
 async def _add(reading: _Reading, run: temporal.WorkflowExecution) -> None:
     """Nothing before a memo that cannot be read is used, so that a hole shows as not known."""
-    reading.next_run = None
     for name in (messages.JOURNAL_MEMO, messages.PAGE_MEMO):
         try:
             page = await run.memo_value(name, None, type_hint=_Page)

@@ -6,7 +6,6 @@ Temporal, with the memos that the workflow's own paging gives them.
 
 import contextlib
 import datetime
-import itertools
 import json
 import sqlite3
 import time
@@ -20,7 +19,7 @@ from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
 from lab import temporal, worker
 from lab.bench.figures import Figure
 from lab.bench.stage import NAMESPACE, Stage
-from lab.support import objects
+from lab.support import objects, wait
 from lab.support.objects import Json
 from tokenkeeper import journal, owner_state, status
 from workflows import journal as pages
@@ -60,7 +59,8 @@ def report(on: Stage) -> Iterator[Figure]:
     def timed(*arguments: str) -> tuple[str, float]:
         began = time.monotonic()
         result = worker.cli("report", *arguments, temporal_namespace=namespace, timeout=90)
-        result.check_returncode()
+        if result.returncode:
+            raise RuntimeError(f"The report failed: {result.stderr}")
         return result.stdout, time.monotonic() - began
 
     publishes = _POOLS * _HOURS * _ROTATIONS
@@ -95,14 +95,17 @@ def _fill(namespace: temporal.Namespace) -> None:
         for hour, (row, memo) in enumerate(_runs())
         for name, prefix in pools
     )
+    namespace.server.stop()
     database = sqlite3.connect(namespace.server.directory / "temporal.db", timeout=30)
     with contextlib.closing(database):
-        database.execute("PRAGMA synchronous = OFF")
+        database.executescript("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF")
+        database.execute("PRAGMA cache_size = -200000")  # KiB
         for kind, name in database.execute(_OF_SEARCH_ATTRIBUTES).fetchall():
             database.execute(f"DROP {kind} {name}")
-        while batch := list(itertools.islice(rows, _POOLS)):
-            with database:  # The server needs the database in between.
-                database.executemany(_INSERT, batch)
+        with database:
+            database.executemany(_INSERT, rows)
+    namespace.server.start()
+    wait.until(namespace.usable, "the namespace", 60)
 
 
 def _runs() -> Iterator[tuple[tuple[str, str | None, int], bytes]]:
