@@ -145,7 +145,7 @@ def answered_at(pod):
     return values["tokenkeeper_temporal_last_success_timestamp_seconds"]
 
 
-def test_the_worker_is_back_soon_after_temporals_pod_is_replaced(installation, scene):
+def test_the_worker_is_back_soon_after_temporals_pod_is_replaced(installation, scene, cluster):
     machine, kube = scene.cluster.add_machine("machine"), installation.kube
     installation.install("--set settings.mode=full")
     installation.wait_for([machine], lambda s: s["can_join"], "its workflow")
@@ -175,9 +175,14 @@ def test_the_worker_is_back_soon_after_temporals_pod_is_replaced(installation, s
         return round(max(reconciled, *answers) - ready, 1)
 
     delays = []
-    for grace_period in ("30", "1", "30", "1", "30"):
+    for grace_period in ("30", "1", "30", "1"):
         replace(grace_period)
         delays.append(seconds_until_back())
+    # With another tag, the Pod's init containers upgrade the database.
+    cluster[1].import_image(pods.temporal_image("next"))
+    installation.set("temporal.bundled.image.tag=next")
+    assert kube.read(TEMPORAL_POD)["status"]["initContainerStatuses"]
+    delays.append(seconds_until_back())
 
     print(f"The worker was back {delays} s after Temporal's Pod was ready.")
     assert max(delays) < BACK_WITHIN
