@@ -50,7 +50,7 @@ def test_three_replaced_machines_are_remembered_and_their_secrets_are_not(site):
     successor = scene.cluster.add_machine("web-4")
     successor.patch(IN_WEB)
     until(lambda: ("cluster", "MachinesNotJoining") in warnings(scene), "the Event")
-    until(lambda: f'{scene.namespace}"}} 3.0' in in_a_row(worker), "the metric")
+    until(lambda: in_a_row(worker) == [3], "the metric")
 
     for subject in ("md/web", "cluster/cluster", successor.ref):
         rows = [line.split("   ") for line in site.run("explain", subject).splitlines()]
@@ -66,13 +66,15 @@ def test_three_replaced_machines_are_remembered_and_their_secrets_are_not(site):
     assert scene.leaks() == []
 
     successor.set_node_ref()
-    until(lambda: not in_a_row(worker), "a join to end the run")
+    until(lambda: in_a_row(worker) == [0], "a join to end the run")
     assert warnings(scene).count(("cluster", "MachinesNotJoining")) == 1
 
 
 def in_a_row(worker):
     lines = worker.metrics().splitlines()
-    return "".join(line for line in lines if line.startswith("tokenkeeper_failed_joins_in_a_row"))
+    return [
+        float(each.split()[-1]) for each in lines if each.startswith("tokenkeeper_failed_joins")
+    ]
 
 
 def test_a_join_on_time_asks_no_cloud_and_explain_tells_of_a_node_without_a_cni(site):

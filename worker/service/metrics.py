@@ -104,7 +104,8 @@ class Collector(registry.Collector):
             "failed_joins_in_a_row",
             "The most Machines of one group that were deleted unjoined, since one of it joined.",
             _GROUP[:2],
-            {(run.namespace, run.cluster): len(run.machines) for run in longest_last},
+            dict.fromkeys(self._cannot_join_seconds, 0)
+            | {(run.namespace, run.cluster): len(run.machines) for run in longest_last},
         )
         downtime = core.CounterMetricFamily(
             "tokenkeeper_cannot_join_seconds",
