@@ -194,8 +194,10 @@ class Informer(Generic[T]):
                 self.put(item)
                 unseen.discard(_identify(item)[0])
             version = page["metadata"]["resourceVersion"]
+        listed_at = _identify(page)[1]
         for key in unseen:
-            if not self._versions.get(key):
+            if self._versions.get(key, 0) <= listed_at:  # No watch will tell of this deletion.
+                self._remember_deletion(key, listed_at)
                 self.remove(key)
         self._listed[scope] = version
         self._heard[scope] = time.time()

@@ -160,6 +160,23 @@ async def test_a_late_answer_to_a_write_does_not_undo_a_deletion(rig):
     await rig.shows(a=4, b=2)
 
 
+@pytest.mark.parametrize("during_the_list", [True, False])
+async def test_nor_does_it_undo_a_deletion_that_only_a_list_showed(idle, during_the_list):
+    answer = idle.write("a", 3)
+    idle.delete("a")
+    trap = idle.route.hold(lambda request: not request.is_watch)
+    listing = asyncio.create_task(idle.informer.load())
+    await until(lambda: trap.request, "the list to begin")
+    if not during_the_list:
+        trap.release()
+        await listing
+    idle.informer.put(answer)
+    trap.release()
+    await listing
+
+    assert idle.informer.items == {}
+
+
 async def test_a_live_read_corrects_the_copy_in_both_directions(idle):
     idle.delete("a")
     idle.write("b", 2)
