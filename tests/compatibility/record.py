@@ -11,7 +11,17 @@ from lab.lab import Lab
 from lab.scene import Scene
 from lab.support import wait
 from tests.consoles.test_classification import boot
-from tokenkeeper import evidence, owner_state, plans, publication, reasons, records, stamps, status
+from tokenkeeper import (
+    evidence,
+    journal,
+    owner_state,
+    plans,
+    publication,
+    reasons,
+    records,
+    stamps,
+    status,
+)
 from workflows import messages
 
 FOLDER = Path(__file__).parent / importlib.metadata.version("capi-tokenkeeper")
@@ -58,7 +68,17 @@ def play(scene, cloud):
 
 def stored_fields():
     """The names on the wire, by model."""
-    modules = (evidence, messages, owner_state, plans, publication, reasons, stamps, status)
+    modules = (
+        evidence,
+        journal,
+        messages,
+        owner_state,
+        plans,
+        publication,
+        reasons,
+        stamps,
+        status,
+    )
     models = {
         each for module in modules for each in vars(module).values() if isinstance(each, type)
     }

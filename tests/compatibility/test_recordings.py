@@ -9,7 +9,7 @@ from temporalio import client, worker
 from temporalio.contrib.pydantic import pydantic_data_converter
 
 from activities.kube import revocations
-from tokenkeeper import owner_state, plans, stamps, status
+from tokenkeeper import journal, owner_state, plans, stamps, status
 from workflows import keeper, migration, recent_actions
 
 RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/stamps.json"))
@@ -31,7 +31,7 @@ def load(path):
 
 
 def results(release):
-    """What each recorded activity gave back: a state with a status, an outcome, or all three."""
+    """What each recorded activity gave back: a state, a status, an outcome and a journal."""
     for event in (
         event for path in sorted(release.glob("history-*")) for event in load(path).events
     ):
@@ -39,7 +39,9 @@ def results(release):
             result = json.loads(payload.data)
             outcome = result.get("outcome") or ("status" not in result and result)
             result = result.get("reconciled") or result
-            yield result.get("memory", result.get("state")), result.get("status"), outcome
+            shown = result.get("status", {})
+            entries = shown.pop("journal", None)
+            yield result.get("memory", result.get("state")), shown, outcome, entries
 
 
 RETIRED = {"registered_at", "cohorts", "replaced"}
@@ -104,11 +106,11 @@ async def test_a_migration_keeps_a_move_signal_that_no_reconcile_has_seen(releas
 
 @each_release
 def test_memory_status_and_outcomes_open_whole(release):
-    models = (owner_state.OwnerState, status.Status, plans.Outcome)
+    models = (owner_state.OwnerState, status.Status, plans.Outcome, journal.Journal)
     opened = [
         pair for each in results(release) for pair in zip(models, each, strict=True) if pair[1]
     ]
-    assert len({model for model, _ in opened}) == 3
+    assert len({model for model, _ in opened}) == (3 if release.name in MIGRATED else 4)
     assert [lost for each in opened if (lost := lost_in_opening(*each))] == []
 
 

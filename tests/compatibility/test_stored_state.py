@@ -17,7 +17,7 @@ READ_BY_THE_MIGRATION = {"KeepRequest", "KeepResult", "JobRequest", "Timeouts"}
 
 def reconciles(release):
     """The state and the status with which each recorded reconcile ended."""
-    for state, shown, _ in results(release):
+    for state, shown, *_ in results(release):
         if state and shown:
             yield state, status.Status.model_validate(shown)
 
