@@ -75,4 +75,4 @@ def temporal_image(tag: str) -> bytes:
         **images.c_library(),
     }
     config = {"Entrypoint": ["temporal"], "User": "1000", "Env": ["PATH=/usr/local/bin:/bin"]}
-    return images.archive(f"docker.io/temporalio/temporal:{tag}", files, config)
+    return images.archive(f"temporalio/temporal:{tag}", files, config)
