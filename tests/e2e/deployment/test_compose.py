@@ -74,9 +74,9 @@ def test_compose_from_observe_to_full_through_a_restart_and_down(scene, host, re
         )
         return any(fields.items() <= each.items() for each in listed)
 
-    def history():
+    def history(check=True):
         command = f"tokenkeeper history {machine.ref} -n {scene.namespace}"
-        return shell(f"docker compose exec worker {command}")
+        return shell(f"docker compose exec worker {command}", check)
 
     request.addfinalizer(lambda: print(shell("docker compose logs --tail=30", check=False)))
     shell(start)
@@ -97,7 +97,7 @@ def test_compose_from_observe_to_full_through_a_restart_and_down(scene, host, re
 
     if docker.real_temporal():
         shell("docker compose logs; docker compose down; docker compose up --no-build --detach")
-        assert "Hold" in history(), "PostgreSQL's volume has kept it"
+        wait.until(lambda: "Hold" in history(False), "the history in the volume", PATIENCE)
     assert machine.boot().ok
 
     shell("docker compose logs; docker compose down --volumes")
