@@ -73,12 +73,13 @@ class Recorder:
         finding = Finding(reason=now.reason, message=now.message, remedy=now.remedy)
         for risk in risks:
             self._warn(owner, seen.key, risk)
+            if risk.reason == Reason.TOKEN_REUSED:  # The Machine may soon be gone.
+                self._warn_cluster(seen, risk)
         if plan.done:
             return
         if now.needs_a_person:
             self._warn(owner, seen.key, finding, again=changed)
-            if seen.cluster:
-                self._warn(Involved("Cluster", now.cluster, seen.cluster.uid), seen.key, finding)
+            self._warn_cluster(seen, finding)
         elif changed and (before.state in _NOTABLE or now.state in _NOTABLE):
             self._start(owner, seen.key, finding, "Warning" if now.state in _WARNINGS else "Normal")
 
@@ -110,6 +111,10 @@ class Recorder:
         """A Cluster gets one Warning for each reason, however many of its owners have it."""
         if self._is_due(involved, finding.reason) or again:
             self._start(involved, key, finding, "Warning")
+
+    def _warn_cluster(self, seen: observation.Observation, finding: Finding) -> None:
+        if seen.cluster and seen.owner:
+            self._warn(Involved("Cluster", seen.owner.cluster, seen.cluster.uid), seen.key, finding)
 
     def _is_due(self, subject: Hashable, reason: str) -> bool:
         """Notes that it is said now."""

@@ -5,6 +5,7 @@ a name from a fixed list. A sign is looked for anywhere in a line, since the ker
 images all put something in front.
 """
 
+import itertools
 import re
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -15,6 +16,7 @@ from tokenkeeper.reasons import Finding, Link, Reason
 TAIL_BYTES = 128 * 1024
 """How much of a console's end is read. EC2 keeps only half of this."""
 
+_MATCHES_NAMED = 8
 _ESCAPE = re.compile(r"\x1b(?:\[[0-9;?]*[ -/]*[@-~]|[()][A-Z0-9]|[A-Za-z=>])")
 
 
@@ -26,7 +28,7 @@ class _Step(NamedTuple):
 
 class _Sign(NamedTuple):
     pattern: str
-    """Its first group, if it has one, goes into `says`. It must match only fixed names."""
+    """What its group matches, if it has one, goes into `says`. It must match only fixed names."""
     reason: Reason
     says: str
     remedy: str
@@ -181,8 +183,8 @@ _OF_KUBEADM = (
     _Sign(
         rf"\[ERROR ({_CHECKS})\b",
         Reason.PREFLIGHT_FAILED,
-        "kubeadm's preflight check {} failed",
-        f"Mend the image or the host, or list the check in ignorePreflightErrors. {_READ}",
+        "kubeadm's preflight checks failed ({})",
+        f"Mend the image or the host. {_READ}",
     ),
     _Sign(
         r"\[ERROR \w",
@@ -336,7 +338,8 @@ def _last_run(text: str) -> str:
 
 def _first(signs: Sequence[_Sign], text: str) -> Finding | None:
     for sign in signs:
-        if found := re.search(sign.pattern, text):
-            says = sign.says.format(*found.groups())
+        if found := list(itertools.islice(re.finditer(sign.pattern, text), _MATCHES_NAMED)):
+            names = dict.fromkeys(name for each in found for name in each.groups())
+            says = sign.says.format(", ".join(names))
             return Finding(reason=sign.reason, message=says, remedy=sign.remedy)
     return None

@@ -40,7 +40,7 @@ FAILED = {
     "no-data-source": ("CloudInitFailed", "no user data"),
     "no-route": ("APIServerUnreachable", "(no route to host)"),
     "node-name-taken": ("NodeNameTaken", "its name"),
-    "preflight-errors": ("PreflightFailed", "FileAvailable"),
+    "preflight-errors": ("PreflightFailed", "(FileAvailable, FileContent)"),
     "token-dead": ("TokenRejected", "dead"),
     "token-dead-hidden-by-post-command": ("TokenRejected", "dead"),
     "token-malformed": ("KubeadmConfigInvalid", "refused its config"),

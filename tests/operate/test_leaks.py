@@ -40,7 +40,8 @@ def test_a_machines_token_that_makes_two_nodes_is_noticed_and_revoked(calm_scene
     warning = wait.until(lambda: events(scene, "TokenReused").get("a"), "the Warning", 90)
     assert warning["type"] == "Warning" and intruder in warning["message"]
     assert "certificate for Node" in scene.wait_for(restarting, state="Waiting")["message"]
-    assert set(events(scene, "TokenReused")) == {"a"}
+    wait.until(lambda: set(events(scene, "TokenReused")) == {"a", "cluster"}, "the Cluster's")
+    assert "TokenReused" in scene.cli("explain", "cluster/cluster", "-n", scene.namespace).stdout
 
     said = revoke(scene, leaked.ref, "--dry-run").stdout
     accounted, unaccounted = said.split("an owner accounts for:")[1].split("NO owner accounts for:")

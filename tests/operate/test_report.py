@@ -203,7 +203,7 @@ def test_a_pause_costs_a_join_in_observe_and_none_in_full(make_scene):
     for arguments, status, said in [
         (("--since", "a week"), 2, "--since is invalid"),
         (("--since", "0s"), 2, "at least 1s"),
-        (("--cluster", "other"), 0, "No owner of Cluster other"),
+        (("--cluster", "other"), 2, "No owner of Cluster other"),
     ]:
         result = scene.cli("report", *arguments)
         assert (result.returncode, result.stdout, said in result.stderr) == (status, "", True)

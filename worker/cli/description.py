@@ -4,6 +4,7 @@ import datetime as dt
 from collections.abc import Sequence
 
 from tokenkeeper import durations, failed_joins
+from tokenkeeper.reasons import Reason
 from tokenkeeper.status import Check, CheckedStatus, Result, TokenStatus
 from worker.cli import listing
 from worker.environment import terminal
@@ -39,17 +40,24 @@ def show_group(
 def _summary(statuses: Sequence[CheckedStatus], total: int) -> str:
     if not total:
         return "it has no Machine or MachinePool with a KubeadmConfig."
-    troubled, hidden = sum(bool(each.remedy) for each in statuses), total - len(statuses)
+    troubled, hidden = sum(bool(_trouble(each)) for each in statuses), total - len(statuses)
     verdict = f"{troubled or 'none'} of {total} {'needs' if troubled < 2 else 'need'} attention."
     return verdict + (f" Machines that have joined are not listed ({hidden})." if hidden else "")
+
+
+def _trouble(status: CheckedStatus) -> str | None:
+    """Two findings need a person although the owner's state does not."""
+    serious = (Reason.TOKEN_REUSED, Reason.VERSION_SKEW)
+    found = (each.reason for each in status.findings if each.reason in serious)
+    return status.reason if status.remedy else next(found, None)
 
 
 def _by_reason(statuses: Sequence[CheckedStatus]) -> list[list[CheckedStatus]]:
     """Those that could not join come first. If all is well, one owner shows what was checked."""
     groups: dict[str, list[CheckedStatus]] = {}
     for each in sorted(statuses, key=lambda each: each.can_join is not False):
-        if each.remedy:
-            groups.setdefault(each.reason, []).append(each)
+        if reason := _trouble(each):
+            groups.setdefault(reason, []).append(each)
     return list(groups.values()) or [[each] for each in statuses if each.checks][:1]
 
 
@@ -91,7 +99,7 @@ def show(status: CheckedStatus, workflow: str = "") -> None:
     }
     terminal.fields(fields)
     show_checks(status.checks)
-    now = status.checked_at
+    now = listing.now(status) if last else status.checked_at
     if status.tokens:
         terminal.heading("Tokens")
         header = ("ID", "ROLES", "ORIGIN", "VALID", "EXPIRES", "NEEDED", "RENEWAL")

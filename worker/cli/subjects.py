@@ -67,6 +67,12 @@ async def unsettled(management: ManagementCluster, keys: Sequence[OwnerKey]) -> 
         if workload := connection.workload:
             await workload.nodes.wait()
             own = [n for n in workload.nodes.of(owner) or () if n.provider_id in owner.provider_ids]
+            config = management.config_of(owner)
+            used = workload.nodes.requests.made_with(
+                [config.token.id] if config and config.token else []
+            )
+            if len({request.node for request in used or ()}) > 1:
+                found.add(owner.key)  # Its token may have leaked.
         unfinished = (n.not_ready_since or owner.control_plane > n.control_plane for n in own)
         if not owner.node_refs or any(unfinished):
             found.add(owner.key)
@@ -85,7 +91,8 @@ async def owners_of_node(
     ]:
         raise reasons.UsageError(
             f"Node {name} of Cluster {holders[0]} has no providerID, address or name that a "
-            "Machine or MachinePool with a KubeadmConfig has. Explain the Cluster instead."
+            "Machine or MachinePool with a KubeadmConfig has. Explain the Cluster instead. "
+            "If the Node may be a stranger's, follow docs/security.md for a leaked token."
         )
     raise reasons.UsageError(
         f"No Cluster that could be read has a Node {name}, or a certificate request for one. "

@@ -35,13 +35,14 @@ def _reused(context: Context) -> Iterator[Verdict]:
     """It leaves the state alone, because the Machine itself may well have joined."""
     for id, token in context.state.tokens.items():
         if len(token.certified) > 1:
+            revoke = "" if token.revoked else f"run `{command(context, 'revoke')}`, and "
             yield verdict(
                 None,
                 Reason.TOKEN_REUSED,
                 f"Token {id} of {context.seen.key.title} has bought certificates for more than one "
                 f"Node, so it may have leaked: {', '.join(token.certified)}.",
                 "Check on the Machine's host which name its kubelet has. Unless that host has had "
-                f"them all, run `{command(context, 'revoke')}`, and delete the other Nodes.",
+                f"them all, {revoke}delete the other Nodes.",
             )
 
 

@@ -159,6 +159,8 @@ async def _one(
     if remembered is None and management.owner(key) is None:
         last = await worker.last_status(key)
         if last and last.last_diagnosis:
+            if console:
+                raise reasons.UsageError(f"{key.title} is deleted, so its console cannot be read.")
             _print(CheckedStatus(**dict(last)), output, key.workflow_id(management.settings.fleet))
             return 0
         survey.require_owner(management, key)

@@ -27,6 +27,9 @@ _KILLED = 128  # plus the signal's number, as a shell reports it
 async def move(*arguments: Annotated[str, Parameter(allow_leading_hyphen=True)]) -> int:
     """Run clusterctl move, with every token held first. Returns clusterctl's exit status.
 
+    With --dry-run it changes nothing: it checks the source, the target and the worker, and exits
+    with 1 if the move would be refused.
+
     Args:
         arguments: The arguments of clusterctl move. Settings come from TOKENKEEPER_* variables.
     """
