@@ -8,7 +8,7 @@ from lab.network import proxy
 from lab.support import kinds, objects, wait
 
 
-def test_init_machines_pool_machines_and_other_bootstrap_providers_are_skipped(any_scene):
+def test_a_first_machine_is_followed_and_pool_machines_and_other_providers_are_skipped(any_scene):
     scene = any_scene
     foreign = scene.cluster.add_machine("foreign")
     scene.bootstrap.stop()
@@ -29,8 +29,9 @@ def test_init_machines_pool_machines_and_other_bootstrap_providers_are_skipped(a
     ordinary = scene.cluster.add_machine("ordinary")
     scene.wait_for(ordinary, can_join=True)
 
-    wait.until(scene.temporal.workflows, "the listing to catch up")
-    assert {run.id for run in scene.temporal.workflows()} == {ordinary.workflow_id}
+    wait.until(lambda: len(scene.temporal.workflows()) > 1, "the listing to catch up")
+    first = f"machine/{scene.namespace}/init"
+    assert {run.id for run in scene.temporal.workflows()} == {ordinary.workflow_id, first}
     assert scene.workload.token(foreign.token()) is None
 
 

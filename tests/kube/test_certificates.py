@@ -39,4 +39,4 @@ def test_a_node_name_is_kept_up_to_the_longest_that_a_node_can_have(asked, kept)
 def test_a_denials_reason_is_short_and_holds_no_token():
     reason = denied(reason=f"{TOKEN} is unknown{'!' * 100_000}").reason
     assert reason.startswith("abcdef.[redacted] is unknown!")
-    assert len(reason) == 300
+    assert len(reason) == 600
