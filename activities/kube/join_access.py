@@ -68,6 +68,10 @@ class Prober(background.Background):
             before, access = self.access, observation.JoinAccess()
             with guard.contained("join_access"):
                 access = await self._probe()
+                if not self.pending and _refusals(access) - _refusals(before):
+                    # An API server that has just started refuses all, until it has read its RBAC.
+                    await asyncio.sleep(self._settings.intervals.retry.total_seconds())
+                    access = await self._probe()
             self.access = access
             self._tried.set()
             if access != before:
@@ -134,6 +138,15 @@ class Prober(background.Background):
             if fields.dig(answer, "allowed") is False and not fields.dig(answer, "evaluationError"):
                 return False
         return None
+
+
+def _refusals(access: observation.JoinAccess) -> set[str]:
+    allowed = {
+        "cluster-info": access.anonymous_status not in _REFUSALS,
+        "config": access.reads_config,
+        "request": access.requests_certificate,
+    }
+    return {name for name, answer in allowed.items() if answer is False}
 
 
 def _pin(certificate: x509.Certificate) -> str:

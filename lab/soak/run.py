@@ -102,6 +102,7 @@ def _alarms(story: scene.Scene) -> list[str]:
         reasons.Reason.TOKEN_UNUSED,
         reasons.Reason.MACHINES_NOT_JOINING,
     }
+    about_joins.remove(reasons.Reason.TOKEN_REVOKED)  # Each canary's is, on purpose.
     warnings = (event for event in story.events() if event["type"] == "Warning")
     return [event["message"] for event in warnings if event["reason"] in about_joins]
 
