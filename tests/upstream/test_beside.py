@@ -140,7 +140,7 @@ def test_a_generated_token_is_restored_and_a_users_is_not_when_both_were_gone(sc
     wait.until(lambda: scene.manager().errors(generated.name), "an error loop", PATIENCE)
     since = objects.now()
 
-    scene.start_worker()
+    scene.start_worker(restore_unseen=True)
 
     scene.wait_for(supplied, state="Blocked", reason="UserTokenDead", timeout=PATIENCE)
     status = scene.wait_for(generated, can_join=True, timeout=PATIENCE)

@@ -1,4 +1,4 @@
-"""A real `clusterctl move` that takes longer than the TTL, started in each of the three ways."""
+"""A real `clusterctl move`: its dry run, and one that takes longer than the TTL."""
 
 import concurrent.futures
 
@@ -64,6 +64,31 @@ def test_a_pool_can_launch_during_and_after_a_long_move(scene, aws_cloud, start)
     assert len([w for w in scene.cluster.workload_writes() if is_creation(w, machine)]) == 1
     assert scene.temporal.describe(pool.workflow_id) == run
     assert built.rollouts == []
+
+
+def test_a_dry_run_foretells_whether_clusterctl_moves(scene):
+    def dry_run():
+        arguments = ("move", *scene.move_arguments(), "--dry-run")
+        return scene.cli(*arguments, env=scene.release.env, timeout=PATIENCE)
+
+    machine = scene.cluster.add_machine("late", provisioned=True)
+    scene.add_management(scene.target)
+    scene.start_worker(scene.source, scene.target)
+    scene.wait_for(machine, can_join=True, timeout=PATIENCE)
+
+    refused = dry_run()
+    assert refused.returncode == 1
+    assert "machine/late has no nodeRef" in refused.stderr
+    assert plain(scene).returncode == 1
+
+    machine.register_node()
+    wait.until(lambda: objects.dig(machine.read(), "status.nodeRef"), "the nodeRef", PATIENCE)
+    allowed = dry_run()
+    assert allowed.returncode == 0, allowed.stderr
+    assert not scene.cluster.paused
+    assert scene.target.kube.get(machine.path) is None
+    assert wrapped(scene).returncode == 0
+    assert scene.target.kube.get(machine.path)
 
 
 def is_creation(write, machine):
