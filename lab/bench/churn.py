@@ -33,7 +33,9 @@ def big_pool(on: Stage) -> Iterator[Figure]:
         joined = size - _JOINING
         _list_instances(on, size)
         running.start()
-        rounds.wait_for(running, 2)
+        # Unwoken, the second reconcile comes when the pool is overdue, with a longer status.
+        rounds.wait_for(running, 1)
+        rounds.wake(running, namespace, [_POOL])
         costs.append(_one_reconcile(running, namespace))
         if size != _SIZES[-1]:
             running.kill()
