@@ -160,7 +160,8 @@ class Machine(Owner):
     def remediate(self) -> None:
         """As a MachineHealthCheck and its MachineSet do with a Machine that has made no Node."""
         unhealthy = objects.condition("HealthCheckSucceeded", "NodeStartupTimeout")
-        self.patch_status({"status": {"conditions": [unhealthy]}})
+        others = objects.dig(self.read(), "status.conditions", [])
+        self.patch_status({"status": {"conditions": [*others, unhealthy]}})
         self.delete()
 
     def set_node_ref(self) -> None:
