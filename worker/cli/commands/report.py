@@ -50,13 +50,14 @@ async def report(
         watched = (each._replace(watching=False) if each.key in stale else each for each in found)
         clusters = summaries.of(watched, start, until)
 
+    whose = f" of Cluster {cluster}" if cluster else ""
     where = f" in namespace {namespace}" if namespace else ""
-    nothing = (
-        f"{where} has had a workflow since {durations.moment(start)}. "
+    no_owner = (
+        f"No owner{whose}{where} has had a workflow since {durations.moment(start)}. "
         "Check the names and --fleet, or run `tokenkeeper doctor`."
     )
     if cluster and not clusters:
-        raise UsageError(f"No owner of Cluster {cluster}{nothing}")
+        raise UsageError(no_owner)
     window = {"since": start, "until": until, "retention_seconds": int(retention.total_seconds())}
     document = {**window, "method": report_text.METHOD, "clusters": clusters}
     if output == "json":  # A large fleet has a million publishes, for which `json` is too slow.
@@ -70,7 +71,7 @@ async def report(
         terminal.say()
         report_text.show(clusters, start, until)
     if not clusters:
-        terminal.warn(f"No owner{nothing}")
+        terminal.warn(no_owner)
     if until - start < asked:
         terminal.warn(
             f"Temporal keeps closed runs for {report_text.length(retention.total_seconds())}, so "
