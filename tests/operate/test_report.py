@@ -221,7 +221,7 @@ def test_each_publish_has_its_version_and_a_stopped_worker_leaves_a_gap(make_sce
         sites.wait_until_published(asg)
     (pool,) = reported(site.scene, "asg", lambda each: each["writes"].get("Publish") == 2)["pools"]
     assert [each["version"] for each in pool["publishes"]] == [2, 3]
-    assert pool["could_not_scale_seconds"] < 10  # A new token waits a moment for its signature.
+    assert pool["could_not_scale_seconds"] < 10
     assert pool["periods"][-1]["can_scale"] is True
     assert " 2-3\n" in site.run("report")
 
